@@ -8,16 +8,67 @@ from typing import Any
 
 import numpy as np
 
+from streamgrid.cloud.arrays import (
+    Array,
+    as_array_beside,
+    as_array_like,
+    as_coordinates,
+    beside,
+    dtype_name,
+    is_tensor,
+    library,
+    to_numpy,
+)
+from streamgrid.errors import InputError
+
 
 class PointCloud:
-    """Frame `b` is `points[offsets[b]:offsets[b + 1]]`; each attribute has one row per point."""
+    """Frame `b` is `points[offsets[b]:offsets[b + 1]]`; each attribute has one row per point.
+
+    `points` is a (P, 3) numpy array or torch tensor of float32 or float64, and is not copied.
+    `offsets` is int64 and defaults to a single frame. Offsets and attributes live where the points
+    do. Frames may be empty and rows non-finite, as they are in files.
+    """
 
     def __init__(
-        self, points: Any, offsets: Any = None, attributes: Mapping[str, Any] | None = None
+        self, points: Array, offsets: Any = None, attributes: Mapping[str, Any] | None = None
     ) -> None:
-        self.points = points
-        self.offsets = np.array([0, len(points)], np.int64) if offsets is None else offsets
-        self.attributes = dict(attributes or {})
+        self.points: Array = as_coordinates(points, "points")
+        if self.points.ndim != 2:
+            raise InputError(
+                f"points has shape {tuple(self.points.shape)}, but needs (P, 3). "
+                "For a (B, N, 3) batch, use PointCloud.from_dense or PointCloud.from_padded."
+            )
+        count = len(self.points)
+        self.offsets: Array = _checked_offsets(
+            [0, count] if offsets is None else offsets, self.points
+        )
+        self.attributes: dict[str, Array] = _checked_attributes(attributes, self.points)
+
+    @property
+    def lengths(self) -> Array:
+        """The number of points in each frame."""
+        return self.offsets[1:] - self.offsets[:-1]
+
+    @property
+    def frame_count(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, name: str) -> Array:
+        """The attribute called `name`."""
+        if name not in self.attributes:
+            known = ", ".join(self.attributes) or "none"
+            raise InputError(f"The cloud has no attribute {name!r}. Its attributes: {known}.")
+        return self.attributes[name]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.attributes
+
+    def __repr__(self) -> str:
+        return (
+            f"PointCloud(points={len(self.points)}, frames={self.frame_count}, "
+            f"dtype={dtype_name(self.points)}, attributes={list(self.attributes)})"
+        )
 
     def frames(self) -> Iterator[PointCloud]:
         """Each frame as a cloud of its own, sharing this one's memory."""
@@ -25,13 +76,135 @@ class PointCloud:
             rows = {name: values[start:stop] for name, values in self.attributes.items()}
             yield PointCloud(self.points[start:stop], attributes=rows)
 
+    def astype(self, dtype: Any) -> PointCloud:
+        """The same cloud with its points, and only those, converted to `dtype`."""
+        points = self.points.to(dtype) if is_tensor(self.points) else self.points.astype(dtype)
+        return PointCloud(points, self.offsets, self.attributes)
+
     @classmethod
     def concatenate(cls, clouds: Sequence[PointCloud]) -> PointCloud:
         """The frames of all `clouds`, with the attributes that they all have."""
-        lengths = np.concatenate([np.diff(cloud.offsets) for cloud in clouds])
-        shared = [n for n in clouds[0].attributes if all(n in c.attributes for c in clouds)]
+        if not clouds:
+            raise InputError("clouds is empty. Give at least one cloud to concatenate.")
+        lengths = np.concatenate([to_numpy(cloud.lengths) for cloud in clouds])
+        shared = [name for name in clouds[0].attributes if all(name in c for c in clouds)]
         return cls(
-            np.concatenate([cloud.points for cloud in clouds]),
-            np.concatenate([[0], np.cumsum(lengths)]).astype(np.int64),
-            {name: np.concatenate([c.attributes[name] for c in clouds]) for name in shared},
+            _join([cloud.points for cloud in clouds], ".points"),
+            _offsets_of(lengths),
+            {name: _join([cloud[name] for cloud in clouds], f"[{name!r}]") for name in shared},
         )
+
+    @classmethod
+    def from_dense(cls, points: Array, attributes: Mapping[str, Any] | None = None) -> PointCloud:
+        """B frames from (B, N, 3) points and (B, N, ...) attributes; views, if strides allow."""
+        points = as_coordinates(points, "points")
+        if points.ndim != 3:
+            raise InputError(f"points has shape {tuple(points.shape)}, but needs (B, N, 3).")
+        frames, width = points.shape[:2]
+        return cls(
+            points.reshape(frames * width, 3),
+            _offsets_of(np.full(frames, width)),
+            {
+                name: values.reshape(frames * width, *values.shape[2:])
+                for name, values in _checked_attributes(attributes, points).items()
+            },
+        )
+
+    @classmethod
+    def from_padded(
+        cls, points: Array, lengths: Any, attributes: Mapping[str, Any] | None = None
+    ) -> PointCloud:
+        """The first `lengths[b]` rows of each of the B frames in (B, N, 3) `points`."""
+        dense = cls.from_dense(points, attributes)
+        widths = to_numpy(dense.lengths)
+        lengths = to_numpy(lengths)
+        if lengths.shape != widths.shape or (lengths.size and lengths.dtype.kind not in "iu"):
+            raise InputError(
+                f"lengths needs {len(widths)} integers, one for each frame, "
+                f"but has shape {lengths.shape} and dtype {lengths.dtype}."
+            )
+        if (wrong := (lengths < 0) | (lengths > widths)).any():
+            frame = wrong.argmax()
+            raise InputError(
+                f"lengths[{frame}] is {lengths[frame]}, but must be from 0 to {widths[frame]}."
+            )
+        if (lengths == widths).all():
+            return dense
+        used = beside((np.arange(widths[0]) < lengths[:, None]).ravel(), dense.points)
+        rows = {name: values[used] for name, values in dense.attributes.items()}
+        return cls(dense.points[used], _offsets_of(lengths), rows)
+
+    def to_dense(self, attribute: str | None = None) -> Array:
+        """The points, or one attribute, as a (B, N, ...) view. Frames must be equally long."""
+        lengths = to_numpy(self.lengths)
+        if len(np.unique(lengths)) > 1:
+            raise InputError(
+                f"The frames have from {lengths.min()} to {lengths.max()} points, "
+                "so they have no dense form. Use to_padded."
+            )
+        return self.to_padded(attribute=attribute)[0]
+
+    def to_padded(self, pad_value: float = 0, attribute: str | None = None) -> tuple[Array, Array]:
+        """The points, or one attribute, padded to the longest frame; and the frames' lengths.
+
+        The result is a view when no frame needs padding.
+        """
+        values = self.points if attribute is None else self[attribute]
+        lengths = to_numpy(self.lengths)
+        width = int(lengths.max(initial=0))
+        shape = (len(lengths), width, *values.shape[1:])
+        if (lengths == width).all():
+            return values.reshape(shape), self.lengths
+        padded = library(values).full(shape, pad_value, dtype=values.dtype, device=values.device)
+        padded[beside(np.arange(width) < lengths[:, None], values)] = values
+        return padded, self.lengths
+
+
+def _offsets_of(lengths: np.ndarray) -> list[int]:
+    return [0, *np.cumsum(lengths).tolist()]
+
+
+def _checked_offsets(offsets: Any, points: Array) -> Array:
+    offsets = as_array_beside(offsets, "offsets", points)
+    if offsets.ndim != 1 or len(offsets) == 0 or dtype_name(offsets) != "int64":
+        raise InputError(
+            "offsets must be a row of int64 with one more value than there are frames, "
+            f"but has shape {tuple(offsets.shape)} and dtype {dtype_name(offsets)}."
+        )
+    values = to_numpy(offsets)
+    if values[0] != 0 or values[-1] != len(points):
+        raise InputError(
+            f"offsets must run from 0 to the number of points, {len(points)}, "
+            f"but runs from {values[0]} to {values[-1]}."
+        )
+    if (falls := values[1:] < values[:-1]).any():
+        at = falls.argmax()
+        raise InputError(
+            f"offsets must never fall, but goes from {values[at]} to {values[at + 1]}. "
+            "Give the running total of the frames' lengths."
+        )
+    return offsets
+
+
+def _checked_attributes(attributes: Mapping[str, Any] | None, points: Array) -> dict[str, Array]:
+    rows = tuple(points.shape[:-1])
+    checked = {}
+    for name, given in (attributes or {}).items():
+        checked[name] = values = as_array_beside(given, f"attributes[{name!r}]", points)
+        if tuple(values.shape[: len(rows)]) != rows:
+            raise InputError(
+                f"attributes[{name!r}] has shape {tuple(values.shape)}, "
+                f"but needs one row for each point: its shape must start with {rows}."
+            )
+    return checked
+
+
+def _join(parts: list[Array], field: str) -> Array:
+    for index, part in enumerate(parts):
+        as_array_like(part, f"clouds[{index}]{field}", parts[0])
+        if part.shape[1:] != parts[0].shape[1:]:
+            raise InputError(
+                f"clouds[{index}]{field} has rows of shape {tuple(part.shape[1:])}, but "
+                f"clouds[0]{field} has {tuple(parts[0].shape[1:])}. Rename or remove one of them."
+            )
+    return library(parts[0]).concatenate(parts)

@@ -1,0 +1,1 @@
+"""What each operator computes, bit for bit."""
