@@ -1,0 +1,66 @@
+"""`streamgrid info`, and the reader options that every command with an INPUT shares."""
+
+import argparse
+import json
+from dataclasses import asdict
+from typing import Any
+
+_READER_OPTIONS: dict[str, dict[str, Any]] = {
+    "columns": {
+        "metavar": "N|NAMES",
+        "help": "columns of a .bin, text or .npy file: a count, or names such as _,x,y,z,intensity",
+    },
+    "delimiter": {"metavar": "CHAR", "help": "what separates text columns; also 'tab' or 'space'"},
+    "decimal": {"metavar": "CHAR", "help": "the decimal mark of a text file: '.' or ','"},
+    "encoding": {"metavar": "NAME", "help": "of a text file, if not UTF-8 or marked UTF-16"},
+    "array": {"metavar": "NAME", "help": "the array of an .npz that holds the points"},
+    "layout": {
+        "choices": ["pointmap", "batch"],
+        "help": "whether an A x B x 3 array is one image or A frames",
+    },
+    "intrinsics": {"metavar": "FILE|FX,FY,CX,CY", "help": "the camera of an RGB-D folder"},
+    "depth_scale": {"metavar": "N", "type": float, "help": "depth image units in a metre"},
+    "poses": {"metavar": "FILE", "help": "camera-to-world poses of an RGB-D folder, or 'none'"},
+}
+
+
+def add_reader_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("reading", "needed only where a file leaves something open")
+    for name, details in _READER_OPTIONS.items():
+        group.add_argument(f"--{name.replace('_', '-')}", **details)
+
+
+def reader_options(args: argparse.Namespace) -> dict[str, Any]:
+    """The reader options that were given, as keywords for `read` and `read_frames`."""
+    given = {name: getattr(args, name, None) for name in _READER_OPTIONS}
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def add_info_command(subparsers: Any) -> None:
+    summary = "count an input's points, and show its bounds and fields"
+    parser = subparsers.add_parser("info", help=summary, description=summary)
+    parser.add_argument("inputs", metavar="INPUT", nargs="+", help="a file, folder or glob")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument("--limit", metavar="N", type=int, help="take the first N frames")
+    add_reader_options(parser)
+    parser.set_defaults(handler=_info)
+
+
+def _info(args: argparse.Namespace) -> int:
+    from streamgrid.cloud.files import describe
+
+    summary = asdict(describe(args.inputs, limit=args.limit, **reader_options(args)))
+    if args.json:
+        print(json.dumps(summary))
+    else:
+        for key, value in summary.items():
+            print(f"{key:<14} {_show(value)}")
+    return 0
+
+
+def _show(value: Any) -> str:
+    if isinstance(value, list):
+        return " ".join(map(_show, value))
+    if isinstance(value, float):
+        return f"{value:.{12 if abs(value) >= 1e4 else 7}g}"
+    return "none" if value is None else str(value)

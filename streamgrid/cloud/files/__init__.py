@@ -1,0 +1,43 @@
+"""Point-cloud files in and out. docs/files.md lists the formats and the reader options."""
+
+from collections.abc import Iterable
+from os import PathLike
+from typing import Any
+
+from streamgrid.cloud.files.options import AnyPath, ReadOptions
+from streamgrid.cloud.files.sequence import Frames, find_frames
+from streamgrid.cloud.files.summary import Summary, summarize
+from streamgrid.cloud.pointcloud import PointCloud
+from streamgrid.errors import InputError
+
+__all__ = ["Frames", "Summary", "describe", "read", "read_frames"]
+
+
+def read(path: AnyPath | Iterable[AnyPath], **options: Any) -> PointCloud:
+    """The cloud in a file, or the frames of a folder, glob or data set, packed end to end.
+
+    Points keep the file's precision, and rows that are not finite keep their place. The
+    options are those of `read_frames`.
+    """
+    frames = list(read_frames(path, **options))
+    if not frames:
+        raise InputError("there is nothing to read: give at least one path.")
+    return frames[0] if len(frames) == 1 else PointCloud.concatenate(frames)
+
+
+def read_frames(
+    paths: AnyPath | Iterable[AnyPath], *, limit: int | None = None, **options: Any
+) -> Frames:
+    """The first `limit` frames behind files, folders and globs, each read on access.
+
+    Options settle what a file leaves open: `columns` (a count, or names), `delimiter`, `decimal`
+    and `encoding` for text and raw files; `array` and `layout` for NumPy files; `intrinsics`,
+    `depth_scale` and `poses` for an RGB-D folder.
+    """
+    paths = [paths] if isinstance(paths, str | PathLike) else paths
+    return find_frames(paths, limit, ReadOptions.of(options))
+
+
+def describe(path: AnyPath | Iterable[AnyPath], **options: Any) -> Summary:
+    """Counts, bounds and fields of an input, holding one frame at a time."""
+    return summarize(read_frames(path, **options))

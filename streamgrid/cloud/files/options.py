@@ -1,0 +1,68 @@
+"""What a user can tell the readers about a file, and the limit that they all apply."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from os import PathLike
+from typing import Any
+
+from streamgrid.errors import InputError
+
+AnyPath = str | PathLike[str]
+
+MAX_POINTS = 250_000_000
+"""The most points in one frame."""
+
+
+def check_count(count: int) -> None:
+    """Refuse a frame beyond the size limit; call this before allocating it."""
+    if count > MAX_POINTS:
+        raise InputError(
+            f"{count:,} points is beyond the limit of {MAX_POINTS:,} in one frame. "
+            "If the count is right, cut the cloud into tiles."
+        )
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """Each option settles one thing that some files leave open; other formats ignore it."""
+
+    columns: int | str | Sequence[str] | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    array: str | None = None
+    layout: str | None = None
+    intrinsics: AnyPath | Sequence[float] | None = None
+    depth_scale: float | None = None
+    poses: AnyPath | None = None
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, ".", ","):
+            raise InputError(f"--decimal is '.' or ',', not {self.decimal!r}.")
+        if self.layout not in (None, "pointmap", "batch"):
+            raise InputError(f"--layout is 'pointmap' or 'batch', not {self.layout!r}.")
+        if self.column_count is not None and self.column_count < 3:
+            raise InputError(
+                "--columns takes a count of at least 3, or names such as x,y,z,intensity; "
+                f"got {self.columns!r}."
+            )
+
+    @classmethod
+    def of(cls, options: dict[str, Any]) -> "ReadOptions":
+        known = [field.name for field in fields(cls)]
+        for name in options:
+            if name not in known:
+                raise InputError(f"no reader option {name!r}; there are {', '.join(known)}.")
+        return cls(**options)
+
+    @property
+    def column_names(self) -> list[str] | None:
+        if isinstance(self.columns, str):
+            return None if self.columns.isdecimal() else self.columns.replace(",", " ").split()
+        return list(self.columns) if isinstance(self.columns, Sequence) else None
+
+    @property
+    def column_count(self) -> int | None:
+        if self.columns is None:
+            return None
+        return len(self.column_names or []) if self.column_names is not None else int(self.columns)  # type: ignore[arg-type]
