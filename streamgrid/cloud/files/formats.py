@@ -1,20 +1,49 @@
 """Which reader and writer a file name selects."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+
+from streamgrid.cloud.files import splats
 from streamgrid.cloud.files.options import ReadOptions
 from streamgrid.cloud.pointcloud import PointCloud
-from streamgrid.errors import InputError
+from streamgrid.errors import InputError, ToolError
 
 # Suffix to module and function. A module is imported on first use, with whatever it depends on.
 READERS = {
-    ".bin": ("raw", "read"),
-    ".npy": ("npy", "read_npy"),
-    ".npz": ("npy", "read_npz"),
+    ".ply": "ply.read",
+    ".pcd": "pcd.read",
+    ".las": "las.read",
+    ".laz": "las.read",
+    ".off": "off.read",
+    ".bin": "raw.read",
+    ".npy": "npy.read_npy",
+    ".npz": "npy.read_npz",
+} | dict.fromkeys([".xyz", ".xyzn", ".xyzrgb", ".csv", ".tsv", ".pts", ".asc", ".txt"], "text.read")
+WRITERS = {
+    ".ply": "ply.write",
+    ".pcd": "pcd.write",
+    ".las": "las.write_las",
+    ".laz": "las.write_laz",
+    ".npy": "npy.write",
 }
+_PACKAGES = {"laspy": "'laspy[lazrs]'", "lzf": "python-neo-lzf"}
+
+
+def function_for(path: Path, table: dict[str, str]) -> Callable[..., Any]:
+    if path.suffix.lower() not in table:
+        action = "read" if table is READERS else "written"
+        raise InputError(f"its suffix is not one that can be {action}: {' '.join(table)}.")
+    module, function = table[path.suffix.lower()].split(".")
+    try:
+        return getattr(import_module(f"{__package__}.{module}"), function)
+    except ModuleNotFoundError as error:
+        package = _PACKAGES.get(error.name or "", error.name)
+        raise ToolError(f"{path.suffix} files need a package: pip install {package}") from error
 
 
 @contextmanager
@@ -26,14 +55,17 @@ def blaming(path: Path) -> Iterator[None]:
         raise InputError(f"{path}: {error}") from error.__cause__
     except OSError as error:
         raise InputError(f"{path}: {error.strerror or error}.") from error
+    except MemoryError as error:
+        raise InputError(f"{path}: it does not fit in memory. Cut it into tiles.") from error
 
 
 def read_file(path: Path, options: ReadOptions) -> PointCloud:
-    with blaming(path):
-        if path.suffix.lower() not in READERS:
-            raise InputError(f"its suffix is not one of the formats: {', '.join(READERS)}.")
+    # Files may hold NaN and infinity anywhere, and that is no cause for numpy's warnings.
+    with blaming(path), np.errstate(all="ignore"):
+        reader = function_for(path, READERS)
+        if not path.is_file():
+            raise InputError("it is not a regular file. Save the data to one first.")
         if path.stat().st_size == 0:
             raise InputError("the file is empty (0 bytes). Copy or export it again.")
-        module, function = READERS[path.suffix.lower()]
-        reader = getattr(import_module(f"{__package__}.{module}"), function)
-        return reader(path, options)
+        cloud = reader(path, options)
+        return PointCloud(cloud.points, cloud.offsets, splats.from_file_names(cloud.attributes))

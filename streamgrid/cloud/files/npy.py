@@ -30,10 +30,13 @@ _DAMAGE = (ValueError, EOFError, SyntaxError, TypeError, tokenize.TokenError)
 _ZIP_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError)
 
 
-def read_npy(path: Path, options: ReadOptions) -> PointCloud:
+def load_array(path: Path) -> np.ndarray:
     with path.open("rb") as file:
-        array = _load(file, path.stat().st_size)
-    return _to_frames(array, options)[0]
+        return _load(file, path.stat().st_size)
+
+
+def read_npy(path: Path, options: ReadOptions) -> PointCloud:
+    return _to_frames(load_array(path), options)[0]
 
 
 def read_npz(path: Path, options: ReadOptions) -> PointCloud:
@@ -126,6 +129,8 @@ def _load(file: IO[bytes], size: int) -> np.ndarray:
             f"its header promises an array of shape {shape}, which is {promised:,} bytes, "
             f"but only {held:,} follow. The file is truncated."
         )
+    if dtype.names or (len(shape) == 2 and shape[1] <= _WIDEST_ROW):
+        check_count(math.prod(shape) if dtype.names else shape[0])
     if promised > _MAX_BYTES:
         raise InputError(f"its array is beyond the limit of {_MAX_BYTES >> 30} GiB. Split it.")
     file.seek(0)

@@ -41,9 +41,9 @@ class ReadOptions:
             raise InputError(f"--decimal is '.' or ',', not {self.decimal!r}.")
         if self.layout not in (None, "pointmap", "batch"):
             raise InputError(f"--layout is 'pointmap' or 'batch', not {self.layout!r}.")
-        if self.column_count is not None and self.column_count < 3:
+        if self.column_count is not None and not 3 <= self.column_count <= 10_000:
             raise InputError(
-                "--columns takes a count of at least 3, or names such as x,y,z,intensity; "
+                "--columns takes a count from 3 to 10,000, or names such as x,y,z,intensity; "
                 f"got {self.columns!r}."
             )
 
@@ -65,4 +65,5 @@ class ReadOptions:
     def column_count(self) -> int | None:
         if self.columns is None:
             return None
-        return len(self.column_names or []) if self.column_names is not None else int(self.columns)  # type: ignore[arg-type]
+        names = self.column_names
+        return int(str(self.columns)) if names is None else len(names)

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import glob
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from itertools import islice
 from pathlib import Path
 from typing import overload
 
-from streamgrid.cloud.files.formats import READERS, read_file
+from streamgrid.cloud.files.formats import READERS, blaming, function_for, read_file
 from streamgrid.cloud.files.options import AnyPath, ReadOptions
+from streamgrid.cloud.files.paths import expand, files_in
+from streamgrid.cloud.files.rgbd_folder import is_rgbd_folder, rgbd_frames
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.errors import InputError
 
@@ -49,43 +49,42 @@ class Frames(Sequence[PointCloud]):
 def find_frames(paths: Iterable[AnyPath], limit: int | None, options: ReadOptions) -> Frames:
     if limit is not None and limit < 1:
         raise InputError(f"--limit must be at least 1, not {limit}.")
+
+    # A NumPy file may hold many frames. Only the file last read stays in memory.
+    @lru_cache(maxsize=1)
+    def frames_in_array(path: Path) -> list[PointCloud]:
+        return list(read_file(path, options).frames())
+
+    def frame_in_array(path: Path, index: int) -> PointCloud:
+        return frames_in_array(path)[index]
+
+    def frames_at(path: Path) -> Iterator[_Frame]:
+        if path.is_dir() and is_rgbd_folder(path):
+            yield from (_Frame(frame.load, frame.paths) for frame in rgbd_frames(path, options))
+        elif path.is_dir():
+            for file in _clouds_in(path):
+                yield from frames_at(file)
+        elif path.suffix.lower() in (".npy", ".npz"):
+            for index in range(len(frames_in_array(path))):
+                yield _Frame(partial(frame_in_array, path, index), (path,))
+        else:
+            with blaming(path):
+                function_for(path, READERS)
+            yield _Frame(partial(read_file, path, options), (path,))
+
     # Expanded first, so that a mistyped path is an error even beyond the limit.
-    found = [match for path in paths for match in _expand(path)]
-    return Frames(islice((frame for path in found for frame in _frames(path, options)), limit))
-
-
-def natural_order(paths: Iterable[Path]) -> list[Path]:
-    """Sorted so that 9 comes before 10."""
-
-    def key(path: Path) -> tuple[list[str | int], str]:
-        parts = re.split(r"([0-9]+)", str(path).lower())
-        return [int(part) if index % 2 else part for index, part in enumerate(parts)], str(path)
-
-    return sorted(paths, key=key)
-
-
-def _expand(pattern: AnyPath) -> list[Path]:
-    path = Path(pattern).expanduser()
-    if path.exists():
-        return [path]
-    if not re.search(r"[*?[]", str(path)):
-        raise InputError(f"{path}: no such file or folder.")
-    matches = natural_order(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
-    if not matches:
-        raise InputError(f"{path}: no file matches this pattern.")
-    return matches
-
-
-def _frames(path: Path, options: ReadOptions) -> Iterator[_Frame]:
-    if path.is_dir():
-        for file in _clouds_in(path):
-            yield from _frames(file, options)
-    elif path.suffix.lower() in (".npy", ".npz"):
-        for frame in read_file(path, options).frames():
-            yield _Frame(lambda frame=frame: frame, (path,))  # type: ignore[misc]
-    else:
-        yield _Frame(partial(read_file, path, options), (path,))
+    found = [match for path in paths for match in expand(path)]
+    return Frames(islice((frame for path in found for frame in frames_at(path)), limit))
 
 
 def _clouds_in(folder: Path) -> list[Path]:
-    return natural_order(p for p in folder.iterdir() if p.suffix.lower() in READERS)
+    if (folder / "velodyne").is_dir():  # a KITTI sequence
+        folder = folder / "velodyne"
+    # Beside other clouds, a .txt file holds poses, calibration or notes.
+    files = files_in(folder, READERS.keys() - {".txt"}) or files_in(folder, [".txt"])
+    if not files:
+        raise InputError(
+            f"{folder}: it has no point-cloud files ({' '.join(READERS)}) and no depth/ folder. "
+            "For files in its subfolders, use a glob such as 'scans/**/*.ply'."
+        )
+    return files

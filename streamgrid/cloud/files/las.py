@@ -1,0 +1,150 @@
+"""LAS and LAZ, through laspy."""
+
+import math
+import struct
+import warnings
+from pathlib import Path
+from typing import BinaryIO
+
+import laspy
+import numpy as np
+
+from streamgrid.cloud.files.columns import Columns, to_cloud
+from streamgrid.cloud.files.flatten import COLOR_PARTS, scalar_columns
+from streamgrid.cloud.files.options import ReadOptions, check_count
+from streamgrid.cloud.pointcloud import PointCloud
+from streamgrid.errors import InputError
+
+_BLOCK_BYTES = 32 << 20
+_SHORTEST_HEADER = 227
+_VLR_HEADER = 54
+_LONGEST_NAME = 32
+# An attribute that its standard field cannot hold goes in extra bytes, under this prefix.
+_EXACT = "exact_"
+
+
+def read(path: Path, options: ReadOptions) -> PointCloud:
+    _check_layout(path)
+    try:
+        # The parallel decoder allocates whatever sizes a damaged chunk table gives it.
+        with laspy.open(path, laz_backend=laspy.LazBackend.Lazrs, read_evlrs=False) as reader:
+            columns = _read_points(reader, path.stat().st_size)
+    except InputError:
+        raise
+    except Exception as error:  # laspy and its decoder have no common error type
+        raise InputError(
+            f"it is truncated or damaged ({error}). Copy or export the file again."
+        ) from error
+    for name in list(columns):
+        if name.startswith(_EXACT) and name.removeprefix(_EXACT) in columns:
+            columns[name.removeprefix(_EXACT)] = columns.pop(name)
+    return to_cloud(columns)
+
+
+def _check_layout(path: Path) -> None:
+    """laspy trusts these sizes, and would read billions of empty records."""
+    with path.open("rb") as file:
+        head = file.read(_SHORTEST_HEADER)
+    if not head.startswith(b"LASF"):
+        raise InputError("it does not start with 'LASF', so it is not LAS. Check its suffix.")
+    size = path.stat().st_size
+    if len(head) == _SHORTEST_HEADER:
+        points_start, records = struct.unpack_from("<II", head, 96)
+        if _SHORTEST_HEADER + records * _VLR_HEADER <= points_start <= size:
+            return
+    raise InputError(f"its header does not fit in its {size:,} bytes. It is truncated or damaged.")
+
+
+def _read_points(reader: laspy.LasReader, size: int) -> Columns:
+    header = reader.header
+    promised, record = header.point_count, header.point_format.size
+    check_count(promised)
+    if not header.are_points_compressed:
+        end = min(header.start_of_first_evlr if header.number_of_evlrs else size, size)
+        held = max(end - header.offset_to_point_data, 0) // record
+        if held < promised or (held and not promised and not header.number_of_evlrs):
+            raise InputError(
+                f"its header promises {promised:,} points, but {held:,} fit before byte {end:,}. "
+                "The file is truncated, or the count is wrong."
+            )
+    names = ["x", "y", "z", *list(header.point_format.dimension_names)[3:]]
+    blocks: dict[str, list[np.ndarray]] = {name: [] for name in names}
+    step = _BLOCK_BYTES // record
+    for _ in range(max(math.ceil(promised / step), 1)):
+        points = reader.read_points(step)
+        for name in names:
+            blocks[name].append(np.array(points[name]))
+    return {name: np.concatenate(blocks.pop(name)) for name in names}
+
+
+def write_las(file: BinaryIO, points: np.ndarray, attributes: Columns) -> None:
+    _build(points, attributes).write(file, do_compress=False)
+
+
+def write_laz(file: BinaryIO, points: np.ndarray, attributes: Columns) -> None:
+    _build(points, attributes).write(file, do_compress=True, laz_backend=laspy.LazBackend.Lazrs)
+
+
+def _build(points: np.ndarray, attributes: Columns) -> laspy.LasData:
+    finite = np.isfinite(points).all(axis=1)
+    if not finite.all():
+        warnings.warn(
+            f"LAS holds only finite points: left out {np.count_nonzero(~finite):,} others.",
+            stacklevel=2,
+        )
+        points, attributes = points[finite], {n: v[finite] for n, v in attributes.items()}
+    columns = scalar_columns(points, attributes, normal=("NormalX", "NormalY", "NormalZ"))
+    axes = {axis: columns.pop(axis) for axis in "xyz"}
+    if "time" in columns and "gps_time" not in columns:
+        columns["gps_time"] = columns.pop("time")
+    has_color = all(part in columns and columns[part].dtype == np.uint8 for part in COLOR_PARTS)
+    if has_color:
+        columns |= {part: columns[part] * np.uint16(257) for part in COLOR_PARTS}
+
+    header = laspy.LasHeader(version="1.4", point_format=7 if has_color else 6)
+    header.global_encoding.wkt = True  # required of these point formats
+    header.generating_software = "StreamGrid"
+    header.offsets, header.scales = _grid(points)
+    standard = {dimension.name: dimension for dimension in header.point_format.dimensions}
+    fields: Columns = {}
+    for name, values in columns.items():
+        if name in standard and name not in "XYZ" and _fits(values, standard[name]):
+            fields[name] = values.astype(standard[name].dtype or np.uint8, copy=False)
+            continue
+        name = _EXACT + name if name in standard else name
+        if len(name.encode()) > _LONGEST_NAME:
+            raise InputError(f"LAS names have at most {_LONGEST_NAME} bytes. Shorten {name!r}.")
+        header.add_extra_dim(laspy.ExtraBytesParams(name, values.dtype))
+        fields[name] = values
+
+    las = laspy.LasData(header, laspy.ScaleAwarePointRecord.zeros(len(points), header=header))
+    single_return = np.ones(len(points), np.uint8)
+    fields = {"return_number": single_return, "number_of_returns": single_return} | fields
+    for (axis, values), offset, step in zip(
+        axes.items(), header.offsets, header.scales, strict=True
+    ):
+        fields[axis.upper()] = np.rint((values.astype(np.float64) - offset) / step).astype(np.int32)
+    for name, values in fields.items() if len(points) else ():
+        las[name] = values
+    return las
+
+
+def _fits(values: np.ndarray, dimension: laspy.DimensionInfo) -> bool:
+    if dimension.kind == laspy.DimensionKind.FloatingPoint:
+        return values.dtype.kind == "f"
+    whole = values.dtype.kind != "f" or (values == values.round()).all()
+    low, high = values.min(initial=0), values.max(initial=0)
+    return bool(whole and dimension.min <= low and high <= dimension.max)
+
+
+def _grid(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """An origin, and the finest decimal step with which 32 bits reach every point from it."""
+    bounds = np.array([points.min(axis=0), points.max(axis=0)] if len(points) else [[0] * 3], float)
+    origin = bounds.mean(axis=0).round()
+    reach = float(abs(bounds - origin).max())
+    if reach > 2e6:
+        raise InputError(
+            f"the points span {2 * reach:.3g} m, but LAS covers 4,000 km at a millimetre. "
+            "Save as .ply, .pcd or .npy."
+        )
+    return origin, np.full(3, 10.0 ** math.ceil(math.log10(max(reach, 2) / 2e9)))
