@@ -76,6 +76,18 @@ class PointCloud:
             rows = {name: values[start:stop] for name, values in self.attributes.items()}
             yield PointCloud(self.points[start:stop], attributes=rows)
 
+    def select(self, keep: Any) -> PointCloud:
+        """The rows where the mask `keep` is true, with their attributes and in their frames."""
+        keep = as_array_beside(keep, "keep", self.points, bool)
+        if dtype_name(keep) != "bool" or tuple(keep.shape) != (len(self.points),):
+            raise InputError(
+                f"keep needs {len(self.points)} booleans, one for each point, "
+                f"but has shape {tuple(keep.shape)} and dtype {dtype_name(keep)}."
+            )
+        offsets = np.searchsorted(np.flatnonzero(to_numpy(keep)), to_numpy(self.offsets))
+        rows = {name: values[keep] for name, values in self.attributes.items()}
+        return PointCloud(self.points[keep], offsets.tolist(), rows)
+
     def astype(self, dtype: Any) -> PointCloud:
         """The same cloud with its points, and only those, converted to `dtype`."""
         points = self.points.to(dtype) if is_tensor(self.points) else self.points.astype(dtype)
@@ -130,9 +142,7 @@ class PointCloud:
             )
         if (lengths == widths).all():
             return dense
-        used = beside((np.arange(widths[0]) < lengths[:, None]).ravel(), dense.points)
-        rows = {name: values[used] for name, values in dense.attributes.items()}
-        return cls(dense.points[used], _offsets_of(lengths), rows)
+        return dense.select(beside((np.arange(widths[0]) < lengths[:, None]).ravel(), dense.points))
 
     def to_dense(self, attribute: str | None = None) -> Array:
         """The points, or one attribute, as a (B, N, ...) view. Frames must be equally long."""

@@ -74,6 +74,15 @@ def test_concatenate_keeps_frames_and_shared_attributes(convert):
     assert "time" not in joined
 
 
+@both_libraries
+def test_select_keeps_rows_in_their_frames(convert):
+    cloud = PointCloud(convert(POINTS), [0, 2, 2, 5], {"ring": [0, 1, 2, 3, 4]})
+    kept = cloud.select(cloud["ring"] % 2 == 0)
+    assert kept.offsets.tolist() == [0, 1, 1, 3]
+    assert kept["ring"].tolist() == [0, 2, 4]
+    assert kept.points.tolist() == POINTS[::2].tolist()
+
+
 def test_dtypes_change_only_on_request():
     single, double = PointCloud(POINTS.astype(np.float32)), PointCloud(POINTS)
     with pytest.raises(InputError, match=r"clouds\[1\].points has dtype float64"):
@@ -114,6 +123,7 @@ def test_bad_offsets_are_named(offsets):
         (lambda: PointCloud.from_padded(POINTS[None], [6]), r"lengths\[0\] is 6"),
         (lambda: PointCloud.from_padded(POINTS[None], [-1]), r"lengths\[0\] is -1"),
         (lambda: PointCloud.from_padded(POINTS[None], [1.5]), "lengths needs 1 integers"),
+        (lambda: PointCloud(POINTS).select(np.arange(5)), "keep needs 5 booleans"),
         (lambda: PointCloud.concatenate([]), "clouds is empty"),
     ],
 )

@@ -1,0 +1,35 @@
+"""Exact operations on numpy arrays or torch tensors: the yardstick for every approximation."""
+
+from streamgrid.geometry.metrics import chamfer
+from streamgrid.geometry.neighbor_lists.build import neighbor_list, neighbor_list_costs
+from streamgrid.geometry.neighbor_lists.result import NeighborList
+from streamgrid.geometry.neighbor_lists.verlet import VerletList
+from streamgrid.geometry.normals import estimate_normals
+from streamgrid.geometry.pointmap import POINTMAP_VARIANTS, NormalizedPointmap, normalize_pointmap
+from streamgrid.geometry.poses import procrustes, transform
+from streamgrid.geometry.registration import Registration, icp
+from streamgrid.geometry.sampling import farthest_point_sample
+from streamgrid.geometry.search import Neighbors, knn, radius_search
+from streamgrid.geometry.voxels import Voxels, voxelize
+
+__all__ = [
+    "POINTMAP_VARIANTS",
+    "NeighborList",
+    "Neighbors",
+    "NormalizedPointmap",
+    "Registration",
+    "VerletList",
+    "Voxels",
+    "chamfer",
+    "estimate_normals",
+    "farthest_point_sample",
+    "icp",
+    "knn",
+    "neighbor_list",
+    "neighbor_list_costs",
+    "normalize_pointmap",
+    "procrustes",
+    "radius_search",
+    "transform",
+    "voxelize",
+]

@@ -1,0 +1,1 @@
+"""All pairs of atoms within a cutoff, in open or periodic cells."""

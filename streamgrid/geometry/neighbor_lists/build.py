@@ -1,0 +1,111 @@
+"""The functions that build a neighbour list, and that say what it will cost."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, overload
+
+import numpy as np
+
+from streamgrid.cloud.arrays import to_numpy
+from streamgrid.errors import InputError
+from streamgrid.geometry.arguments import Points, one_of, positive_number
+from streamgrid.geometry.neighbor_lists.images import Images
+from streamgrid.geometry.neighbor_lists.methods import SEARCHES, Method, estimate_costs, find_pairs
+from streamgrid.geometry.neighbor_lists.result import NeighborList
+from streamgrid.geometry.neighbor_lists.systems import Systems
+
+
+@overload
+def neighbor_list(
+    positions: Points,
+    cutoff: float,
+    cell: Any = ...,
+    pbc: Any = ...,
+    *,
+    half: bool = ...,
+    targets: Any = ...,
+    method: Method = ...,
+) -> NeighborList: ...
+
+
+@overload
+def neighbor_list(
+    positions: Points,
+    cutoff: Sequence[float],
+    cell: Any = ...,
+    pbc: Any = ...,
+    *,
+    half: bool = ...,
+    targets: Any = ...,
+    method: Method = ...,
+) -> tuple[NeighborList, ...]: ...
+
+
+def neighbor_list(
+    positions: Points,
+    cutoff: float | Sequence[float],
+    cell: Any = None,
+    pbc: Any = None,
+    *,
+    half: bool = False,
+    targets: Any = None,
+    method: Method = "auto",
+) -> NeighborList | tuple[NeighborList, ...]:
+    """Every pair of atoms closer than `cutoff`. Several cutoffs give a list each, from one search.
+
+    Each frame of `positions` is a system. `cell` has lattice vectors in rows and `pbc` a flag for
+    each, either shared or given for each system; a cell without `pbc` is periodic along all three.
+    Positions need not be wrapped, and the cutoff may exceed the cell. An atom is not its own
+    neighbour, but its periodic images are.
+
+    `half` keeps each pair once, in the row of its lower atom. `targets` gives rows to those atoms
+    only, in that order.
+    """
+    one_of(method, "method", ("auto", *SEARCHES))
+    cutoffs = _cutoffs(cutoff)
+    systems = Systems.checked(positions, cell, pbc)
+    pairs, used = find_pairs(systems, _targets(targets, systems), max(cutoffs), bool(half), method)
+    longest = NeighborList(systems, pairs, max(cutoffs), used)
+    return tuple(longest.within(each) for each in cutoffs) if _is_several(cutoff) else longest
+
+
+def neighbor_list_costs(
+    positions: Points,
+    cutoff: float | Sequence[float],
+    cell: Any = None,
+    pbc: Any = None,
+    *,
+    targets: Any = None,
+) -> dict[str, float]:
+    """Each method's estimated search time in seconds, cheapest first. "auto" takes the first."""
+    longest = max(_cutoffs(cutoff))
+    systems = Systems.checked(positions, cell, pbc)
+    rows = _targets(targets, systems)
+    if len(rows) == 0:
+        return dict.fromkeys(SEARCHES, 0.0)
+    return estimate_costs(Images.around(systems, rows, longest))
+
+
+def _is_several(cutoff: Any) -> bool:
+    return isinstance(cutoff, list | tuple) or getattr(cutoff, "ndim", 0) > 0
+
+
+def _cutoffs(cutoff: Any) -> list[float]:
+    given = cutoff if _is_several(cutoff) and len(cutoff) else [cutoff]
+    return [positive_number(each, "cutoff") for each in given]
+
+
+def _targets(targets: Any, systems: Systems) -> np.ndarray:
+    count = len(systems.positions)
+    if targets is None:
+        return np.arange(count)
+    rows = to_numpy(targets)
+    if rows.ndim != 1 or (rows.size and rows.dtype.kind not in "iu"):
+        raise InputError(
+            f"targets must be a row of atom indices, but has shape {rows.shape} "
+            f"and dtype {rows.dtype}."
+        )
+    if (outside := (rows < 0) | (rows >= count)).any():
+        raise InputError(f"targets holds {rows[outside][0]}, but there are {count} atoms.")
+    return rows.astype(np.int64)

@@ -1,0 +1,26 @@
+"""Farthest-point sampling of whole frames."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from streamgrid.cloud.arrays import Array, beside, to_numpy
+from streamgrid.geometry.arguments import Points, as_cloud, whole_number
+from streamgrid.geometry.segments import frame_slices
+from streamgrid.kernels.farthest_points import farthest_points
+
+
+def farthest_point_sample(points: Points, count: int) -> Array:
+    """Packed rows of shape (frames, count), each the farthest from those picked before it.
+
+    A frame starts at its first point, ties go to the lower row, and no row is picked twice.
+    A frame of fewer than `count` points ends in -1.
+    """
+    cloud = as_cloud(points, "points")
+    count = whole_number(count, "count")
+    xyz = to_numpy(cloud.points)
+    samples = np.empty((cloud.frame_count, count), np.int64)
+    for frame, rows in enumerate(frame_slices(cloud)):
+        picks = farthest_points(xyz[rows], count)
+        samples[frame] = np.where(picks >= 0, picks + rows.start, -1)
+    return beside(samples, cloud.points)

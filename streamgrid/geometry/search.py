@@ -1,0 +1,112 @@
+"""Exact nearest-neighbour and radius search."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from streamgrid.cloud.arrays import Array, beside, is_tensor, like, to_numpy
+from streamgrid.cloud.pointcloud import PointCloud
+from streamgrid.geometry.arguments import (
+    Points,
+    as_cloud,
+    as_pair,
+    positive_number,
+    row_shape,
+    whole_number,
+)
+from streamgrid.geometry.segments import frame_slices
+
+
+@dataclass(frozen=True, eq=False)
+class Neighbors:
+    """One row for each query, nearest first. An empty slot has index -1 and distance inf."""
+
+    indices: Array
+    """Packed rows of the searched points, as int64."""
+    distances2: Array
+    """Squared distances, differentiable in the points and the queries."""
+
+    @property
+    def valid(self) -> Array:
+        return self.indices >= 0
+
+    @property
+    def counts(self) -> Array:
+        return self.valid.sum(-1)
+
+
+def knn(points: Points, k: int, *, queries: Points | None = None) -> Neighbors:
+    """The `k` points nearest to each query, within the query's own frame.
+
+    The queries default to the points, each of which then finds itself or a duplicate of itself.
+    The order of points at equal distances is unspecified.
+    """
+    return _search(points, queries, whole_number(k, "k"), np.inf)
+
+
+def radius_search(
+    points: Points, radius: float, k: int | None = None, *, queries: Points | None = None
+) -> Neighbors:
+    """The points at most `radius` from each query: the nearest `k`, or by default all of them."""
+    radius = positive_number(radius, "radius")
+    return _search(points, queries, None if k is None else whole_number(k, "k"), radius)
+
+
+def _search(points: Points, queries: Points | None, k: int | None, radius: float) -> Neighbors:
+    if queries is None:
+        searched = asking = as_cloud(points, "points")
+    else:
+        searched, asking = as_pair(points, queries, ("points", "queries"))
+    indices, exact = nearest_rows(searched, asking, k, radius)
+    distances2 = like(exact, searched.points)
+    if is_tensor(distances2):
+        distances2 = _with_gradient(distances2, indices, searched.points, asking.points)
+    shape = (*row_shape(points if queries is None else queries), indices.shape[1])
+    return Neighbors(beside(indices, distances2).reshape(shape), distances2.reshape(shape))
+
+
+def nearest_rows(
+    searched: PointCloud, asking: PointCloud, k: int | None, radius: float = np.inf
+) -> tuple[np.ndarray, np.ndarray]:
+    """Packed indices and float64 squared distances, on the host."""
+    points = np.asarray(to_numpy(searched.points), np.float64)
+    queries = np.asarray(to_numpy(asking.points), np.float64)
+    # scipy's bound leaves out the radius itself, so ask for a little more and trim afterwards.
+    bound = radius * (1 + 1e-12)
+    frames = [
+        (KDTree(points[rows]), rows.start, asks)
+        for rows, asks in zip(frame_slices(searched), frame_slices(asking), strict=True)
+        if rows.stop > rows.start and asks.stop > asks.start
+    ]
+    width = k or max(
+        (
+            t.query_ball_point(queries[asks], bound, return_length=True).max()
+            for t, _, asks in frames
+        ),
+        default=0,
+    )
+    indices = np.full((len(queries), width), -1, np.int64)
+    distances2 = np.full((len(queries), width), np.inf)
+    for tree, first_row, asks in frames if width else []:
+        slots = min(width, tree.n)
+        found = tree.query(queries[asks], slots, distance_upper_bound=bound)[1].reshape(-1, slots)
+        # Squaring scipy's roots would not give the squared distances exactly.
+        squares = sum(
+            (tree.data[:, axis].take(found, mode="clip") - queries[asks, axis, None]) ** 2
+            for axis in range(3)
+        )
+        inside = (found < tree.n) & (squares <= radius * radius)
+        indices[asks, :slots] = np.where(inside, found + first_row, -1)
+        distances2[asks, :slots] = np.where(inside, squares, np.inf)
+    used = k or (indices >= 0).sum(1).max(initial=0)
+    return indices[:, :used], distances2[:, :used]
+
+
+def _with_gradient(distances2: Array, indices: np.ndarray, points: Array, queries: Array) -> Array:
+    """The same values, tied into autograd. Keeping them keeps float32 rows sorted."""
+    rows, slots = (beside(axis, points) for axis in np.nonzero(indices >= 0))
+    squares = (points[beside(indices, points)[rows, slots]] - queries[rows]).square().sum(-1)
+    return distances2.index_put((rows, slots), squares - squares.detach(), accumulate=True)
