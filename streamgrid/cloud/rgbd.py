@@ -53,7 +53,7 @@ def unproject(
 
     z = depth.astype(np.float64) / depth_scale
     z[~(np.isfinite(z) & (z > 0))] = np.nan
-    row, column = np.indices(depth.shape, sparse=True)
+    row, column = np.arange(len(depth))[:, None], np.arange(depth.shape[1])
     x = (column - intrinsics.cx) * z / intrinsics.fx
     y = (row - intrinsics.cy) * z / intrinsics.fy
     points = np.stack([x, y, z], axis=-1).reshape(-1, 3)

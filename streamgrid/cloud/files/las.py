@@ -28,7 +28,7 @@ def read(path: Path, options: ReadOptions) -> PointCloud:
     try:
         # The parallel decoder allocates whatever sizes a damaged chunk table gives it.
         with laspy.open(path, laz_backend=laspy.LazBackend.Lazrs, read_evlrs=False) as reader:
-            columns = _read_points(reader, path.stat().st_size)
+            columns = _read_points(reader, path)
     except InputError:
         raise
     except Exception as error:  # laspy and its decoder have no common error type
@@ -55,14 +55,22 @@ def _check_layout(path: Path) -> None:
     raise InputError(f"its header does not fit in its {size:,} bytes. It is truncated or damaged.")
 
 
-def _read_points(reader: laspy.LasReader, size: int) -> Columns:
-    header = reader.header
+def _last_record(path: Path, header: laspy.LasHeader, held: int) -> bytes:
+    with path.open("rb") as file:
+        file.seek(header.offset_to_point_data + (held - 1) * header.point_format.size)
+        return file.read(header.point_format.size)
+
+
+def _read_points(reader: laspy.LasReader, path: Path) -> Columns:
+    header, size = reader.header, path.stat().st_size
     promised, record = header.point_count, header.point_format.size
     check_count(promised)
     if not header.are_points_compressed:
         end = min(header.start_of_first_evlr if header.number_of_evlrs else size, size)
         held = max(end - header.offset_to_point_data, 0) // record
-        if held < promised or (held and not promised and not header.number_of_evlrs):
+        # Waveforms or zero padding may follow the points; anything else is points left unread.
+        has_more = held > promised and not header.start_of_waveform_data_packet_record
+        if held < promised or (has_more and any(_last_record(path, header, held))):
             raise InputError(
                 f"its header promises {promised:,} points, but {held:,} fit before byte {end:,}. "
                 "The file is truncated, or the count is wrong."

@@ -162,11 +162,11 @@ def _to_frames(
 
 def _channels_last(array: np.ndarray) -> np.ndarray:
     if array.dtype.kind in "fiu" and 2 <= array.ndim <= 4:
-        if 3 <= array.shape[-1] <= _WIDEST_ROW and (array.ndim == 2 or array.shape[-1] < 10):
+        width = array.shape[-1]
+        if width >= 10 and 3 in array.shape[:-1]:
+            return np.moveaxis(array, array.shape.index(3), -1)
+        if 3 <= width <= _WIDEST_ROW:
             return array
-        for axis in range(array.ndim - 1):
-            if array.shape[axis] == 3 and array.shape[-1] > 3:
-                return np.moveaxis(array, axis, -1)
     raise InputError(
         f"an array of {array.dtype} with shape {array.shape} is not points. Save numbers as "
         "N × 3 (or more columns), or as H × W × 3."

@@ -48,7 +48,7 @@ def read(path: Path, options: ReadOptions) -> PointCloud:
             else:
                 rows = records.take(np.dtype([("", f.layout) for f in fields]), count, "points")
                 values = [rows[f"f{index}"] for index in range(len(fields))]
-                if count:
+                if storage == "binary":
                     records.check_finished()
     return to_cloud(_with_color_unpacked(named(values, [field.name for field in fields])))
 
@@ -160,7 +160,7 @@ def _read_compressed(records: Records, fields: list[_Field], count: int) -> list
 
 
 def _with_color_unpacked(columns: Columns) -> Columns:
-    result = {}
+    result: Columns = {}
     for name, values in columns.items():
         if name.lower() in _PACKED_COLORS and values.ndim == 1 and values.itemsize == 4:
             blue, green, red, alpha = np.ascontiguousarray(values).view(np.uint8).reshape(-1, 4).T

@@ -1,4 +1,4 @@
-"""PLY in ASCII and both byte orders. A mesh gives its vertices; its faces are checked for length."""
+"""PLY in ASCII and both byte orders. A mesh gives its vertices, once its faces are all there."""
 
 import warnings
 from collections.abc import Sequence

@@ -33,5 +33,5 @@ def summarize(frames: Iterable[PointCloud]) -> Summary:
             low[axis] = min(low[axis], values.min(where=finite, initial=np.inf))
             high[axis] = max(high[axis], values.max(where=finite, initial=-np.inf))
         fields |= dict.fromkeys(frame.attributes)
-    bounds = (low.tolist(), high.tolist()) if finite_points else (None, None)
-    return Summary(count, points, finite_points, *bounds, list(fields))
+    least, most = (low.tolist(), high.tolist()) if finite_points else (None, None)
+    return Summary(count, points, finite_points, least, most, list(fields))

@@ -16,6 +16,7 @@ from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.errors import InputError
 
 _SAMPLE_LINES = 1000
+_ALWAYS_NUMBERS = ("intensity", "ring", "red", "green", "blue", "nx", "ny", "nz")
 _NAME_THEM = "Name the columns with --columns, such as --columns _,x,y,z (_ skips one)."
 
 
@@ -171,6 +172,7 @@ def _plan_table(
     else:
         standard = standard_names(names)
         axes = {column for column in range(width) if standard[column] in ("x", "y", "z")}
+        text -= {column for column in range(width) if standard[column] in _ALWAYS_NUMBERS}
         text |= {column for column in range(width) if names[column] == "_"}
     return Table(width, dialect, frozenset(text - axes), frozenset(range(width)) - axes)
 
