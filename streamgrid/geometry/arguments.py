@@ -99,6 +99,8 @@ def positive_number(value: Any, name: str, *, or_zero: bool = False) -> float:
     if not (0 < number < math.inf or (or_zero and number == 0)):
         bound = "zero or positive" if or_zero else "positive"
         raise InputError(f"{name} must be a finite number and {bound}, not {value!r}.")
+    if number and not 1e-150 <= number <= 1e150:
+        raise InputError(f"{name} must be from 1e-150 to 1e150 to be squared, not {value!r}.")
     return number
 
 

@@ -57,7 +57,7 @@ def test_metrics_and_registration_refuse_bad_pairs(operation, source, target, me
         operation(source, target)
 
 
-@pytest.mark.parametrize("cutoff", [0, -1.0, np.nan, np.inf, None, "1", [], [1, 0]])
+@pytest.mark.parametrize("cutoff", [0, -1.0, np.nan, np.inf, 1e-200, 1e200, None, "1", [], [1, 0]])
 def test_a_cutoff_must_be_positive(cutoff):
     with pytest.raises(InputError, match=r"^cutoff must be"):
         g.neighbor_list(POINTS, cutoff)

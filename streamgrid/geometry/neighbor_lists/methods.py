@@ -39,7 +39,7 @@ def estimate_costs(images: Images) -> dict[str, float]:
             [np.minimum(e / s, 1) for e, s in zip(edges, sizes, strict=True)], 0
         )
 
-    tile_edge = np.cbrt(cluster_tiles.TILE / in_box(1, 1, 1))
+    tile_edge = np.cbrt(cluster_tiles.TILE / np.maximum(in_box(1, 1, 1), 1e-9))
     # A cube of edge 1.61 r has the volume of a sphere of radius r.
     around_tiles = 1.61 + 1.3 * tile_edge
     distances = {
