@@ -1,10 +1,11 @@
 """LAS and LAZ, through laspy."""
 
+import io
 import math
 import struct
 import warnings
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import laspy
 import numpy as np
@@ -19,21 +20,41 @@ _BLOCK_BYTES = 32 << 20
 _SHORTEST_HEADER = 227
 _VLR_HEADER = 54
 _LONGEST_NAME = 32
+_UNCHUNKED = 1  # the first LASzip compressor
 # An attribute that its standard field cannot hold goes in extra bytes, under this prefix.
 _EXACT = "exact_"
+
+
+class _FencedFile(io.FileIO):
+    """A file that can be made to end early."""
+
+    end = 2**63
+
+    def readinto(self, buffer: Any) -> int:
+        return super().readinto(memoryview(buffer)[: max(self.end - self.tell(), 0)]) or 0
 
 
 def read(path: Path, options: ReadOptions) -> PointCloud:
     _check_layout(path)
     try:
-        # The parallel decoder allocates whatever sizes a damaged chunk table gives it.
-        with laspy.open(path, laz_backend=laspy.LazBackend.Lazrs, read_evlrs=False) as reader:
-            columns = _read_points(reader, path)
-    except InputError:
+        with _FencedFile(path) as file:
+            # The parallel decoder allocates whatever sizes a damaged chunk table gives it.
+            reader = laspy.LasReader(file, laz_backend=laspy.LazBackend.Lazrs, read_evlrs=False)
+            check_count(reader.header.point_count)
+            if not reader.header.are_points_compressed:
+                _check_length(path, reader.header)
+            elif reader.header.point_count:
+                # Given too large a count, the decoder would make points out of the chunk table.
+                table = _chunk_table_start(path, reader.header)
+                reader.read_points(0)  # it reads that table first
+                file.end = table
+            columns = _read_points(reader)
+    except (InputError, MemoryError, KeyboardInterrupt, SystemExit):
         raise
-    except Exception as error:  # laspy and its decoder have no common error type
+    except BaseException as error:  # the decoder's panics are not even an Exception
         raise InputError(
-            f"it is truncated or damaged ({error}). Copy or export the file again."
+            f"it is truncated or damaged, or holds fewer points than its header promises "
+            f"({error}). Copy or export the file again."
         ) from error
     for name in list(columns):
         if name.startswith(_EXACT) and name.removeprefix(_EXACT) in columns:
@@ -55,30 +76,45 @@ def _check_layout(path: Path) -> None:
     raise InputError(f"its header does not fit in its {size:,} bytes. It is truncated or damaged.")
 
 
-def _last_record(path: Path, header: laspy.LasHeader, held: int) -> bytes:
-    with path.open("rb") as file:
-        file.seek(header.offset_to_point_data + (held - 1) * header.point_format.size)
-        return file.read(header.point_format.size)
+def _check_length(path: Path, header: laspy.LasHeader) -> None:
+    promised, record, size = header.point_count, header.point_format.size, path.stat().st_size
+    end = min(header.start_of_first_evlr if header.number_of_evlrs else size, size)
+    held = max(end - header.offset_to_point_data, 0) // record
+    # Waveforms or zero padding may follow the points; anything else is points left unread.
+    has_more = held > promised and not header.start_of_waveform_data_packet_record
+    last = header.offset_to_point_data + (held - 1) * record
+    if held < promised or (has_more and np.fromfile(path, np.uint8, record, offset=last).any()):
+        raise InputError(
+            f"its header promises {promised:,} points, but {held:,} fit before byte {end:,}. "
+            "The file is truncated, or the count is wrong."
+        )
 
 
-def _read_points(reader: laspy.LasReader, path: Path) -> Columns:
-    header, size = reader.header, path.stat().st_size
-    promised, record = header.point_count, header.point_format.size
-    check_count(promised)
-    if not header.are_points_compressed:
-        end = min(header.start_of_first_evlr if header.number_of_evlrs else size, size)
-        held = max(end - header.offset_to_point_data, 0) // record
-        # Waveforms or zero padding may follow the points; anything else is points left unread.
-        has_more = held > promised and not header.start_of_waveform_data_packet_record
-        if held < promised or (has_more and any(_last_record(path, header, held))):
-            raise InputError(
-                f"its header promises {promised:,} points, but {held:,} fit before byte {end:,}. "
-                "The file is truncated, or the count is wrong."
-            )
+def _chunk_table_start(path: Path, header: laspy.LasHeader) -> int:
+    """Where the compressed points end. The decoder aborts the process on a wild chunk table."""
+    size = path.stat().st_size
+
+    def integer(dtype: str, offset: int) -> int:
+        return np.fromfile(path, dtype, 1, offset=offset).item()
+
+    if header.vlrs.get("LasZipVlr")[0].record_data[0] == _UNCHUNKED:
+        return size
+    start = integer("<i8", header.offset_to_point_data)
+    if start == -1:  # a writer that could not seek puts it last
+        start = integer("<i8", size - 8)
+    if not header.offset_to_point_data < start <= size - 8 or integer("<u4", start + 4) > size:
+        raise InputError(
+            f"it has no chunk table at byte {start:,} of {size:,}. It is truncated or damaged."
+        )
+    return start
+
+
+def _read_points(reader: laspy.LasReader) -> Columns:
+    header = reader.header
     names = ["x", "y", "z", *list(header.point_format.dimension_names)[3:]]
     blocks: dict[str, list[np.ndarray]] = {name: [] for name in names}
-    step = _BLOCK_BYTES // record
-    for _ in range(max(math.ceil(promised / step), 1)):
+    step = _BLOCK_BYTES // header.point_format.size
+    for _ in range(max(math.ceil(header.point_count / step), 1)):
         points = reader.read_points(step)
         for name in names:
             blocks[name].append(np.array(points[name]))

@@ -62,6 +62,22 @@ def test_las_header_that_promises_fewer_points(load, samples):
         load(".las", content)
 
 
+def test_laz_decoder_makes_no_points_out_of_the_chunk_table(load, data):
+    content = bytearray((data / "formats" / "laspy_autzen_trim.laz").read_bytes())
+    struct.pack_into("<I", content, 107, 110_001)
+    with pytest.raises(InputError, match="fewer points than its header promises"):
+        load(".laz", content)
+
+
+def test_laz_with_a_wild_number_of_chunks(load, samples):
+    content = bytearray(samples["b.laz"])
+    (points_start,) = struct.unpack_from("<I", content, 96)
+    (table_start,) = struct.unpack_from("<q", content, points_start)
+    struct.pack_into("<I", content, table_start + 4, 2**32 - 1)
+    with pytest.raises(InputError, match="no chunk table"):
+        load(".laz", content)
+
+
 @pytest.mark.parametrize("name", ["b.las", "b.laz"])
 @pytest.mark.parametrize("count", [21, 1000, 200_000_000, 2**40])
 def test_las_header_that_promises_more_points(load, samples, name, count):
