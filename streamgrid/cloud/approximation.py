@@ -1,0 +1,130 @@
+"""The settings that change results, shared by hardware and training."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from streamgrid.checks import positive, whole
+from streamgrid.cloud.fixed_point import bounding_box, finest_resolution
+from streamgrid.cloud.pointcloud import PointCloud
+from streamgrid.cloud.splits import Serial, Split, slots_of, split_named
+from streamgrid.cloud.windows import Window
+from streamgrid.errors import InputError
+
+AUTO = "auto"
+MAX_CHUNK = 2**20
+MAX_BITS = 24
+
+_AUTO_SPLITS = ("serial", "azimuth", "axis")
+_PROBES = 1024
+_PROBE_NEIGHBORS = 16
+
+
+@dataclass(frozen=True, kw_only=True)
+class Approximation:
+    """How a frame is split and quantised, and where a search stops.
+
+    split: the order of the points; `auto` takes the one whose windows hold most true neighbours.
+    chunk: points in a chunk.
+    chunks: chunks in every frame, or None for frames of any length.
+    grid: cells along x, y and z, for the `grid` and `balanced` splits.
+    window: chunks that a search sees, or (before, after).
+    deadline: points that a query visits; None searches the whole window.
+    engine: the search engine.
+    leaf: points in a leaf of the `tiles` engine.
+    resolution: the size of a coordinate step; `auto` takes the finest that fits in `bits`.
+    min_range, max_range: points outside this distance from (0, 0, 0) are skipped and counted.
+    """
+
+    split: str = AUTO
+    chunk: int = 512
+    chunks: int | None = None
+    grid: tuple[int, ...] | None = None
+    window: int | tuple[int, ...] = 3
+    deadline: int | None = 256
+    engine: str = "tiles"
+    leaf: int = 16
+    resolution: float | str = AUTO
+    bits: int = 16
+    min_range: float | None = None
+    max_range: float | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("grid", "window"):
+            if isinstance(getattr(self, name), list):
+                object.__setattr__(self, name, tuple(getattr(self, name)))
+        for name in ("split", "engine"):
+            if not isinstance(getattr(self, name), str):
+                raise InputError(f"{name}={getattr(self, name)} is impossible. Give a name.")
+        whole("chunk", self.chunk, most=MAX_CHUNK)
+        whole("leaf", self.leaf, most=256)
+        whole("bits", self.bits, 2, MAX_BITS)
+        if self.chunks is not None:
+            whole("chunks", self.chunks, most=2**24 // self.chunk)
+        if self.deadline is not None:
+            whole("deadline", self.deadline)
+        if self.resolution != AUTO:
+            positive("resolution", self.resolution)
+        nearest = positive("min_range", self.min_range or 0, or_zero=True)
+        if self.max_range is not None and positive("max_range", self.max_range) <= nearest:
+            raise InputError(f"max_range={self.max_range} must be above min_range={nearest:g}.")
+        self.chunk_window()
+
+    def splitter(self) -> Split:
+        return Serial() if self.split == AUTO else split_named(self.split).configured(self)
+
+    def chunk_window(self) -> Window:
+        return self.splitter().window(self.window)
+
+    def usable(self, points: np.ndarray) -> np.ndarray:
+        """Which rows stream: the finite ones within range."""
+        x, y, z = points.T
+        usable = np.isfinite(x) & np.isfinite(y) & np.isfinite(z)
+        if self.min_range is not None or self.max_range is not None:
+            ranges = np.hypot(np.hypot(x, y, dtype=np.float64), z)
+            usable &= (ranges >= (self.min_range or 0)) & (ranges <= (self.max_range or np.inf))
+        return usable
+
+    def resolved(self, frames: Iterable[PointCloud]) -> Approximation:
+        """With `auto` replaced by one choice for all `frames`."""
+        if AUTO not in (self.split, self.resolution):
+            return self
+        largest, steps = np.empty((0, 3)), []
+        for frame in frames:
+            points = np.asarray(frame.points)
+            points = points[self.usable(points)]
+            if len(points) > len(largest):
+                largest = points
+            if self.resolution == AUTO and np.ptp(box := bounding_box(points), axis=0).any():
+                steps.append(finest_resolution(box, self.bits))
+        if self.resolution == AUTO and not steps:
+            steps.append(finest_resolution(bounding_box(largest), self.bits))
+        return replace(
+            self,
+            split=self._best_split(largest) if self.split == AUTO else self.split,
+            resolution=max(steps) if self.resolution == AUTO else self.resolution,
+        )
+
+    def _best_split(self, points: np.ndarray) -> str:
+        if len(points) <= max(self.chunk, _PROBE_NEIGHBORS):
+            return _AUTO_SPLITS[0]
+        from scipy.spatial import cKDTree
+
+        points = points.astype(np.float64)
+        probes = np.random.default_rng(0).integers(len(points), size=_PROBES)
+        tree = cKDTree(points, balanced_tree=False, compact_nodes=False)
+        neighbors = tree.query(points[probes], _PROBE_NEIGHBORS)[1]
+        window = self.chunk_window()
+
+        def neighbors_in_window(name: str) -> int:
+            chunk_of = np.empty(len(points), np.int64)
+            rows = slots_of(split_named(name), points, self.chunk)
+            chunk_of[rows] = np.arange(len(rows)) // self.chunk
+            offsets = chunk_of[neighbors] - chunk_of[probes, None]
+            return int(((offsets >= -window.before) & (offsets <= window.after)).sum())
+
+        # A tie goes to the first, which needs no sort on the host.
+        return max(_AUTO_SPLITS, key=neighbors_in_window)

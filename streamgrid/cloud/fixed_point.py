@@ -1,0 +1,70 @@
+"""Coordinates as whole steps from an origin. Only the host knows the step and the origin."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamgrid.errors import InputError
+
+# float64 holds whole numbers exactly up to here.
+_EXACT_STEPS = 2.0**52
+
+
+@dataclass(frozen=True)
+class Quantiser:
+    """Coordinate `p` on axis `a` is `floor(p / step) - origin[a]`."""
+
+    step: float
+    origin: tuple[int, ...] = (0, 0, 0)
+
+    @classmethod
+    def fit(cls, bounds: np.ndarray, step: float, bits: int, align: int = 1) -> Quantiser:
+        """Puts `bounds` (low and high corner) in `bits`, from a multiple of `align` steps."""
+        if np.abs(bounds).max() >= _EXACT_STEPS * step:
+            raise InputError(
+                f"resolution={step:g} is finer than float64 can hold at coordinate "
+                f"{np.abs(bounds).max():g}. Use --set resolution=auto."
+            )
+        low, high = np.floor(bounds / step).astype(np.int64)
+        origin = low // align * align
+        axis = int(np.argmax(high - origin))
+        needed = int(high[axis] - origin[axis]).bit_length()
+        if needed > bits:
+            raise InputError(
+                f"the cloud spans {bounds[1, axis] - bounds[0, axis]:.6g} in {'xyz'[axis]}, but "
+                f"{bits} bits at resolution {step:g} cover {step * 2**bits:.6g}. Use --set "
+                f"resolution={finest_resolution(bounds, bits):g} or --set bits={needed}, or skip "
+                "far points with --set max_range=R."
+            )
+        return cls(step, tuple(origin.tolist()))
+
+    def steps(self, values: np.ndarray, axis: int) -> np.ndarray:
+        return np.floor(values / self.step).astype(np.int64) - self.origin[axis]
+
+    def zero(self, axis: int) -> float:
+        """Where step 0 lies: the middle of its cell, since quantisation floors."""
+        return (self.origin[axis] + 0.5) * self.step
+
+
+def bounding_box(points: np.ndarray) -> np.ndarray:
+    """The low and the high corner, as float64; both are zero for no points."""
+    if len(points) == 0:
+        return np.zeros((2, 3))
+    # Column by column is several times faster than reducing an N x 3 array along N.
+    return np.array([[c.min() for c in points.T], [c.max() for c in points.T]], np.float64)
+
+
+def finest_resolution(bounds: np.ndarray, bits: int) -> float:
+    """The finest step of 1, 2 or 4 times a power of ten at which `bounds` fits in `bits`."""
+    extent = float((bounds[1] / 2 - bounds[0] / 2).max()) * 2 or 1.0
+    least = max(extent / (2**bits - 2), 2 * float(np.abs(bounds).max()) / _EXACT_STEPS, 1e-100)
+    if not least < 1e100:
+        raise InputError(
+            f"coordinates reach {np.abs(bounds).max():g}, which no real cloud does. "
+            "Check the file's format, or skip far points with --set max_range=R."
+        )
+    exponent = math.floor(math.log10(least))
+    return next(s for d in (1, 2, 4, 10, 20) if (s := float(f"{d}e{exponent}")) >= least)

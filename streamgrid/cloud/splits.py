@@ -1,0 +1,101 @@
+"""Compulsory splitting: the order in which a frame's points stream, and its cuts into chunks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from streamgrid import plugins
+from streamgrid.cloud.fixed_point import bounding_box
+from streamgrid.cloud.windows import Window
+from streamgrid.errors import InputError
+
+if TYPE_CHECKING:
+    from streamgrid.cloud.approximation import Approximation
+
+BUNDLED = {
+    "serial": f"{__name__}:Serial",
+    "azimuth": f"{__name__}:Azimuth",
+    "axis": f"{__name__}:Axis",
+}
+
+
+class Split:
+    """An order, cut every `chunk` points. A subclass gives `order`, or `arrange` for own cuts."""
+
+    sorts_on_host = True
+
+    def order(self, points: np.ndarray) -> np.ndarray:
+        """The rows of `points` (finite, N x 3, N > 0) in streaming order."""
+        raise NotImplementedError
+
+    def arrange(self, points: np.ndarray, chunk: int) -> np.ndarray:
+        """The row that each slot holds, or -1 for an empty slot."""
+        return self.order(points)
+
+    def configured(self, approximation: Approximation) -> Split:
+        """This split with its own settings, if it has any, taken from `approximation`."""
+        return self
+
+    def window(self, size: int | Sequence[int]) -> Window:
+        return Window.sliding(size)
+
+
+class Serial(Split):
+    """As given: what a live sensor delivers, with no sort on the host."""
+
+    sorts_on_host = False
+
+    def order(self, points: np.ndarray) -> np.ndarray:
+        return np.arange(len(points))
+
+
+class Azimuth(Split):
+    """By angle around the z axis: wedges of a spinning sensor's scan."""
+
+    def order(self, points: np.ndarray) -> np.ndarray:
+        return stable_order(np.arctan2(points[:, 1], points[:, 0]))
+
+
+class Axis(Split):
+    """Along the frame's widest axis: slabs of an object or a room."""
+
+    def order(self, points: np.ndarray) -> np.ndarray:
+        low, high = bounding_box(points)
+        return stable_order(points[:, np.argmax(high - low)])
+
+
+def stable_order(keys: np.ndarray) -> np.ndarray:
+    """Argsort of `keys` rounded to 32 bits of their range; ties keep their order.
+
+    Sorting keys and rows as one word is several times faster than a stable argsort.
+    """
+    keys = keys.astype(np.float64, copy=False)
+    low = keys.min()
+    levels = ((keys - low) / (keys.max() - low or 1.0) * (2**32 - 1)).astype(np.uint64)
+    words = levels << np.uint64(32) | np.arange(len(keys), dtype=np.uint64)
+    words.sort()
+    return (words & np.uint64(2**32 - 1)).astype(np.int64)
+
+
+def split_named(name: str) -> Split:
+    found = plugins.find("split", name, BUNDLED)
+    split = found() if isinstance(found, type) else found
+    if not isinstance(split, Split):
+        raise InputError(f"split={name} is not a subclass of streamgrid.Split.")
+    return split
+
+
+def slots_of(split: Split, points: np.ndarray, chunk: int) -> np.ndarray:
+    """`split.arrange`, checked to hold each point exactly once."""
+    if len(points) == 0:
+        return np.empty(0, np.int64)
+    rows = np.asarray(split.arrange(points, chunk))
+    if rows.ndim == 1 and rows.dtype.kind in "iu":
+        rows = rows.astype(np.int64, copy=False)
+        uses = np.bincount(rows[rows >= 0], minlength=len(points))
+        if len(uses) == len(points) and (uses == 1).all():
+            return rows
+    raise InputError(f"split {type(split).__name__} must give each row number exactly once.")

@@ -1,0 +1,1 @@
+"""Graphs of stream operators, and the schedule that gives them the smallest buffers."""

@@ -1,0 +1,115 @@
+"""A frame's results on their way out: in the user's units, and in the input's row order."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from streamgrid.cloud.fixed_point import Quantiser
+from streamgrid.dataflow.beats import port_of
+from streamgrid.dataflow.encoding import Encoded, Placement
+from streamgrid.dataflow.graph import Graph, Stage
+from streamgrid.dataflow.operator import Operator
+from streamgrid.dataflow.types import SLOT, XYZ, Field, Tokens
+from streamgrid.errors import InputError
+
+
+class FrameArrays(dict[str, np.ndarray]):
+    """One frame's results by name. `points` is the number of input rows of each source."""
+
+    def __init__(self, points: Mapping[str, int]) -> None:
+        super().__init__()
+        self.points = points
+
+
+def decode(encoded: Encoded, packets: Mapping[str, bytes]) -> dict[str, np.ndarray]:
+    """The arrays in one frame's `tdata` bytes, given by port prefix; see `arrays_of`."""
+    outputs = {}
+    for stage in encoded.graph.outputs:
+        port = port_of(stage)
+        outputs[stage.name] = port.unpack(bytes(packets.get(port.name, b"")))
+        expected = encoded.periods * stage.operator.type.tokens
+        if len(outputs[stage.name]) != expected:
+            raise InputError(
+                f"{port.name} has {len(outputs[stage.name])} tokens; this frame gives {expected}."
+            )
+    return arrays_of(encoded, outputs)
+
+
+def source_behind(graph: Graph, maker: Operator) -> str | None:
+    """The source's name if `maker` is one, so that its tokens are the input's points."""
+    return next((stage.name for stage in graph.point_sources if stage.operator is maker), None)
+
+
+def array_names(stage: Stage) -> dict[str, tuple[str, ...]]:
+    """An output's arrays and their fields: `name` for one field or x, y, z, else `name_field`."""
+    name, fields = stage.operator.name, [field for field in stage.fields if field != SLOT]
+    if len(fields) == 1:
+        return {name: (fields[0],)}
+    points = {name: XYZ} if set(XYZ) <= set(fields) else {}
+    return points | {f"{name}_{f}": (f,) for f in fields if not (points and f in XYZ)}
+
+
+def arrays_of(encoded: Encoded, outputs: Mapping[str, Tokens]) -> FrameArrays:
+    """One frame's results, named by `array_names`.
+
+    An output with a token for each point has a row for each input row, which is empty (False, 0,
+    NaN, or -1 and inf in a neighbour list) where the point was skipped or filtered; `name_valid`
+    tells which, after a filter. Any other output has a row for each valid token.
+    """
+    arrays = FrameArrays({name: each.points for name, each in encoded.placements.items()})
+    for stage in encoded.graph.outputs:
+        tokens, given = outputs[stage.name], stage.operator.type
+        streamed = np.flatnonzero(tokens.valid)
+        chunk_of = streamed // given.chunk
+        places = chunk_of * given.chunk + tokens[SLOT][streamed] if given.shuffled else streamed
+        placement = _placement(encoded, given.order.of)
+        # The token behind each row of the result, or -1.
+        if placement is None:
+            behind = streamed[np.argsort(places)]
+        else:
+            rows = placement.rows[places]
+            behind = np.full(placement.points, -1)
+            behind[rows[rows >= 0]] = streamed[rows >= 0]
+            if given.filtered:
+                arrays[f"{stage.operator.name}_valid"] = behind >= 0
+        for name, fields in array_names(stage).items():
+            columns = [
+                _column(encoded, tokens[f], stage.fields[f], behind, given.chunk) for f in fields
+            ]
+            arrays[name] = columns[0] if len(columns) == 1 else np.stack(columns, 1)
+    return arrays
+
+
+def _placement(encoded: Encoded, maker: Operator) -> Placement | None:
+    source = source_behind(encoded.graph, maker)
+    return None if source is None else encoded.placements[source]
+
+
+def _column(
+    encoded: Encoded, raw: np.ndarray, field: Field, behind: np.ndarray, chunk: int
+) -> np.ndarray:
+    unit, raw = field.unit, raw.take(behind, axis=0)
+    per_row = (-1,) + (1,) * (raw.ndim - 1)
+    missing = np.broadcast_to((behind < 0).reshape(per_row), raw.shape)
+    if unit.empty is not None:
+        missing = missing | (raw == unit.empty)
+    if unit.index is not None:
+        values = raw + ((behind // chunk - unit.index.before) * unit.index.chunk).reshape(per_row)
+        if (placement := _placement(encoded, unit.index.of)) is not None:
+            values = placement.rows.take(values, mode="clip")
+        values[missing] = -1
+    elif unit.power == 0 and unit.fraction <= 0:
+        values = raw.astype(bool) if unit.flag else raw << -unit.fraction
+        values[missing] = 0
+    else:
+        values = _in_user_units(raw, field, encoded.quantiser)
+        values[missing] = np.nan if unit.empty is None else np.inf
+    return values
+
+
+def _in_user_units(raw: np.ndarray, field: Field, quantiser: Quantiser) -> np.ndarray:
+    unit = field.unit
+    values = raw * (2.0**-unit.fraction * quantiser.step**unit.power)
+    return values if unit.axis is None else values + quantiser.zero(unit.axis)

@@ -1,0 +1,190 @@
+"""A frame on its way in: split, quantised and packed by the host."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from streamgrid.cloud.approximation import AUTO, Approximation
+from streamgrid.cloud.fixed_point import Quantiser, bounding_box
+from streamgrid.cloud.pointcloud import PointCloud
+from streamgrid.cloud.splits import slots_of
+from streamgrid.dataflow.beats import port_of
+from streamgrid.dataflow.graph import Graph, Stage
+from streamgrid.dataflow.operators.source import Parameters
+from streamgrid.dataflow.types import XYZ, Field, Tokens
+from streamgrid.errors import InputError
+
+Frame = PointCloud | np.ndarray | Mapping[str, PointCloud | np.ndarray]
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where a source's points went: slot `i` holds row `rows[i]`, or nothing if that is -1."""
+
+    points: int
+    skipped: int
+    rows: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Encoded:
+    """One frame as a graph takes it. `decode` needs it to give results in the user's terms."""
+
+    graph: Graph
+    quantiser: Quantiser
+    periods: int
+    tokens: Mapping[str, Tokens]
+    placements: Mapping[str, Placement]
+
+    def beats(self, source: Stage) -> int:
+        """Beats up to the last point; the design pads the rest of the last chunk itself."""
+        if isinstance(source.operator, Parameters):
+            return 1
+        given = source.operator.type
+        filled = np.flatnonzero(self.tokens[source.name].valid)
+        last = max(filled[-1] if len(filled) else 0, (self.periods - 1) * given.tokens)
+        return int(last) // given.lanes + 1
+
+    @property
+    def packets(self) -> dict[str, bytes]:
+        """The `tdata` bytes for each input port, by its prefix. The last beat carries `tlast`."""
+        packets = {}
+        for source in self.graph.sources:
+            port = port_of(source)
+            sent = np.arange(self.beats(source) * port.lanes)
+            packets[port.name] = port.pack(self.tokens[source.name].take(sent))
+        return packets
+
+
+def clouds_of(graph: Graph, frame: Frame) -> dict[str, PointCloud]:
+    """Each source's cloud; a single cloud goes to all of them."""
+    clouds = {}
+    for name in graph.approximations:
+        if isinstance(frame, Mapping) and name not in frame:
+            raise InputError(
+                f"the frame has no cloud for source {name!r}, only {', '.join(frame)}."
+            )
+        given = frame[name] if isinstance(frame, Mapping) else frame
+        clouds[name] = given if isinstance(given, PointCloud) else PointCloud(given)
+        if clouds[name].frame_count != 1:
+            raise InputError("give one frame at a time, from PointCloud.frames().")
+    return clouds
+
+
+def encode(graph: Graph, frame: Frame, parameters: Mapping[str, Any] | None = None) -> Encoded:
+    """One frame, ready to stream. Settings still on `auto` are chosen from this frame."""
+    clouds = clouds_of(graph, frame)
+    if any(AUTO in (a.split, a.resolution) for a in graph.approximations.values()):
+        graph = graph.resolved(list(clouds.values()))
+    sources = graph.point_sources
+    placed = {s.name: _place(s, graph.approximations[s.name], clouds[s.name]) for s in sources}
+    quantiser = _fit(graph, [box for _, box in placed.values() if box is not None])
+    periods = max(math.ceil(len(placed[s.name][0]) / s.operator.type.tokens) for s in sources) or 1
+
+    tokens, placements = {}, {}
+    for source in sources:
+        cloud, used = clouds[source.name], placed[source.name][0]
+        rows = np.full(periods * source.operator.type.tokens, -1)
+        rows[: len(used)] = used
+        tokens[source.name] = _point_tokens(source, cloud, rows, quantiser)
+        skipped = len(cloud.points) - int(np.count_nonzero(rows >= 0))
+        placements[source.name] = Placement(len(cloud.points), skipped, rows)
+    tokens |= _parameter_tokens(graph, parameters or {}, quantiser, periods)
+    return Encoded(graph, quantiser, periods, tokens, placements)
+
+
+def _place(
+    source: Stage, approximation: Approximation, cloud: PointCloud
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """The row in each slot, and the bounds of those rows."""
+    points, given = np.asarray(cloud.points), source.operator.type
+    usable = np.flatnonzero(approximation.usable(points))
+    if len(usable) == 0:
+        return usable, None
+    kept = points if len(usable) == len(points) else points[usable]
+    slots = slots_of(approximation.splitter(), kept, given.chunk)
+    if not given.open_frames and len(slots) > given.tokens:
+        raise InputError(
+            f"a frame needs {len(slots):,} slots, but source {source.name!r} takes {given.chunks} "
+            f"chunks of {given.chunk}. Use chunks={math.ceil(len(slots) / given.chunk)}."
+        )
+    return np.where(slots >= 0, usable[slots], -1), bounding_box(kept)
+
+
+def _fit(graph: Graph, boxes: list[np.ndarray]) -> Quantiser:
+    approximations = list(graph.approximations.values())
+    step = float(approximations[0].resolution)
+    if not boxes:
+        return Quantiser(step)
+    align = math.lcm(*(getattr(source.operator, "align", 1) for source in graph.point_sources))
+    bits = min(approximation.bits for approximation in approximations)
+    return Quantiser.fit(bounding_box(np.concatenate(boxes)), step, bits, align)
+
+
+def _point_tokens(
+    source: Stage, cloud: PointCloud, rows: np.ndarray, quantiser: Quantiser
+) -> Tokens:
+    valid = rows >= 0
+    taken = rows[valid]
+    fields = {}
+    for name, field in source.fields.items():
+        fields[name] = np.zeros((len(rows), field.count) if field.count else len(rows), np.int64)
+        if name in XYZ:
+            column = np.asarray(cloud.points)[:, XYZ.index(name)].take(taken)
+            fields[name][valid] = quantiser.steps(column.astype(np.float64), XYZ.index(name))
+        elif len(taken):
+            values = np.asarray(cloud[name])[taken]
+            if values.shape[1:] != fields[name].shape[1:]:
+                raise InputError(
+                    f"attribute {name!r} has {math.prod(values.shape[1:])} numbers a point, but "
+                    f"source {source.name!r} takes {field.count or 1}."
+                )
+            fields[name][valid] = _raw(f"attribute {name!r}", values, field, quantiser)
+    return Tokens(valid, fields)
+
+
+def _parameter_tokens(
+    graph: Graph, given: Mapping[str, Any], quantiser: Quantiser, periods: int
+) -> dict[str, Tokens]:
+    stage = next((s for s in graph.sources if isinstance(s.operator, Parameters)), None)
+    members = stage.operator.members if stage and isinstance(stage.operator, Parameters) else {}
+    if unknown := set(given) - {member.name for member in members.values()}:
+        raise InputError(f"the graph uses no parameter named {', '.join(sorted(unknown))}.")
+    fields = {}
+    for key, member in members.items():
+        value = member.default
+        if member.name in given:
+            numbers = np.ravel(given[member.name])
+            if len(numbers) <= (member.element or 0) or (
+                member.element is None and len(numbers) > 1
+            ):
+                raise InputError(f"parameter {member.name!r} cannot take {len(numbers)} numbers.")
+            value = numbers[member.element or 0]
+        if value is None:
+            raise InputError(f"parameter {member.name!r} has no default, so it needs a value.")
+        what = "a constant or the zero" if key.startswith("constant_") else f"parameter {key!r}"
+        fields[key] = np.full(periods, _raw(what, np.array([value]), member.field, quantiser)[0])
+    return {stage.name: Tokens(np.ones(periods, bool), fields)} if stage else {}
+
+
+def _raw(what: str, values: np.ndarray, field: Field, quantiser: Quantiser) -> np.ndarray:
+    """`values` floored to `field`'s format, which must hold them."""
+    unit = field.unit
+    size, per_step = quantiser.step**unit.power, 2.0**unit.fraction
+    origin = 0.0 if unit.axis is None else quantiser.origin[unit.axis] * per_step
+    exact = values.dtype.kind in "iub" and (unit.power, unit.fraction) == (0, 0)
+    raw = values if exact else np.floor(values.astype(np.float64) / size * per_step) - origin
+    fits = (raw >= field.low) & (raw <= field.high)
+    if not fits.all():
+        low, high = ((bound + origin) * size / per_step for bound in (field.low, field.high))
+        way_out = "Use more bits" if unit.axis is None else "Count from a position near the cloud"
+        raise InputError(
+            f"{what} is {values[~fits].flat[0]:g}, but its format holds {low:g} to {high:g}. "
+            f"{way_out}."
+        )
+    return raw.astype(np.int64)

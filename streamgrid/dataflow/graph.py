@@ -1,0 +1,159 @@
+"""A pipeline's stages in order, with only the fields that its outputs need."""
+
+from __future__ import annotations
+
+import copy
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+
+from streamgrid.cloud.approximation import AUTO, Approximation
+from streamgrid.cloud.pointcloud import PointCloud
+from streamgrid.dataflow.operator import PARAMS, Operator
+from streamgrid.dataflow.operators.output import Output
+from streamgrid.dataflow.operators.source import Parameters, Source
+from streamgrid.dataflow.stream import Stream
+from streamgrid.dataflow.types import Field
+from streamgrid.errors import GraphError
+
+MAX_STAGES = 1000
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """An operator under its unique `name`, with the stage and the fields behind each input."""
+
+    name: str
+    operator: Operator
+    producers: Mapping[str, str]
+    needs: Mapping[str, Mapping[str, Field]]
+    fields: Mapping[str, Field]
+
+    @property
+    def live(self) -> frozenset[str]:
+        return frozenset(self.fields)
+
+
+class Graph:
+    """Everything that the named output streams depend on: `Graph(keep=spread <= allowed)`."""
+
+    def __init__(self, /, **outputs: Stream) -> None:
+        if not outputs:
+            raise GraphError("a graph needs an output, as in Graph(result=stream).")
+        for name, stream in outputs.items():
+            if not isinstance(stream, Stream):
+                raise GraphError(f"stage {name!r}: an output must be a stream, not {stream!r}.")
+        operators = _upstream_first(Output(name, stream) for name, stream in outputs.items())
+        sources = [op for op in operators if isinstance(op, Source)]
+        _check_sources(sources)
+        wanted = [parameter for op in operators for parameter in op.parameters]
+        params = Parameters(wanted, sources[0].type) if wanted else None
+        self.stages = _stages([params, *operators] if params else operators, params)
+        self.approximations = {
+            stage.name: stage.operator.type.approximation for stage in self.point_sources
+        }
+
+    @property
+    def sources(self) -> list[Stage]:
+        return [stage for stage in self.stages.values() if isinstance(stage.operator, Source)]
+
+    @property
+    def point_sources(self) -> list[Stage]:
+        return [stage for stage in self.sources if not isinstance(stage.operator, Parameters)]
+
+    @property
+    def outputs(self) -> list[Stage]:
+        return [stage for stage in self.stages.values() if isinstance(stage.operator, Output)]
+
+    def resolved(
+        self, frames: Iterable[PointCloud], split: str = AUTO, resolution: float | str = AUTO
+    ) -> Graph:
+        """The same hardware, with its sources' `auto` settings as given, or else from `frames`."""
+        given = [a.resolution for a in self.approximations.values() if a.resolution != AUTO]
+        step = given[0] if given else resolution
+
+        def settled(approximation: Approximation) -> Approximation:
+            own = split if approximation.split == AUTO else approximation.split
+            return replace(approximation, split=own, resolution=step).resolved(frames)
+
+        chosen = {name: settled(each) for name, each in self.approximations.items()}
+        coarsest = max((float(each.resolution) for each in chosen.values()), default=1.0)
+        graph = copy.copy(self)
+        graph.approximations = {n: replace(a, resolution=coarsest) for n, a in chosen.items()}
+        return graph
+
+
+def identifier(name: str) -> str:
+    """`name` in the letters that Verilog and file systems allow."""
+    return re.sub(r"[^A-Za-z0-9_]", "_", name)[:64]
+
+
+def _upstream_first(outputs: Iterable[Operator]) -> list[Operator]:
+    done: dict[Operator, None] = {}
+    for output in outputs:
+        path = [output]
+        while path:
+            producers = (stream.producer for stream in path[-1].inputs.values())
+            waiting = next((op for op in producers if op not in done), None)
+            if waiting is None:
+                done[path.pop()] = None
+            elif waiting in path:
+                loop = " -> ".join(op.name for op in reversed(path[path.index(waiting) :]))
+                raise waiting.refuse(f"it is on a cycle ({loop}); a stream cannot feed itself.")
+            else:
+                path.append(waiting)
+            if len(done) + len(path) > MAX_STAGES:
+                raise GraphError(f"the graph has more than {MAX_STAGES:,} stages, the limit.")
+    return list(done)
+
+
+def _check_sources(sources: list[Source]) -> None:
+    seen = {PARAMS}
+    for source in sources:
+        if identifier(source.name) in seen:
+            raise source.refuse("another port has this name. Give each source its own.")
+        seen.add(identifier(source.name))
+        if source.type.open_frames != sources[0].type.open_frames:
+            raise source.refuse(f"it and {sources[0].name!r} must both set chunks=N, or neither.")
+    steps = {source.type.approximation.resolution for source in sources} - {AUTO}
+    if len(steps) > 1:
+        raise sources[-1].refuse("the sources of a graph must have the same resolution.")
+
+
+def _unique_names(operators: list[Operator]) -> dict[Operator, str]:
+    """Sources and outputs go first, so that they keep their names."""
+    names: dict[Operator, str] = {}
+    taken: set[str] = set()
+    for op in sorted(operators, key=lambda op: not isinstance(op, Source | Output)):
+        name, number = op.name, 1
+        while name in taken:
+            number += 1
+            name = f"{op.name}_{number}"
+        names[op] = name
+        taken.add(name)
+    return names
+
+
+def _stages(operators: list[Operator], params: Parameters | None) -> dict[str, Stage]:
+    names = _unique_names(operators)
+    live: dict[Operator, set[str]] = {op: set() for op in operators}
+    stages = []
+    for op in reversed(operators):
+        if isinstance(op, Source | Output):
+            live[op] = set(op.type.fields)
+        producers = {name: stream.producer for name, stream in op.inputs.items()}
+        if params and op.parameters:
+            producers[PARAMS] = params
+        needs = {PARAMS: {parameter.key for parameter in op.parameters}, **op.needs(live[op])}
+        for name, producer in producers.items():
+            live[producer] |= set(needs[name])
+        stages.append(
+            Stage(
+                names[op],
+                op,
+                {name: names[producer] for name, producer in producers.items()},
+                {name: each.type.only(needs[name]).fields for name, each in producers.items()},
+                op.type.only(live[op]).fields,
+            )
+        )
+    return {stage.name: stage for stage in reversed(stages)}

@@ -1,0 +1,176 @@
+"""What an operator declares, so that it can be scheduled without knowing what it computes."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Set
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from streamgrid.dataflow.timing import Loops, Timing, span_of
+from streamgrid.dataflow.types import StreamType
+from streamgrid.errors import GraphError, InputError
+
+if TYPE_CHECKING:
+    from streamgrid.dataflow.parameters import Parameter
+    from streamgrid.dataflow.stream import Stream
+
+PARAMS = "params"
+
+
+@dataclass(frozen=True)
+class RandomAccess:
+    """Each firing addresses its own `block` of tokens, `before` older and `after` newer ones.
+
+    Address 0 is the first token of the oldest block. `accesses` are the cycles in which the
+    operator gives an address; `done` is the last of them in each firing.
+    """
+
+    block: int
+    before: int
+    after: int
+    accesses: Timing
+    done: Timing
+
+    @property
+    def addresses(self) -> int:
+        return (self.before + 1 + self.after) * self.block
+
+
+@dataclass(frozen=True)
+class Read:
+    """One read port on `input`: when each token is first and last needed.
+
+    Data arrives one cycle after a read, and stays until the next arrives.
+    """
+
+    input: str
+    first: Timing
+    last: Timing
+    random: RandomAccess | None = None
+
+    @classmethod
+    def in_order(cls, input: str, timing: Timing) -> Read:
+        return cls(input, timing, timing)
+
+    @classmethod
+    def window(
+        cls, input: str, firings: Timing, within: Loops, block: int, before: int = 0, after: int = 0
+    ) -> Read:
+        """One firing for each block, which reads at addresses of its choice in `within` loops."""
+        done = firings.delayed(span_of(within))
+        return cls(
+            input,
+            firings.shifted(-after).each((block, 0)),
+            done.shifted(before).each((block, 0)),
+            RandomAccess(block, before, after, firings.each(*within), done),
+        )
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """An operator's read ports, by name, and its writes, in cycles from its start."""
+
+    reads: Mapping[str, Read]
+    write: Timing
+
+
+@dataclass(frozen=True)
+class Memory:
+    """A memory inside an operator, and its accesses in one period."""
+
+    depth: int
+    width: int
+    reads: int
+    writes: int
+    holds_weights: bool = False
+
+    @property
+    def bits(self) -> int:
+        return self.depth * self.width
+
+
+class Operator:
+    """A stage of a graph. A subclass sets `type`, its output's, and gives `schedule`.
+
+    `live` is the set of output fields that something reads; the others need not be built.
+    An operator with `parameters` has one more input, `params`, of one token a period.
+    """
+
+    type: StreamType
+    parameters: tuple[Parameter, ...] = ()
+
+    def __init__(self, name: str | None = None, /, **inputs: Stream) -> None:
+        self.name = name or self.kind
+        self.inputs = inputs
+
+    @property
+    def kind(self) -> str:
+        return re.sub(r"(?<!^)(?=[A-Z])", "_", self.__class__.__name__).lower()
+
+    @property
+    def output(self) -> Stream:
+        from streamgrid.dataflow.stream import Stream
+
+        return Stream(self)
+
+    def needs(self, live: Set[str]) -> Mapping[str, Set[str]]:
+        """The fields that it reads of each input."""
+        return {name: set(stream.type.fields) for name, stream in self.inputs.items()}
+
+    def busy_cycles(self) -> int:
+        """The shortest period in which it can do a period's work."""
+        types = [self.type, *(stream.type for stream in self.inputs.values())]
+        return max(t.tokens // t.lanes for t in types)
+
+    def period_divisor(self) -> int:
+        """A number that must divide the period."""
+        return self.type.chunks
+
+    def schedule(self, period: int, arriving: Mapping[str, Timing]) -> Schedule:
+        """Its timing, given when each input would be written if every stage started early."""
+        raise NotImplementedError
+
+    def memories(self, live: Set[str]) -> list[Memory]:
+        return []
+
+    def activity(self, live: Set[str]) -> Mapping[str, int]:
+        """Events in one period, such as `distance_evaluations`."""
+        return {}
+
+    def resources(self, live: Set[str]) -> Mapping[str, int]:
+        """Units that it is built from, such as `distance_units`."""
+        return {}
+
+    def notes(self) -> Mapping[str, Any]:
+        """More entries for its stage in the report."""
+        return {}
+
+    def refuse(self, reason: str) -> GraphError:
+        return GraphError(f"stage {self.name!r}: {reason}")
+
+
+@contextmanager
+def blaming(stage: str) -> Iterator[None]:
+    """Names `stage` in any error about its settings or expressions."""
+    try:
+        yield
+    except InputError as error:
+        if str(error).startswith("stage "):
+            raise
+        raise GraphError(f"stage {stage!r}: {error}") from error
+
+
+def paced(arriving: Timing, lanes: int, *groups: int) -> Timing:
+    """The writer's cadence, which needs the least buffer, if it suits `lanes` and `groups`."""
+    if arriving.lanes == lanes and all(arriving.grouped(size) for size in groups):
+        return arriving.from_zero()
+    return Timing.even(arriving.period, arriving.tokens, lanes)
+
+
+def groups_of(timing: Timing, size: int) -> tuple[Timing, Loops]:
+    """`timing.grouped(size)`, for a timing that `paced` made for that size."""
+    grouped = timing.grouped(size)
+    assert grouped is not None
+    return grouped

@@ -1,0 +1,194 @@
+"""A traced function of each token, which is also how streams join and how they are filtered."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Set
+from dataclasses import replace
+from typing import Any
+
+from streamgrid.checks import whole
+from streamgrid.dataflow import nodes
+from streamgrid.dataflow.expressions import Record, Vector
+from streamgrid.dataflow.nodes import Node
+from streamgrid.dataflow.operator import (
+    PARAMS,
+    Operator,
+    Read,
+    Schedule,
+    blaming,
+    groups_of,
+    paced,
+)
+from streamgrid.dataflow.operators.reorder import in_one_order, unshuffled
+from streamgrid.dataflow.stream import Broadcast, Stream
+from streamgrid.dataflow.timing import Timing
+from streamgrid.dataflow.types import SLOT, XYZ, Field, check_field_name
+from streamgrid.dataflow.values import Value, as_flag, as_value
+from streamgrid.errors import GraphError
+
+
+class Map(Operator):
+    """Takes `lanes` tokens a cycle. Latency is a cycle for the read and one a level of logic.
+
+    It follows the cadence of its latest input, or with `burst` runs each chunk back to back.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        first: Stream,
+        *others: Stream | Broadcast,
+        name: str | None = None,
+        lanes: int | None = None,
+        keep: Callable[..., Any] | None = None,
+        burst: bool = False,
+    ) -> None:
+        super().__init__(name)
+        self.burst = burst
+        with blaming(self.name):
+            self._join(first, others)
+            lead = self.inputs["in0"].type
+            lanes = whole("lanes", lead.lanes if lanes is None else lanes)
+            if lead.chunk % lanes:
+                raise GraphError(f"lanes={lanes} must divide the chunk of {lead.chunk} tokens.")
+            tokens = [_traced_token(port, stream) for port, stream in self.inputs.items()]
+            results = _named(function(*tokens))
+            self.keep = as_flag(keep(*tokens)).node if keep else None
+            columns = {field: _column(field, value) for field, value in results.items()}
+        if lead.shuffled:
+            columns[SLOT] = _column(SLOT, _traced_field("in0", SLOT, lead.fields[SLOT]))
+        self.results = {field: column for field, (_, column) in columns.items()}
+        self.type = replace(
+            lead,
+            fields={name: field for name, (field, _) in columns.items()},
+            lanes=lanes if all(n == 1 or n % lanes == 0 for n in self.holds.values()) else 1,
+            filtered=bool(keep) or any(s.type.filtered for s in self.inputs.values()),
+        )
+        used = self.nodes(self.results)
+        self.parameters = tuple(dict.fromkeys(n.detail for n in used if n.op == "parameter"))
+        self.depth = max(node.ready for node in used)
+
+    def _join(self, first: Stream, others: tuple[Stream | Broadcast, ...]) -> None:
+        """Sets the inputs, all in one order, and for how many tokens each one's token is held."""
+        streams = [first, *(o.stream if isinstance(o, Broadcast) else o for o in others)]
+        for stream in streams:
+            if not isinstance(stream, Stream):
+                raise GraphError(
+                    f"{stream!r} is not a stream. Use a parameter inside the function."
+                )
+        holds = [1]
+        for given, stream in zip(others, streams[1:], strict=True):
+            hold, rest = divmod(first.type.tokens, stream.type.tokens)
+            if stream.type.open_frames != first.type.open_frames:
+                raise GraphError(
+                    "rate mismatch: only one of its inputs has frames of fixed chunks."
+                )
+            if rest or (hold > 1 and not isinstance(given, Broadcast)):
+                raise GraphError(
+                    f"rate mismatch: {first.producer.name!r} gives {first.type.tokens} tokens a "
+                    f"period and {stream.producer.name!r} gives {stream.type.tokens}. Give the "
+                    "faster first and the slower as .broadcast(); its count must divide the other."
+                )
+            holds.append(hold)
+        matched = [s for s, hold in zip(streams, holds, strict=True) if hold == 1]
+        held = [s for s, hold in zip(streams, holds, strict=True) if hold > 1]
+        aligned = in_one_order(matched)
+        if not all(_serves_in_place(stream, aligned[0]) for stream in held):
+            aligned, held = [unshuffled(s) for s in matched], [unshuffled(s) for s in held]
+        for i, hold in enumerate(holds):
+            self.inputs[f"in{i}"] = (aligned if hold == 1 else held).pop(0)
+        self.holds = dict(zip(self.inputs, holds, strict=True))
+
+    def nodes(self, live: Iterable[str]) -> list[Node]:
+        """The expression graph of the `live` fields and the filter, arguments first."""
+        wanted = set(live)
+        roots = [node for name, column in self.results.items() if name in wanted for node in column]
+        return nodes.in_order([*roots, self.keep] if self.keep else roots)
+
+    def needs(self, live: Set[str]) -> Mapping[str, Set[str]]:
+        needed: dict[str, set[str]] = {port: set() for port in self.inputs}
+        if self.parameters:
+            needed[PARAMS] = set()
+        for node in self.nodes(live):
+            if node.op == "input":
+                needed[node.detail[0]].add(node.detail[1])
+            elif node.op == "parameter":
+                needed[PARAMS].add(node.detail.key)
+        return needed
+
+    def schedule(self, period: int, arriving: Mapping[str, Timing]) -> Schedule:
+        lanes, chunks = self.type.lanes, self.type.chunks
+        holds = {**self.holds, PARAMS: self.type.tokens} if self.parameters else self.holds
+        if self.burst:
+            reads = Timing.even(period, chunks).each((self.type.chunk // lanes, 1), (lanes, 0))
+        else:
+            matched = [arriving[port] for port, hold in self.holds.items() if hold == 1]
+            reads = max(matched, key=lambda timing: timing.at(0))
+        reads = paced(reads, lanes, *holds.values())
+        ports = {port: Read.in_order(port, groups_of(reads, n)[0]) for port, n in holds.items()}
+        return Schedule(ports, reads.delayed(1 + self.depth))
+
+    def activity(self, live: Set[str]) -> Mapping[str, int]:
+        return {event: n * self.type.tokens for event, n in self._logic(live).items()}
+
+    def _logic(self, live: Set[str]) -> Counter[str]:
+        counts: Counter[str] = Counter()
+        for node in self.nodes(live):
+            widths = [arg.width for arg in node.args]
+            if node.op == "multiply":
+                counts["multiply_bit_pairs"] += widths[0] * widths[1]
+            elif node.latency:
+                counts["add_bits"] += max(widths) * node.latency
+            counts["register_bits"] += node.width * node.latency
+        return counts
+
+
+def _serves_in_place(held: Stream, lead: Stream) -> bool:
+    """Whether each token of `held` belongs to the next run of `lead`'s tokens."""
+    if held.type.shuffled:
+        return False
+    whole_chunks = (lead.type.tokens // held.type.tokens) % lead.type.chunk == 0
+    # A reduction over runs as they stream belongs to those runs, whatever their order.
+    return whole_chunks or getattr(held.type.order.of, "runs_of", None) == lead.type.order.shuffle
+
+
+def _traced_field(port: str, name: str, field: Field) -> Value | Vector:
+    def element(i: int | None) -> Value:
+        return Value(Node("input", (), field.low, field.high, (port, name, i)), field.unit)
+
+    return element(None) if field.count is None else Vector(map(element, range(field.count)))
+
+
+def _traced_token(port: str, stream: Stream) -> Any:
+    fields = {name: _traced_field(port, name, stream.type.fields[name]) for name in stream.names}
+    return Record(fields) if len(fields) > 1 else fields[stream.names[0]]
+
+
+def _named(result: Any) -> Mapping[str, Any]:
+    """A traced function's result as fields; three positions become x, y and z."""
+    if isinstance(result, Mapping):
+        if not result:
+            raise GraphError("the function must give one or more fields.")
+        for name in result:
+            check_field_name(name)
+        return result
+    is_vector = isinstance(result, Vector | list | tuple)
+    if is_vector and [as_value(v).unit.axis for v in result] == [0, 1, 2]:
+        return dict(zip(XYZ, result, strict=True))
+    return {"value": result}
+
+
+def _column(name: str, result: Any) -> tuple[Field, tuple[Node, ...]]:
+    """A field's type and the node of each of its elements."""
+    if not isinstance(result, Vector | list | tuple):
+        value = as_value(result)
+        return value.field, (value.node,)
+    values = [as_value(element) for element in result]
+    if len({value.unit for value in values}) > 1:
+        fraction = max(value.unit.fraction for value in values)
+        values = [value.from_zero().floor(fraction) for value in values]
+    if len({value.unit for value in values}) != 1:
+        raise GraphError(f"type mismatch: field {name!r} needs elements, all in one unit.")
+    low, high = min(v.node.low for v in values), max(v.node.high for v in values)
+    return Field(low, high, values[0].unit, len(values)), tuple(v.node for v in values)

@@ -1,0 +1,21 @@
+"""Where a stream leaves a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from streamgrid.dataflow.operator import Operator, Read, Schedule, paced
+from streamgrid.dataflow.stream import Stream
+from streamgrid.dataflow.timing import Timing
+
+
+class Output(Operator):
+    """Gives every token of every real chunk to an AXI4-Stream port; invalid ones are all zero."""
+
+    def __init__(self, name: str, stream: Stream) -> None:
+        super().__init__(name, tokens=stream)
+        self.type = stream.type
+
+    def schedule(self, period: int, arriving: Mapping[str, Timing]) -> Schedule:
+        reads = paced(arriving["tokens"], self.type.lanes)
+        return Schedule({"tokens": Read.in_order("tokens", reads)}, reads.delayed(1))

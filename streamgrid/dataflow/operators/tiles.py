@@ -1,0 +1,203 @@
+"""The `tiles` search engine: sort each chunk into leaves, rank leaves, scan the nearest."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Set
+from dataclasses import replace
+
+from streamgrid.dataflow.expressions import Record, where
+from streamgrid.dataflow.operator import Operator, Read, Schedule
+from streamgrid.dataflow.operators.map import Map
+from streamgrid.dataflow.operators.reduce import Reduce
+from streamgrid.dataflow.operators.sort import SortRuns
+from streamgrid.dataflow.search import Search
+from streamgrid.dataflow.stream import Stream
+from streamgrid.dataflow.timing import Timing
+from streamgrid.dataflow.types import SLOT, XYZ, Field
+from streamgrid.dataflow.values import Value
+from streamgrid.errors import GraphError
+
+LEAVES_IN_SLAB = 4
+BOX = {f"{axis}_{how}": (how, axis) for how in ("min", "max") for axis in XYZ}
+# From a port's read to a finished list: the read, four registers to and in a unit, the insertion.
+LIST_LATENCY = 6
+
+
+def tiles(search: Search) -> Stream:
+    leaf, deadline, name = search.approximation.leaf, search.approximation.deadline, search.name
+    for stream in (search.queries, search.references):
+        if stream.type.chunk % leaf:
+            raise GraphError(f"chunk={stream.type.chunk} must be a multiple of leaf={leaf}.")
+    least = math.ceil(search.k / leaf) * leaf
+    if deadline is not None and deadline < least:
+        raise GraphError(
+            f"deadline={deadline} is too short: k={search.k} in leaves of {leaf} needs {least}."
+        )
+    references = _leaves(search.references, leaf, name)
+    same = search.queries is search.references
+    queries = references if same else _leaves(search.queries, leaf, f"{name}.queries")
+    if deadline is None or deadline >= search.window.span * references.type.chunk:
+        return ScanLeaves(search, queries, references, None).output
+    boxes = Reduce(references, BOX, leaf, f"{name}.boxes").output
+    own = boxes if same else Reduce(queries, BOX, leaf, f"{name}.queries.boxes").output
+    visits = RankLeaves(search, own, boxes, deadline // leaf).output
+    return ScanLeaves(search, queries, references, visits).output
+
+
+def _leaves(points: Stream, leaf: int, name: str) -> Stream:
+    """Sorts each chunk along its widest axis, and then each slab of it along its own."""
+    chunk = points.type.chunk
+    slab = math.gcd(chunk, LEAVES_IN_SLAB * leaf)
+    points = _sorted_along_widest(points[XYZ], chunk, f"{name}.chunk")
+    return _sorted_along_widest(points, slab, f"{name}.slab") if leaf < slab < chunk else points
+
+
+def _sorted_along_widest(points: Stream, run: int, name: str) -> Stream:
+    def widest(box: Record) -> dict[str, Value]:
+        x, y, z = (box[f"{axis}_max"] - box[f"{axis}_min"] for axis in XYZ)
+        return {"x": (x >= y) & (x >= z), "y": y >= z}
+
+    def key(point: Record, axis: Record) -> Value:
+        return where(axis.x, point.x.steps(), where(axis.y, point.y.steps(), point.z.steps()))
+
+    axes = Reduce(points, BOX, run, f"{name}_box").output.map(widest, name=f"{name}_axis")
+    keys = Map(key, points, axes.broadcast(), name=f"{name}_key", lanes=1, burst=True).output
+    return SortRuns(points, keys, run, f"{name}_sort").output
+
+
+class _Replicated(Operator):
+    """Does `jobs` of `job_cycles` for each chunk, in turn on `replicas` copies of its hardware.
+
+    Each copy has its own port on the window, and so its own copy of that buffer.
+    """
+
+    search: Search
+    jobs: int
+    job_cycles: int
+    replicas: int
+    least_interval = 1
+
+    @property
+    def interval(self) -> int:
+        """Cycles between the starts of jobs."""
+        return max(math.ceil(self.job_cycles / self.replicas), self.least_interval)
+
+    def busy_cycles(self) -> int:
+        return self.type.chunks * self.jobs * self.interval
+
+    def job_starts(self, period: int) -> Timing:
+        return Timing.even(period, self.type.chunks).each((self.jobs, self.interval))
+
+    def window_ports(self, period: int, input: str, delay: int) -> dict[str, Read]:
+        window, block = self.search.window, self.inputs[input].type.chunk
+        within = ((self.jobs // self.replicas, self.interval * self.replicas), (self.job_cycles, 1))
+        firings = Timing.even(period, self.type.chunks).delayed(delay)
+        return {
+            f"window{i}": Read.window(
+                input,
+                firings.delayed(i * self.interval),
+                within,
+                block,
+                window.before,
+                window.after,
+            )
+            for i in range(self.replicas)
+        }
+
+
+class RankLeaves(_Replicated):
+    """For each leaf of queries, the `visits` nearest leaves of the window, one box a cycle.
+
+    Leaves rank by the squared gap between boxes, then by the Manhattan distance between their
+    centres, then by place. A leaf is given as its place in the window; `nowhere` is no leaf.
+    """
+
+    def __init__(self, search: Search, own: Stream, boxes: Stream, visits: int) -> None:
+        super().__init__(f"{search.name}.rank", own=own, boxes=boxes)
+        self.search, self.visits = search, visits
+        self.jobs = own.type.chunk
+        self.job_cycles = self.nowhere = search.window.span * boxes.type.chunk
+        # More units than a leaf has queries scan several leaves at once; keep up with them.
+        leaf = search.approximation.leaf
+        scans = max(search.units // leaf, 1)
+        wanted = min(math.ceil(self.job_cycles * scans / (visits * leaf)), scans, self.jobs)
+        self.replicas = next(n for n in range(wanted, self.jobs + 1) if self.jobs % n == 0)
+        self.type = replace(own.type, fields={"leaves": Field(0, self.nowhere, count=visits)})
+
+    def schedule(self, period: int, arriving: Mapping[str, Timing]) -> Schedule:
+        starts = self.job_starts(period)
+        reads = {"own": Read.in_order("own", starts), **self.window_ports(period, "boxes", 0)}
+        return Schedule(reads, starts.delayed(self.job_cycles + LIST_LATENCY))
+
+    def activity(self, live: Set[str]) -> Mapping[str, int]:
+        boxes, bits = self.type.tokens * self.job_cycles, self.search.coordinate_bits
+        return {"box_evaluations": boxes, **_list_logic(boxes, bits, self.visits, 3 * bits + 5)}
+
+
+class ScanLeaves(_Replicated):
+    """Streams the points of the visited leaves past a row of distance units, one query in each.
+
+    A point moves on to the next unit every cycle, so one read serves the whole row, and the units
+    take their queries and finish their lists one a cycle. Without `visits` it scans the window.
+    """
+
+    def __init__(
+        self, search: Search, queries: Stream, references: Stream, visits: Stream | None
+    ) -> None:
+        ranked = {} if visits is None else {"visits": visits}
+        super().__init__(f"{search.name}.scan", queries=queries, references=references, **ranked)
+        self.search = search
+        leaf, units = search.approximation.leaf, search.units
+        self.row = self.least_interval = min(units, leaf)
+        self.replicas = units // self.row
+        self.jobs = queries.type.chunk // self.row
+        if leaf % self.row or units % self.row or self.jobs % self.replicas:
+            raise self.refuse(
+                f"units={units} must divide leaf={leaf}, or be a multiple of it that divides "
+                f"the chunk of {queries.type.chunk} queries."
+            )
+        self.job_cycles = search.window.span * references.type.chunk
+        if visits is not None:
+            self.job_cycles = (visits.type.fields["leaves"].count or 1) * leaf
+        self.type = search.result_type(queries.type)
+
+    def needs(self, live: Set[str]) -> Mapping[str, Set[str]]:
+        return {
+            **super().needs(live),
+            "queries": {*XYZ, *(live & {SLOT})},
+            "references": {*XYZ, SLOT} if "index" in live else set(XYZ),
+        }
+
+    def schedule(self, period: int, arriving: Mapping[str, Timing]) -> Schedule:
+        starts = self.job_starts(period)
+        queries = starts.each((self.row, 1)).delayed(2)
+        reads = {"queries": Read.in_order("queries", queries)}
+        reads |= self.window_ports(period, "references", 2)
+        if "visits" in self.inputs:
+            leaves = self.inputs["visits"].type.chunk
+            per_leaf = (leaves, self.jobs // leaves * self.interval)
+            reads["visits"] = Read.in_order(
+                "visits", Timing.even(period, self.type.chunks).each(per_leaf)
+            )
+        return Schedule(reads, queries.delayed(self.job_cycles + LIST_LATENCY))
+
+    def activity(self, live: Set[str]) -> Mapping[str, int]:
+        distances, bits = self.type.tokens * self.job_cycles, self.search.coordinate_bits
+        key = sum(self.type.fields[name].width for name in {"distance2", *live} - {SLOT})
+        return {
+            "distance_evaluations": distances,
+            **_list_logic(distances, bits, self.search.k, key),
+        }
+
+    def resources(self, live: Set[str]) -> Mapping[str, int]:
+        return {"distance_units": self.search.units}
+
+
+def _list_logic(candidates: int, bits: int, entries: int, key_bits: int) -> dict[str, int]:
+    """Three differences, squares and their sum, and a comparison with every entry of the list."""
+    return {
+        "multiply_bit_pairs": candidates * 3 * bits * bits,
+        "add_bits": candidates * (7 * bits + entries * key_bits),
+        "register_bits": candidates * (12 * bits + key_bits),
+    }

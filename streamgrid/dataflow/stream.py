@@ -1,0 +1,130 @@
+"""The handle with which a graph is written."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from streamgrid.dataflow.expressions import Arithmetic, Vector
+from streamgrid.dataflow.operator import Operator
+from streamgrid.dataflow.types import SLOT, StreamType
+from streamgrid.errors import GraphError
+
+
+class _NoSuchField(GraphError, AttributeError):
+    pass
+
+
+class Stream(Arithmetic):
+    """The tokens that an operator writes, or some of their fields: `s.x`, `s["x", "y"]`.
+
+    Reading a stream twice forks it. Python's operators on streams of one field make a `map`.
+    """
+
+    def __init__(self, producer: Operator, names: tuple[str, ...] | None = None) -> None:
+        self.producer = producer
+        self.names = names or tuple(name for name in producer.type.fields if name != SLOT)
+
+    @cached_property
+    def type(self) -> StreamType:
+        return self.producer.type.only([*self.names, SLOT])
+
+    def __getitem__(self, names: str | tuple[str, ...]) -> Stream:
+        wanted = names if isinstance(names, tuple) else (names,)
+        for name in wanted:
+            if name not in self.names:
+                raise _NoSuchField(
+                    f"stage {self.producer.name!r} has no field {name!r}, "
+                    f"only {', '.join(self.names)}."
+                )
+        return Stream(self.producer, wanted)
+
+    def __getattr__(self, name: str) -> Stream:
+        if name.startswith("_") or name in ("producer", "names"):
+            raise AttributeError(name)
+        return self[name]
+
+    def __bool__(self) -> bool:
+        raise self.producer.refuse("a stream has no truth value. Use filter() or where().")
+
+    def __repr__(self) -> str:
+        return f"<Stream {self.producer.name}: {', '.join(self.names)}>"
+
+    def map(
+        self,
+        function: Callable[..., Any],
+        *others: Stream | Broadcast,
+        name: str | None = None,
+        lanes: int | None = None,
+    ) -> Stream:
+        """`function` of each token, joined with the matching tokens of `others`.
+
+        It gets a value for a stream of one field and a record otherwise, and returns a value, a
+        vector or a dict of them. The result is valid where all inputs are.
+        """
+        from streamgrid.dataflow.operators.map import Map
+
+        return Map(function, self, *others, name=name, lanes=lanes).output
+
+    def filter(
+        self, condition: Callable[..., Any], *others: Stream | Broadcast, name: str | None = None
+    ) -> Stream:
+        """Clears the valid bit where `condition` is false; the rate stays the same."""
+        from streamgrid.dataflow.operators.map import Map
+
+        def unchanged(token: Any, *_: Any) -> Any:
+            return {self.names[0]: token} if len(self.names) == 1 else token
+
+        return Map(unchanged, self, *others, name=name or "filter", keep=condition).output
+
+    def reduce(self, how: str, over: int | str = "chunk", *, name: str | None = None) -> Stream:
+        """The sum, mean, min or max of each field over a "chunk", a "frame" or a group of tokens.
+
+        Invalid tokens are left out, and a group with no valid token gives an invalid one.
+        """
+        from streamgrid.dataflow.operators.reduce import reduce
+
+        return reduce(self, how, over, name or how)
+
+    def broadcast(self) -> Broadcast:
+        """For a join in which each of these tokens serves a run of the other stream's."""
+        return Broadcast(self)
+
+    def sum(self) -> Stream:
+        """The sum of each token's vector."""
+        return self._per_token("sum")
+
+    def mean(self) -> Stream:
+        return self._per_token("mean")
+
+    def min(self) -> Stream:
+        return self._per_token("min")
+
+    def max(self) -> Stream:
+        return self._per_token("max")
+
+    @staticmethod
+    def _apply(function: Callable[..., Any], *operands: Any) -> Stream:
+        joined: list[Any] = [o for o in operands if isinstance(o, Stream)]
+        joined += [o for o in operands if isinstance(o, Broadcast)]
+
+        def traced(*tokens: Any) -> Any:
+            token_of = {id(stream): token for stream, token in zip(joined, tokens, strict=True)}
+            return function(*(token_of.get(id(operand), operand) for operand in operands))
+
+        return joined[0].map(traced, *joined[1:], name=function.__name__.strip("_"))
+
+    def _per_token(self, how: str) -> Stream:
+        if len(self.names) > 1 or self.type.fields[self.names[0]].count is None:
+            raise self.producer.refuse(
+                f".{how}() reduces one vector field of each token. To reduce over tokens, "
+                f"use .reduce({how!r})."
+            )
+        return self.map(getattr(Vector, how), name=how)
+
+
+@dataclass(frozen=True, eq=False)
+class Broadcast:
+    stream: Stream

@@ -1,0 +1,201 @@
+"""What a stream carries: fixed-point fields, a rate and an order."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from streamgrid.checks import whole
+from streamgrid.errors import GraphError
+
+if TYPE_CHECKING:
+    from streamgrid.cloud.approximation import Approximation
+    from streamgrid.cloud.windows import Window
+    from streamgrid.dataflow.operator import Operator
+
+XYZ = ("x", "y", "z")
+SLOT = "slot"
+VALID = "valid"
+# Kernels compute in int64.
+MAX_WIDTH = 63
+
+
+def width_of(low: int, high: int) -> int:
+    """Bits that hold `low..high`, in two's complement if `low` is negative."""
+    if low < 0:
+        return max((~low).bit_length(), max(high, 0).bit_length()) + 1
+    return max(high.bit_length(), 1)
+
+
+def check_field_name(name: object) -> None:
+    """A field's name becomes part of Verilog names."""
+    if not isinstance(name, str) or not re.fullmatch(r"\w{1,64}", name, re.ASCII):
+        raise GraphError(f"{name!r} cannot name a field. Use letters, digits and _.")
+    if name in (SLOT, VALID):
+        raise GraphError(f"the field name {name!r} is reserved. Use another.")
+
+
+@dataclass(frozen=True)
+class Index:
+    """A neighbour's place among the tokens that `of` made: `(offset + before) * chunk + slot`.
+
+    `offset` is its chunk less the chunk of the token that holds the index.
+    """
+
+    of: Operator
+    chunk: int
+    before: int
+    after: int
+
+
+@dataclass(frozen=True)
+class Unit:
+    """What a raw integer means: `raw * 2**-fraction * step**power`.
+
+    A position has an `axis`, and counts from that axis's origin. The raw value `empty` marks an
+    unfilled slot.
+    """
+
+    fraction: int = 0
+    power: int = 0
+    axis: int | None = None
+    flag: bool = False
+    index: Index | None = None
+    empty: int | None = None
+
+    def __str__(self) -> str:
+        if self.axis is not None:
+            return f"a position in {XYZ[self.axis]}"
+        names = {0: "a flag" if self.flag else "a plain number", 1: "a length", 2: "an area"}
+        return names.get(self.power, f"a length to the power {self.power}")
+
+
+@dataclass(frozen=True)
+class Field:
+    """Raw integers in `low..high`: one, or a vector of `count`."""
+
+    low: int
+    high: int
+    unit: Unit = Unit()
+    count: int | None = None
+
+    @property
+    def signed(self) -> bool:
+        return self.low < 0
+
+    @property
+    def width(self) -> int:
+        return width_of(self.low, self.high)
+
+    @property
+    def bits(self) -> int:
+        return self.width * (self.count or 1)
+
+
+def fixed(bits: int, fraction: int = 0, *, signed: bool = False, count: int | None = None) -> Field:
+    """A number format of `bits` in all, `fraction` of them after the binary point."""
+    whole("bits", bits, most=MAX_WIDTH - 1)
+    whole("fraction", fraction, -64, 64)
+    if count is not None:
+        whole("count", count, most=4096)
+    low = -(2 ** (bits - 1)) if signed else 0
+    return Field(low, low + 2**bits - 1, Unit(fraction), count)
+
+
+@dataclass(frozen=True)
+class Order:
+    """Tokens correspond to those that `of` made, permuted within each chunk by `shuffle`.
+
+    A shuffled stream has a `slot` field: each token's place in its chunk before the shuffle.
+    Where each token in order `parent` became a run of `fanout`, reducing those runs returns to it.
+    """
+
+    of: Operator
+    shuffle: Operator | None = None
+    parent: Order | None = None
+    fanout: int = 1
+
+
+@dataclass(frozen=True)
+class StreamType:
+    """A period holds `chunks` chunks of `chunk` tokens, which move `lanes` at a time.
+
+    With `open_frames` a frame is any number of periods; otherwise it is one. `filtered` says that
+    a point which came in may have no valid token here. `approximation` is the source's, and the
+    default of the operators that read the stream.
+    """
+
+    fields: Mapping[str, Field]
+    chunk: int
+    order: Order
+    approximation: Approximation
+    chunks: int = 1
+    lanes: int = 1
+    open_frames: bool = True
+    filtered: bool = False
+
+    @property
+    def tokens(self) -> int:
+        return self.chunk * self.chunks
+
+    @property
+    def shuffled(self) -> bool:
+        return self.order.shuffle is not None
+
+    def window_members(self, window: Window, tokens: int) -> np.ndarray:
+        """`window.members` for each chunk of `tokens` tokens.
+
+        With frames of fixed chunks these may be many frames, so kernels can take a batch at once.
+        """
+        if self.open_frames:
+            return window.members(tokens // self.chunk)
+        return np.tile(window.members(self.chunks), (tokens // self.tokens, 1))
+
+    def only(self, names: Iterable[str]) -> StreamType:
+        kept = set(names)
+        return replace(self, fields={n: f for n, f in self.fields.items() if n in kept})
+
+
+def token_bits(fields: Mapping[str, Field]) -> int:
+    """The width of a token with these fields and its valid bit."""
+    return 1 + sum(f.bits for f in fields.values())
+
+
+@dataclass(frozen=True)
+class Counted:
+    """What a kernel observed, where work depends on the data.
+
+    `activity` is for the whole frame, and replaces the declared counts of the same names. `cycles`
+    is the work in each period; any beyond the operator's `busy_cycles` stalls the design.
+    """
+
+    activity: Mapping[str, int]
+    cycles: np.ndarray | None = None
+
+
+@dataclass
+class Tokens:
+    """One frame of a stream, as kernels see it: int64 arrays of raw values, one row a token.
+
+    The fields of an invalid token mean nothing, except its slot.
+    """
+
+    valid: np.ndarray
+    fields: dict[str, np.ndarray] = field(default_factory=dict)
+    counted: Counted | None = None
+
+    def __len__(self) -> int:
+        return len(self.valid)
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self.fields[name]
+
+    def take(self, rows: np.ndarray) -> Tokens:
+        return Tokens(self.valid.take(rows), {n: v.take(rows, 0) for n, v in self.fields.items()})
+
+    def only(self, names: Iterable[str]) -> Tokens:
+        return Tokens(self.valid, {name: self.fields[name] for name in names})

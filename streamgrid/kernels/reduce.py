@@ -1,0 +1,52 @@
+"""Sums, extremes and counts of the valid tokens in each run."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Set
+
+import numpy as np
+from numba import njit
+
+from streamgrid.dataflow.operators.reduce import Reduce
+from streamgrid.dataflow.types import Tokens
+from streamgrid.kernels.evaluate import kernel
+
+_SUM, _MIN, _MAX = range(3)
+
+
+@njit(cache=True)
+def _reduce_runs(values: np.ndarray, valid: np.ndarray, how: int, start: int) -> np.ndarray:
+    results = np.empty(len(values), np.int64)
+    for run in range(len(values)):
+        total = start
+        for i in range(values.shape[1]):
+            value = values[run, i] if valid[run, i] else start
+            total = (
+                total + value
+                if how == _SUM
+                else min(total, value)
+                if how == _MIN
+                else max(total, value)
+            )
+        results[run] = total
+    return results
+
+
+@kernel(Reduce)
+def reduce_runs(op: Reduce, inputs: Mapping[str, Tokens], live: Set[str]) -> Tokens:
+    tokens = inputs["tokens"]
+    valid = np.ascontiguousarray(tokens.valid).reshape(-1, op.size)
+    counts = np.count_nonzero(valid, axis=1)
+    fields = {}
+    for name in live:
+        (how, of), field = op.terms[name], op.type.fields[name]
+        if how == "count":
+            fields[name] = counts
+            continue
+        code, start = {"sum": (_SUM, 0), "min": (_MIN, field.high), "max": (_MAX, field.low)}[how]
+        columns = [
+            _reduce_runs(np.ascontiguousarray(column).reshape(valid.shape), valid, code, start)
+            for column in tokens[of].reshape(len(tokens), -1).T
+        ]
+        fields[name] = np.stack(columns, 1) if field.count else columns[0]
+    return Tokens(counts > 0, fields)

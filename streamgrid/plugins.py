@@ -1,0 +1,25 @@
+"""Finds what a setting names: one of ours by its short name, or a user's as `module:Name`."""
+
+import sys
+from collections.abc import Mapping
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from streamgrid.errors import InputError
+
+
+def find(setting: str, name: str, bundled: Mapping[str, str]) -> Any:
+    """The object called `name`; `bundled` maps short names to `module:Name`."""
+    module, colon, attribute = bundled.get(name, name).partition(":")
+    if not colon:
+        raise InputError(
+            f"{setting}={name} is unknown. Use {', '.join(bundled)}, or your own as module:Name."
+        )
+    # The console script, unlike `python -m`, leaves the working folder off the path.
+    if name not in bundled and str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    try:
+        return getattr(import_module(module), attribute)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"{setting}={name} cannot be loaded: {error}.") from error
