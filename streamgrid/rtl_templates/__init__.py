@@ -1,0 +1,1 @@
+"""Each operator in Amaranth, and the line buffers, boundary and top level around them."""

@@ -1,0 +1,116 @@
+"""What an operator's hardware is given: its ports, its schedule and the frame's borders."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from amaranth import C, Cat, ClockSignal, Instance, Module, ResetSignal, Signal
+from amaranth.lib import data, wiring
+
+from streamgrid.cloud.windows import Window
+from streamgrid.dataflow.dispatch import Registry
+from streamgrid.dataflow.graph import Stage
+from streamgrid.dataflow.operator import Schedule
+from streamgrid.dataflow.timing import Timing
+from streamgrid.dataflow.types import Field
+from streamgrid.rtl_templates.marks import FrameMarks
+from streamgrid.rtl_templates.parts import counter, token_layout
+from streamgrid.rtl_templates.sequencer import strobe_at
+
+# `@hardware(Op)` registers `f(operator, site: Site) -> Elaboratable`.
+hardware = Registry("streamgrid.rtl_templates", "RTL; it can run with --backend cycle")
+
+
+class Link:
+    """A word of `lanes` tokens, there in the cycles in which `strobe` is set."""
+
+    def __init__(self, fields: Mapping[str, Field], lanes: int, name: str) -> None:
+        self.fields = fields
+        self.word = Signal(data.ArrayLayout(token_layout(fields), lanes), name=f"{name}_data")
+        self.strobe = Signal(name=f"{name}_strobe")
+        self.lanes = [self.word[lane] for lane in range(lanes)]
+        self.token = self.lanes[0]
+
+
+class ReadPort(Link):
+    """The schedule reads while `asking`, at the operator's `address` if access is random.
+
+    The word follows one cycle later, and stays until the next does.
+    """
+
+    def __init__(self, fields: Mapping[str, Field], lanes: int, addresses: int, name: str) -> None:
+        super().__init__(fields, lanes, name)
+        self.asking = Signal(name=f"{name}_asking")
+        self.address = Signal(range(addresses), name=f"{name}_address")
+
+
+@dataclass
+class Library:
+    """Modules that are emitted once and instantiated many times, and users' Verilog files."""
+
+    prefix: str
+    components: dict[str, wiring.Component] = field(default_factory=dict)
+    verilog: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class Site:
+    """One stage's place in the design. It drives `output`, and the addresses of its `ports`.
+
+    All its registers and memories stop with the design. Only an `Instance` must be given `enable`.
+    """
+
+    stage: Stage
+    schedule: Schedule
+    start: int
+    ports: Mapping[str, ReadPort]
+    output: Link
+    enable: Signal
+    marks: FrameMarks
+    library: Library
+
+    @property
+    def period(self) -> int:
+        return self.schedule.write.period
+
+    def strobe(self, m: Module, timing: Timing) -> Signal:
+        """Set in the cycles of `timing`, which count from the stage's start."""
+        return strobe_at(m, timing.delayed(self.start))
+
+    def window_members(self, m: Module, window: Window, firings: Timing) -> Signal:
+        """A bit for each member of `window` that a firing uses, from the cycle after it begins."""
+        members = Signal(window.span)
+        begins, stream = self.strobe(m, firings), self.stage.operator.type
+        if stream.open_frames:
+            offsets = range(-window.before, window.after)
+            ends = self.marks.is_last(m, self.start + firings.at(0), offsets) if offsets else []
+            own = window.before
+            between = [ends[min(i, own) : max(i, own)] for i in range(window.span)]
+            used = window.select([~Cat(*borders, C(0, 1)).any() for borders in between])
+        else:
+            chunk = counter(m, begins, stream.chunks)
+            columns = window.members(stream.chunks).T
+            used = [Cat(*map(int, column)).bit_select(chunk, 1) for column in columns]
+        with m.If(begins):
+            m.d.sync += members.eq(Cat(used))
+        return members
+
+    def shared(self, m: Module, name: str, build: Callable[[], wiring.Component]) -> Any:
+        """One more copy of the component that `build` makes; its ports are plain members.
+
+        Copies share one Verilog module, which is much faster to emit and to simulate.
+        """
+        module = f"{self.library.prefix}_{name}_{self.output.strobe.name.removesuffix('_strobe')}"
+        if module not in self.library.components:
+            self.library.components[module] = build()
+        signature = self.library.components[module].signature
+        ports = signature.create(path=(name,))
+        pins = [
+            ("i" if member.flow == wiring.In else "o", port, getattr(ports, port))
+            for port, member in signature.members.items()
+        ]
+        clocking = [("i", "clk", ClockSignal()), ("i", "rst", ResetSignal())]
+        m.submodules += Instance(module, *clocking, ("i", "enable", self.enable), *pins)
+        return ports

@@ -1,0 +1,149 @@
+"""A plan as one Amaranth design."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from amaranth import Cat, Elaboratable, EnableInserter, Module, Signal
+
+from streamgrid.dataflow.graph import Stage, identifier
+from streamgrid.dataflow.operators.output import Output
+from streamgrid.dataflow.plan import Plan
+from streamgrid.rtl_templates.boundary import Inlet, Outlet
+from streamgrid.rtl_templates.buffering import BufferProbes, build_buffer
+from streamgrid.rtl_templates.marks import FrameMarks
+from streamgrid.rtl_templates.parts import strobe_after
+from streamgrid.rtl_templates.sequencer import strobe_at
+from streamgrid.rtl_templates.site import Library, Link, ReadPort, Site, hardware
+
+
+def module_names(plan: Plan) -> dict[str, str]:
+    """Each stage's instance name; the number keeps names apart that differ only in punctuation."""
+    return {name: f"s{i}_{identifier(name)}" for i, name in enumerate(plan.graph.stages)}
+
+
+class Top(Elaboratable):
+    """The boundary, and under one `enable` a module for each stage, which holds its buffers too.
+
+    `probes` gathers what a bench's monitor watches; it drives nothing, so synthesis drops it.
+    """
+
+    def __init__(self, plan: Plan, name: str) -> None:
+        self.plan, self.library = plan, Library(name)
+        self.enable = Signal()
+        self._names = module_names(plan)
+        self._free, self._ahead = Module(), Module()
+        self._stages = {stage: Module() for stage in plan.graph.stages}
+        self.links = {
+            stage.name: Link(stage.fields, plan.writes(stage.name).lanes, self._names[stage.name])
+            for stage in plan.graph.stages.values()
+        }
+        self.ports = {stage.name: self._read_ports(stage) for stage in plan.graph.stages.values()}
+        self.inlets = self._inlets()
+        sources = [
+            inlet for name, inlet in self.inlets.items() if name in plan.graph.approximations
+        ]
+        self._marks = FrameMarks(sources[0].real, [inlet.ends for inlet in sources])
+        self.outlets = {stage.name: self._outlet(stage) for stage in plan.graph.outputs}
+        for stage in plan.graph.stages.values():
+            if stage.name not in self.inlets and not isinstance(stage.operator, Output):
+                self._operator(stage)
+        self.buffers = self._buffers()
+        self._advance = self._flow_control()
+        watched = [self.enable, *(link.strobe for link in self.links.values())]
+        watched += [port.asking for ports in self.ports.values() for port in ports.values()]
+        watched += [s for b in self.buffers.values() for s in (*b.frees, *b.reads, *b.writes)]
+        self.watched: list[Any] = watched
+
+    @property
+    def pins(self) -> list[Signal]:
+        ends: list[Inlet | Outlet] = [*self.inlets.values(), *self.outlets.values()]
+        return [signal for end in ends for signal in end.pins.signals]
+
+    def _read_ports(self, stage: Stage) -> dict[str, ReadPort]:
+        m, ports = self._stages[stage.name], {}
+        for name, read in self.plan.schedules[stage.name].reads.items():
+            timing = read.random.accesses if read.random else read.last
+            addresses = read.random.addresses if read.random else 1
+            port = ports[name] = ReadPort(
+                stage.needs[read.input], timing.lanes, addresses, identifier(name)
+            )
+            m.d.comb += port.asking.eq(strobe_at(m, timing.delayed(self.plan.starts[stage.name])))
+            m.d.comb += port.strobe.eq(strobe_after(m, port.asking))
+        return ports
+
+    def _inlets(self) -> dict[str, Inlet]:
+        """The earliest source of points comes first: it leads, and decides when a frame starts."""
+        plan = self.plan
+        sources = sorted(
+            plan.graph.sources,
+            key=lambda stage: (
+                stage.name not in plan.graph.approximations,
+                plan.starts[stage.name],
+            ),
+        )
+        inlets = {
+            s.name: Inlet(self._free, self._ahead, s, plan.writes(s.name), self.links[s.name])
+            for s in sources
+        }
+        leader, *followers = inlets.values()
+        self._ahead.d.comb += leader.start.eq(Cat(inlet.offered for inlet in inlets.values()).all())
+        for inlet in followers:
+            began = leader.begins.taps(self._ahead, inlet.begins.cycle, [0])[0]
+            self._ahead.d.comb += inlet.start.eq(began)
+        return inlets
+
+    def _outlet(self, stage: Stage) -> Outlet:
+        m, port = self._stages[stage.name], self.ports[stage.name]["tokens"]
+        m.d.comb += self.links[stage.name].strobe.eq(port.strobe)
+        timing = self.plan.writes(stage.name)
+        return Outlet(self._free, m, stage, timing, port, self._marks, self.enable)
+
+    def _operator(self, stage: Stage) -> None:
+        name = stage.name
+        site = Site(
+            stage,
+            self.plan.schedules[name],
+            self.plan.starts[name],
+            self.ports[name],
+            self.links[name],
+            self.enable,
+            self._marks,
+            self.library,
+        )
+        self._stages[name].submodules.operator = hardware.of(stage.operator)(stage.operator, site)
+
+    def _buffers(self) -> dict[str, BufferProbes]:
+        probes = {}
+        for i, buffer in enumerate(self.plan.buffers):
+            self._stages[buffer.writer].submodules[f"buffer{i}"] = m = Module()
+            ports = [self.ports[edge.reader][edge.port] for edge in buffer.edges]
+            probes[buffer.name] = build_buffer(
+                m, self.plan, buffer, self.links[buffer.writer], ports
+            )
+        return probes
+
+    def _flow_control(self) -> Signal:
+        """Between frames the design runs filler periods until it has drained, and then waits."""
+        leader, drain = next(iter(self.inlets.values())), self.plan.drain_periods
+        fillers = Signal(range(drain + 1), init=drain)
+        idle = leader.between_frames & ~leader.start
+        with self._ahead.If(leader.begins.strobe):
+            self._ahead.d.sync += fillers.eq((fillers + 1) & idle.replicate(len(fillers)))
+        starved = Cat(inlet.takes & ~inlet.offered for inlet in self.inlets.values()).any()
+        has_room = Cat(outlet.has_room for outlet in self.outlets.values()).all()
+        advance = Signal()
+        self._free.d.comb += advance.eq(has_room & ~starved & ~(idle & (fillers == drain)))
+        self._free.d.comb += [i.queue.pop.eq(advance & i.takes) for i in self.inlets.values()]
+        self._free.d.sync += self.enable.eq(advance)
+        return advance
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        m.submodules.queues = self._free
+        m.submodules.inlets = EnableInserter(self._advance)(self._ahead)
+        for name, stage in self._stages.items():
+            m.submodules[self._names[name]] = EnableInserter(self.enable)(stage)
+        probes = Signal(len(self.watched))
+        m.d.comb += probes.eq(Cat(self.watched))
+        return m

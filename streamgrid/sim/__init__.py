@@ -1,0 +1,1 @@
+"""Backends that run a planned graph on frames: on its kernels alone, or as RTL."""

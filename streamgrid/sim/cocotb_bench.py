@@ -1,0 +1,18 @@
+"""The cocotb test that runs inside the simulator. The harness does the work; this waits for it."""
+
+from pathlib import Path
+from typing import Any
+
+import cocotb
+from cocotb.triggers import First, RisingEdge, Timer
+
+_STEPS_BETWEEN_REPORTS = 40_000
+
+
+@cocotb.test()
+async def stream_files(harness: Any) -> None:
+    await Timer(1, "ns")
+    while not harness.done.value:
+        await First(RisingEdge(harness.done), Timer(_STEPS_BETWEEN_REPORTS, "ns"))
+        Path("progress.txt").write_text(str(int(harness.cycles.value)))
+    assert Path("results.txt").exists()

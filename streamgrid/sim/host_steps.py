@@ -1,0 +1,41 @@
+"""The work that the host does around the hardware, and the bytes that it moves."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+
+from streamgrid.dataflow.beats import port_of
+from streamgrid.dataflow.decoding import source_behind
+from streamgrid.dataflow.encoding import Encoded
+
+_POINT_BYTES = 12
+# A radix sort of 32-bit keys with their 32-bit rows, one byte a pass, read and written.
+_SORT_BYTES = 4 * 8 * 2
+
+
+class HostSteps:
+    """Modelled bytes to and from the host's memory, by step."""
+
+    def __init__(self) -> None:
+        self.bytes: Counter[str] = Counter()
+
+    def add(self, step: str, bytes_moved: float) -> None:
+        self.bytes[step] += math.ceil(bytes_moved)
+
+    def add_frame(self, frame: Encoded) -> None:
+        """What `encode` and `decode` do to one frame."""
+        graph = frame.graph
+        for source in graph.point_sources:
+            placement, port = frame.placements[source.name], port_of(source)
+            points = placement.points - placement.skipped
+            self.add("quantise", placement.points * _POINT_BYTES + points * port.token_bytes)
+            if graph.approximations[source.name].splitter().sorts_on_host:
+                self.add("sort", points * (_POINT_BYTES + _SORT_BYTES + 2 * port.token_bytes))
+        for output in graph.outputs:
+            given = output.operator.type
+            behind = source_behind(graph, given.order.of)
+            sorted_here = behind and graph.approximations[behind].splitter().sorts_on_host
+            if given.shuffled or sorted_here:
+                tokens = frame.periods * given.tokens
+                self.add("restore order", 2 * tokens * port_of(output).token_bytes)

@@ -1,0 +1,37 @@
+"""The `tiles` engine, and joins across its order."""
+
+import streamgrid as sg
+from tests.conformance.case import Case, awkward_frames, pick, seeds
+
+
+@seeds(4)
+def case_tiles(rng):
+    leaf = pick(rng, 2, 3, 4)
+    chunk = leaf * pick(rng, 4, 6, 8)
+    points = sg.source(chunk=chunk, leaf=leaf, bits=pick(rng, 5, 16))
+    found = sg.knn(
+        points,
+        k=pick(rng, 1, 3),
+        window=pick(rng, 1, 2, 3, (2, 0)),
+        deadline=pick(rng, None, 3 * leaf, 4 * leaf),
+        units=pick(rng, 1, leaf, 2 * leaf),
+    )
+    return Case(sg.Graph(found=found), awkward_frames(rng, chunk))
+
+
+@seeds(1)
+def case_tiles_on_two_streams_in_fixed_frames(rng):
+    queries = sg.source("queries", chunk=8, chunks=4, bits=8, lanes=2)
+    references = sg.source("references", chunk=16, chunks=4, bits=8)
+    found = sg.knn(queries, references, k=2, leaf=4, deadline=8, window=2, units=8)
+    return Case(sg.Graph(found=found), awkward_frames(rng, 8, most=32))
+
+
+@seeds(1)
+def case_joins_across_orders(rng):
+    points = sg.source(chunk=8, leaf=2, deadline=4, bits=6)
+    found = sg.knn(points, k=2)
+    narrow_side_follows = found.distance2.map(lambda d, x: d.steps() + x.steps(), points.x)
+    narrow_side_is_restored = points.map(lambda p, i: p.xyz.steps() + i[1], found.index)
+    graph = sg.Graph(a=narrow_side_follows, b=narrow_side_is_restored)
+    return Case(graph, awkward_frames(rng, 8))
