@@ -1,0 +1,24 @@
+#!/bin/sh
+# Unless PATH has them, installs Verilator, Yosys and ccache from conda-forge into .tools,
+# and links them into .venv/bin.
+set -eu
+
+verilator_is_recent() {
+    verilator --version 2>/dev/null | awk '{ found = $2 >= 5.036 } END { exit !found }'
+}
+
+if verilator_is_recent && command -v yosys >/dev/null; then
+    exit 0
+fi
+if [ ! -x .tools/bin/verilator ]; then
+    installer=$(command -v micromamba || command -v mamba || command -v conda || true)
+    if [ -z "$installer" ]; then
+        echo "Install Verilator 5.036 or later and Yosys, or micromamba, with which make gets them." >&2
+        exit 2
+    fi
+    "$installer" create --quiet --yes --prefix "$PWD/.tools" --override-channels \
+        --channel conda-forge verilator=5.052 yosys ccache
+fi
+for tool in verilator yosys ccache; do
+    ln -sf "../../.tools/bin/$tool" ".venv/bin/$tool"
+done

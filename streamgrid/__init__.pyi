@@ -1,0 +1,30 @@
+from . import geometry as geometry
+from .cloud.approximation import Approximation as Approximation
+from .cloud.files import read as read
+from .cloud.files import write as write
+from .cloud.pointcloud import PointCloud as PointCloud
+from .cloud.splits import Split as Split
+from .dataflow.decoding import decode as decode
+from .dataflow.encoding import encode as encode
+from .dataflow.expressions import maximum as maximum
+from .dataflow.expressions import minimum as minimum
+from .dataflow.expressions import parameter as parameter
+from .dataflow.expressions import where as where
+from .dataflow.graph import Graph as Graph
+from .dataflow.operators.source import source as source
+from .dataflow.search import knn as knn
+from .dataflow.stream import Stream as Stream
+from .dataflow.types import fixed as fixed
+from .errors import CheckError as CheckError
+from .errors import GraphError as GraphError
+from .errors import InputError as InputError
+from .errors import StreamGridError as StreamGridError
+from .errors import ToolError as ToolError
+from .pipelines.loading import bundled_pipelines as bundled_pipelines
+from .pipelines.pipeline import Pipeline as Pipeline
+from .studies.commands import build as build
+from .studies.commands import plan as plan
+from .studies.commands import run as run
+from .studies.result import Result as Result
+
+__version__: str

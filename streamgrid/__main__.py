@@ -1,0 +1,5 @@
+import sys
+
+from streamgrid.cli import main
+
+sys.exit(main())

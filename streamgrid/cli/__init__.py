@@ -1,0 +1,50 @@
+"""The `streamgrid` command. Heavy imports wait until a command runs, to keep `--help` fast."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from streamgrid import __version__
+from streamgrid.cli.design import add_design_commands
+from streamgrid.cli.files import add_info_command
+from streamgrid.cli.listing import add_list_command
+from streamgrid.errors import CheckError, StreamGridError
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Exit status: 0 success; 1 a check failed; 2 bad input or a missing tool."""
+    parser = argparse.ArgumentParser(
+        prog="streamgrid", description="Streaming point-cloud hardware from a dataflow graph."
+    )
+    parser.add_argument("--version", action="version", version=f"streamgrid {__version__}")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    add_list_command(commands)
+    add_info_command(commands)
+    add_design_commands(commands)
+    args, rest = parser.parse_known_args(arguments)
+    # argparse stops collecting INPUTs at the first option.
+    if rest and (not hasattr(args, "inputs") or any(word.startswith("-") for word in rest)):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if rest:
+        args.inputs += rest
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            return args.handler(args)
+    except StreamGridError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1 if isinstance(error, CheckError) else 2
+    except (OSError, MemoryError) as error:
+        print(f"error: {error or 'out of memory'}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return 130
+
+
+def _show_warning(message: Warning | str, *details: Any, **named: Any) -> None:
+    print(f"warning: {message}", file=sys.stderr)

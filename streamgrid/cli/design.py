@@ -1,0 +1,57 @@
+"""`streamgrid plan`, `build` and `run`."""
+
+from __future__ import annotations
+
+import argparse
+from typing import Any
+
+from streamgrid.cli.options import add_pipeline_command, job_options
+from streamgrid.cli.showing import progress_bar, show_report
+
+
+def add_design_commands(commands: Any) -> None:
+    add_pipeline_command(commands, "plan", "find the schedule and the buffer sizes").set_defaults(
+        handler=_plan
+    )
+    add_pipeline_command(commands, "build", "plan, and emit Verilog").set_defaults(handler=_build)
+    parser = add_pipeline_command(commands, "run", "build, simulate on the inputs, and check")
+    add = parser.add_argument
+    add("--backend", choices=["rtl"], default="rtl", help="what simulates (default: rtl)")
+    add("--waves", action="store_true", help="write waves.vcd; keep the input small")
+    add(
+        "--idle",
+        metavar="P",
+        type=float,
+        default=0.0,
+        help="chance that an input pauses in a cycle",
+    )
+    add("--stall", metavar="P", type=float, default=0.0, help="the same for an output")
+    add("--save", metavar="FILE", help="write the resulting cloud as PLY, PCD, LAS or NPY")
+    parser.set_defaults(handler=_run)
+
+
+def _plan(args: argparse.Namespace) -> int:
+    from streamgrid import plan
+
+    return show_report(
+        plan(args.pipeline, args.inputs, args.output, **job_options(args)), args.output
+    )
+
+
+def _build(args: argparse.Namespace) -> int:
+    from streamgrid import build
+
+    return show_report(
+        build(args.pipeline, args.inputs, args.output, **job_options(args)), args.output
+    )
+
+
+def _run(args: argparse.Namespace) -> int:
+    from streamgrid import run
+
+    own = {name: getattr(args, name) for name in ("backend", "waves", "idle", "stall", "save")}
+    with progress_bar() as progress:
+        result = run(
+            args.pipeline, args.inputs, args.output, progress=progress, **own, **job_options(args)
+        )
+    return show_report(result, args.output)

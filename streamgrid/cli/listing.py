@@ -1,0 +1,24 @@
+"""`streamgrid list`."""
+
+from __future__ import annotations
+
+import argparse
+from typing import Any
+
+from streamgrid.cli.showing import show_lines
+
+
+def add_list_command(commands: Any) -> None:
+    summary = "show the bundled pipelines, with their settings and defaults"
+    commands.add_parser("list", help=summary, description=summary).set_defaults(handler=_list)
+
+
+def _list(args: argparse.Namespace) -> int:
+    from streamgrid import bundled_pipelines
+    from streamgrid.report.terminal import setting_text
+
+    for name, pipeline in bundled_pipelines().items():
+        print(f"{name}: {(pipeline.__doc__ or '').splitlines()[0]}")
+        settings = (f"{key}={setting_text(value)}" for key, value in pipeline.settings().items())
+        show_lines([("settings", " ".join(settings))])
+    return 0

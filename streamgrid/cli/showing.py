@@ -1,0 +1,58 @@
+"""What commands print."""
+
+from __future__ import annotations
+
+import shutil
+import sys
+import textwrap
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+_LABEL_WIDTH = 14
+
+
+def show_lines(lines: Iterable[tuple[str, str]]) -> None:
+    width = max(shutil.get_terminal_size((100, 0)).columns, 60)
+    for label, text in lines:
+        first, rest = f"  {label}".ljust(_LABEL_WIDTH - 1) + " ", " " * _LABEL_WIDTH
+        print(
+            textwrap.fill(
+                text or "-",
+                width,
+                initial_indent=first,
+                subsequent_indent=rest,
+                break_on_hyphens=False,
+                break_long_words=False,
+            )
+        )
+
+
+def show_report(result: Any, folder: str) -> int:
+    from streamgrid.report.terminal import summary
+
+    print(result.report["pipeline"])
+    show_lines([*summary(result.report), ("written to", folder)])
+    for warning in result.report.get("warnings", []):
+        print(f"warning: {warning}", file=sys.stderr)
+    return 0
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[str, float, float | None], None]]:
+    """A bar on a terminal; elsewhere, one line as each task begins."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    announced: set[str] = set()
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("planning", total=None)
+
+        def show(doing: str, done: float, total: float | None) -> None:
+            bar.update(task, description=doing, completed=done, total=total)
+            if not console.is_terminal and doing not in announced:
+                announced.add(doing)
+                print(f"{doing}...", file=sys.stderr)
+
+        yield show

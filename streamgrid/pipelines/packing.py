@@ -1,0 +1,34 @@
+"""Joins the results of frames end to end, as `outputs.npz` holds them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+import numpy as np
+
+from streamgrid.dataflow.decoding import FrameArrays, array_names, source_behind
+from streamgrid.dataflow.graph import Graph
+from streamgrid.sim.backend import Arrays
+
+
+def packed(graph: Graph, frames: Iterable[FrameArrays]) -> Arrays:
+    """Neighbours become packed rows. An output that is not per point gets `name_offsets`."""
+    parts: dict[str, list[np.ndarray]] = defaultdict(list)
+    first_row: dict[str, int] = defaultdict(int)
+    for arrays in frames:
+        for stage in graph.outputs:
+            for name, (field, *_) in array_names(stage).items():
+                index = stage.fields[field].unit.index
+                if index and (source := source_behind(graph, index.of)):
+                    arrays[name][arrays[name] >= 0] += first_row[source]
+        for source, points in arrays.points.items():
+            first_row[source] += points
+        for name, values in arrays.items():
+            parts[name].append(values)
+    outputs = {name: np.concatenate(values) for name, values in parts.items()}
+    for stage in graph.outputs:
+        if source_behind(graph, stage.operator.type.order.of) is None:
+            lengths = [len(values) for values in parts[next(iter(array_names(stage)))]]
+            outputs[f"{stage.operator.name}_offsets"] = np.cumsum([0, *lengths])
+    return outputs

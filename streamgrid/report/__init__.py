@@ -1,0 +1,1 @@
+"""What a command leaves in its folder and shows in the terminal."""

@@ -1,0 +1,95 @@
+"""The folder of results: written whole or not at all, and read back."""
+
+from __future__ import annotations
+
+import json
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from streamgrid.errors import InputError
+
+FORMAT = 1
+REPORT = "report.json"
+
+
+def read_report(folder: Path) -> dict[str, Any]:
+    path = folder / REPORT
+    try:
+        report = json.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"{folder} has no {REPORT}, so no command wrote it.") from error
+    except ValueError as error:
+        raise InputError(f"{path} is damaged: {error}.") from error
+    if not isinstance(report, dict) or not {"format", "pipeline", "settings", "design"} <= set(
+        report
+    ):
+        raise InputError(f"{path} is not a StreamGrid report.")
+    if report["format"] != FORMAT:
+        raise InputError(f"{path} has format {report['format']}; upgrade StreamGrid to read it.")
+    return report
+
+
+@contextmanager
+def staging(folder: Path) -> Iterator[Path]:
+    """An empty folder inside `folder`, to fill and `publish`. Otherwise nothing of it stays."""
+    existed = folder.exists()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        staged = Path(tempfile.mkdtemp(prefix=".partial-", dir=folder))
+    except OSError as error:
+        raise InputError(f"cannot write to the folder {folder}: {error.strerror}.") from error
+    try:
+        yield staged
+    finally:
+        shutil.rmtree(staged, ignore_errors=True)
+        if not existed:
+            with suppress(OSError):
+                folder.rmdir()
+
+
+def publish(staged: Path, report: Mapping[str, Any]) -> None:
+    """Moves the staged files and `report` up, in place of the files of the folder's last report."""
+    folder = staged.parent
+    files = sorted(p.relative_to(staged).as_posix() for p in staged.rglob("*") if p.is_file())
+    text = json.dumps({**report, "files": files}, indent=2, default=_plain)
+    (staged / REPORT).write_text(text + "\n", encoding="utf-8")
+    earlier = _earlier_files(folder)
+    for name in files:
+        _check_replaceable(folder / name, staged / name, ours=name in earlier)
+    for name in [*files, REPORT]:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (staged / name).replace(folder / name)
+    for name in earlier - set(files):
+        (folder / name).unlink(missing_ok=True)
+        if (folder / name).parent != folder:
+            with suppress(OSError):
+                (folder / name).parent.rmdir()
+
+
+def _earlier_files(folder: Path) -> set[str]:
+    try:
+        listed = read_report(folder).get("files", [])
+    except InputError:
+        return set()
+    return {name for name in listed if (folder / name).resolve().is_relative_to(folder.resolve())}
+
+
+def _check_replaceable(target: Path, staged: Path, *, ours: bool) -> None:
+    """A source file that no command wrote is the user's work."""
+    is_source = target.suffix in (".py", ".toml") and target.is_file()
+    if target.is_dir() or (is_source and not ours and target.read_bytes() != staged.read_bytes()):
+        raise InputError(f"{target} is in the way, and no command wrote it. Use another folder.")
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    raise InputError(
+        f"the setting {value!r} cannot be stored; use numbers, text or tuples of them."
+    )

@@ -1,0 +1,80 @@
+"""A report as a few lines for the terminal."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+_BACKEND_BASIS = {"rtl": "measured in RTL", "cycle": "modelled"}
+
+
+def kib(bits: float) -> str:
+    return f"{bits / 8192:,.1f} KiB" if bits >= 8192 else f"{bits:,.0f} bits"
+
+
+def setting_text(value: Any) -> str:
+    """A value as `--set` takes it."""
+    if isinstance(value, list | tuple):
+        return ",".join(map(setting_text, value))
+    return str(value).lower() if value is None or isinstance(value, bool) else str(value)
+
+
+def summary(report: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """Labelled lines."""
+    settings = {name: value for name, value in report["settings"].items() if value is not None}
+    yield "settings", " ".join(f"{name}={setting_text(value)}" for name, value in settings.items())
+    frames = report.get("frames", [])
+    points = sum(frame["points"] for frame in frames)
+    if frames:
+        skipped = sum(frame["skipped"] for frame in frames)
+        count = f"{len(frames):,} frame{'s' * (len(frames) != 1)}"
+        yield "input", f"{count}, {points:,} points, {skipped:,} skipped"
+    yield from _design(report)
+    yield from _run(report, points)
+
+
+def _design(report: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    slowest = max(report["stages"], key=lambda stage: stage["utilisation"])["name"]
+    timing = f"period {report['period']:,} cycles (set by {slowest})"
+    timing += f", latency {report['latency_cycles']:,}"
+    yield "schedule", f"{len(report['stages'])} stages, {timing}"
+    memory = report["memory_bits"]
+    parts = ", ".join(
+        f"{part} {kib(bits)}" for part, bits in memory.items() if bits and part != "total"
+    )
+    yield "memory", f"{kib(memory['total'])}: {parts}"
+    proof = "proved minimal" if report["optimal"] else f"within {report['gap']:.1%} of minimal"
+    if report["design"]["options"].get("depths"):
+        proof = "some forced"
+    largest = max(report["buffers"], key=lambda buffer: buffer["depth"] * buffer["width_bits"])
+    shape = f"{largest['depth']:,} x {largest['width_bits']} bits"
+    yield "buffers", f"{len(report['buffers'])}, {proof}; the largest is {largest['name']}, {shape}"
+
+
+def _run(report: Mapping[str, Any], points: int) -> Iterator[tuple[str, str]]:
+    cycles = report.get("cycles", {})
+    if "simulated" in cycles:
+        basis = _BACKEND_BASIS[report["backend"]]
+        rate = f", {cycles['simulated'] / points:.2f} a point" if points else ""
+        yield "cycles", f"{cycles['simulated']:,} {basis}, {cycles['predicted']:,} predicted{rate}"
+        full = sum(buffer.get("peak") == buffer["depth"] for buffer in report["buffers"])
+        compared = (
+            f"{report['mismatches']} mismatches with the kernels; "
+            if "mismatches" in report
+            else ""
+        )
+        yield (
+            "checks",
+            f"{compared}{full} of {len(report['buffers'])} buffers peaked at their depth",
+        )
+    elif cycles:
+        yield "cycles", f"{cycles['predicted']:,} predicted"
+    if report.get("quality"):
+        yield (
+            "quality",
+            ", ".join(f"{name} {value:.4f}" for name, value in report["quality"].items()),
+        )
+    if report.get("host_steps"):
+        steps = (f"{step['name']} ({kib(8 * step['bytes'])})" for step in report["host_steps"])
+        yield "on the host", ", ".join(steps)
+    yield "seconds", ", ".join(f"{task} {spent:.1f}" for task, spent in report["seconds"].items())

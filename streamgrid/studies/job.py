@@ -1,0 +1,151 @@
+"""What every command starts from: a pipeline with its settings resolved, and its frames."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field, fields
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from streamgrid import __version__
+from streamgrid.checks import whole
+from streamgrid.cloud.files import read_frames
+from streamgrid.cloud.pointcloud import PointCloud
+from streamgrid.dataflow.graph import Graph
+from streamgrid.dataflow.plan import Plan, schedule
+from streamgrid.errors import InputError
+from streamgrid.pipelines.loading import STORED_SCRIPT, Loaded, PipelineLike, blaming_script, load
+from streamgrid.pipelines.pipeline import Frames, Pipeline
+from streamgrid.report.stored import FORMAT
+from streamgrid.rtl_templates.verilog import TOP
+from streamgrid.sim.backend import Backend
+
+Input = str | PathLike[str] | PointCloud | np.ndarray
+Inputs = Input | Sequence[Input] | None
+# Up to this many frames are read once and held; more are read again for each pass.
+_FRAMES_HELD = 4
+
+
+@dataclass(frozen=True)
+class DesignOptions:
+    """What shapes the hardware besides the pipeline's settings. A folder of results keeps them."""
+
+    depths: Mapping[str, int] = field(default_factory=dict)
+    top: str = TOP
+
+    def planner(self, graph: Graph) -> Plan:
+        plan = schedule(graph)
+        return plan.with_depths({n: depth for n, depth in self.depths.items() if n in plan.depths})
+
+
+@dataclass(frozen=True)
+class Job:
+    loaded: Loaded
+    pipeline: Pipeline
+    frames: Frames
+    options: DesignOptions
+    provenance: Mapping[str, Any]
+
+    def backend(self, kind: type[Backend] = Backend, **options: Any) -> Backend:
+        """A backend on which every graph of the pipeline is planned."""
+        chosen = self.pipeline.approximation
+        backend = kind(
+            planner=self.options.planner,
+            split=chosen.split,
+            resolution=chosen.resolution,
+            **options,
+        )
+        with self.blaming():
+            plans = self.pipeline.plan(backend, self.frames)
+        known = [name for plan in plans for name in plan.depths]
+        for name in self.options.depths:
+            if name not in known:
+                raise InputError(f"--depth: there is no buffer {name!r}, only {', '.join(known)}.")
+        return backend
+
+    @contextmanager
+    def blaming(self) -> Iterator[None]:
+        with blaming_script(self.loaded.files.get(STORED_SCRIPT)):
+            yield
+
+    def report_head(self) -> dict[str, Any]:
+        usable = self.pipeline.approximation.usable
+        counts = ((len(frame.points), int(usable(frame.points).sum())) for frame in self.frames)
+        return {
+            "format": FORMAT,
+            "pipeline": self.loaded.name,
+            "settings": self.pipeline.settings(),
+            "design": {"recipe": self.loaded.recipe, "options": asdict(self.options)},
+            "provenance": dict(self.provenance),
+            "frames": [{"points": points, "skipped": points - used} for points, used in counts],
+        }
+
+
+def prepare(
+    pipeline: PipelineLike,
+    inputs: Inputs = None,
+    *,
+    settings: Mapping[str, Any] | None = None,
+    limit: int | None = None,
+    seed: int = 0,
+    reading: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> Job:
+    """`reading` holds options of `read`, and `options` are fields of `DesignOptions`."""
+    if unknown := set(options) - {option.name for option in fields(DesignOptions)}:
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    loaded = load(pipeline)
+    given = {name: value for name, value in options.items() if value is not None}
+    design = DesignOptions(**{**loaded.options, **given})
+    with blaming_script(loaded.files.get(STORED_SCRIPT)):
+        chosen = loaded.pipeline.with_settings(settings or {})
+        frames, hashes = _frames(inputs, limit, reading or {})
+        if frames is None:
+            frames = chosen.scene(whole("--seed", seed, 0))[:limit]
+        chosen = chosen.resolved(frames)
+    return Job(
+        loaded, chosen, frames, design, {"version": __version__, "seed": seed, "inputs": hashes}
+    )
+
+
+def _frames(
+    inputs: Inputs, limit: int | None, reading: Mapping[str, Any]
+) -> tuple[Frames | None, list[dict[str, str]]]:
+    if limit is not None:
+        whole("--limit", limit)
+    given: list[Any] = (
+        [inputs]
+        if isinstance(inputs, str | PathLike | PointCloud | np.ndarray)
+        else list(inputs or [])
+    )
+    if not given:
+        return None, []
+    if all(isinstance(each, str | PathLike) for each in given):
+        frames = read_frames(given, limit=limit, **reading)
+        hashes = [{"name": path.name, "sha256": file_hash(path)} for path in frames.paths]
+        return list(frames) if len(frames) <= _FRAMES_HELD else frames, hashes
+    if any(isinstance(each, str | PathLike) for each in given):
+        raise InputError("give the inputs as paths or as clouds, not as both.")
+    clouds = [each if isinstance(each, PointCloud) else PointCloud(each) for each in given]
+    held = [_on_host(frame) for cloud in clouds for frame in cloud.frames()][:limit]
+    if not held:
+        raise InputError("the input has no frames.")
+    digests = (hashlib.sha256(frame.points.tobytes()).hexdigest() for frame in held)
+    return held, [{"name": f"frame {i}", "sha256": digest} for i, digest in enumerate(digests)]
+
+
+def _on_host(frame: PointCloud) -> PointCloud:
+    from streamgrid.cloud.arrays import to_numpy
+
+    attributes = {name: to_numpy(values) for name, values in frame.attributes.items()}
+    return PointCloud(to_numpy(frame.points), attributes=attributes)
+
+
+def file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
