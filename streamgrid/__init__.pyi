@@ -1,4 +1,7 @@
+from . import declared as declared
+from . import extend as extend
 from . import geometry as geometry
+from . import training as training
 from .cloud.approximation import Approximation as Approximation
 from .cloud.files import read as read
 from .cloud.files import write as write
@@ -11,9 +14,19 @@ from .dataflow.expressions import minimum as minimum
 from .dataflow.expressions import parameter as parameter
 from .dataflow.expressions import where as where
 from .dataflow.graph import Graph as Graph
+from .dataflow.operators.dense import dense as dense
+from .dataflow.operators.gather import gather as gather
+from .dataflow.operators.interpolate import interpolate as interpolate
+from .dataflow.operators.sample import sample as sample
+from .dataflow.operators.sort import sort as sort
 from .dataflow.operators.source import source as source
+from .dataflow.operators.stencil import stencil as stencil
+from .dataflow.operators.top_k import top_k as top_k
+from .dataflow.operators.voxelize import voxelize as voxelize
 from .dataflow.search import knn as knn
+from .dataflow.search import range_search as range_search
 from .dataflow.stream import Stream as Stream
+from .dataflow.target import Target as Target
 from .dataflow.types import fixed as fixed
 from .errors import CheckError as CheckError
 from .errors import GraphError as GraphError

@@ -3,4 +3,11 @@
 BUNDLED = {
     "denoise": "streamgrid.pipelines.denoise:Denoise",
     "knn": "streamgrid.pipelines.knn:Knn",
+    "range": "streamgrid.pipelines.range:Range",
+    "voxelize": "streamgrid.pipelines.voxelize:Voxelize",
+    "classify": "streamgrid.pipelines.pointnet:Classify",
+    "segment": "streamgrid.pipelines.pointnet:Segment",
+    "odometry": "streamgrid.pipelines.odometry:Odometry",
+    "splat": "streamgrid.pipelines.splat:Splat",
+    "rgbd": "streamgrid.pipelines.rgbd:Rgbd",
 }
