@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
+import zlib
 from dataclasses import dataclass, replace
 from typing import Any
 
 from streamgrid import plugins
-from streamgrid.checks import whole
+from streamgrid.checks import positive, whole
 from streamgrid.cloud.approximation import Approximation
 from streamgrid.cloud.windows import Window
+from streamgrid.dataflow import nodes
+from streamgrid.dataflow.expressions import Record, Vector, minimum, parameter, where
 from streamgrid.dataflow.operator import Operator, blaming
 from streamgrid.dataflow.operators.source import overridden
 from streamgrid.dataflow.stream import Stream
-from streamgrid.dataflow.types import MAX_WIDTH, SLOT, XYZ, Field, Index, StreamType, Unit
+from streamgrid.dataflow.types import MAX_WIDTH, SLOT, XYZ, Field, Index, StreamType, Unit, fixed
+from streamgrid.dataflow.values import Value
 from streamgrid.errors import GraphError
 
 ENGINES = {"tiles": "streamgrid.dataflow.operators.tiles:tiles"}
 MAX_K = 256
+# 0.3**2 / 0.1**2 is just under 9 in floating point, and would floor to 8.
+_ROUNDING_ALLOWANCE = 1 + 2.0**-48
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +30,8 @@ class Search:
     """What an engine is asked for. An engine is a function from this to a stream.
 
     `references` is `queries` itself in a search within one stream. `units` is the number of
-    distance units, which changes timing and never a result.
+    distance units, which changes timing and never a result. `radius2` is set in a range search;
+    an engine may use it to skip work, and whatever it returns from beyond is emptied afterwards.
     """
 
     name: str
@@ -33,6 +40,7 @@ class Search:
     k: int
     approximation: Approximation
     units: int
+    radius2: Value | None = None
 
     @property
     def window(self) -> Window:
@@ -77,12 +85,84 @@ def knn(
     override it.
     """
     with blaming(name):
-        searched = queries if references is None else references
-        chosen = overridden(approximation or searched.type.approximation, settings)
-        units = whole("units", chosen.leaf if units is None else units, most=4096)
-        search = Search(name, queries, searched, whole("k", k, most=MAX_K), chosen, units)
-        _check(search)
-        found = plugins.find("engine", chosen.engine, ENGINES)(search)
+        return _run(_asked(name, queries, references, k, approximation, units, settings))
+
+
+def range_search(
+    queries: Stream,
+    references: Stream | None = None,
+    *,
+    radius: float | Value,
+    k: int = 16,
+    approximation: Approximation | None = None,
+    units: int | None = None,
+    name: str = "range",
+    **settings: Any,
+) -> Stream:
+    """As `knn`, but only references within `radius`, the bound included; other slots are empty.
+
+    `count` is the number of filled slots, and `full` says that there may be more than `k`.
+    `radius` is a number in the user's units, or a `parameter`: a length, or an area for its square.
+    Either way the host sends it with each frame, in that frame's steps.
+    """
+    with blaming(name):
+        search = _asked(name, queries, references, k, approximation, units, settings)
+        radius2 = _squared(radius, search.result_type(queries.type).fields["distance2"])
+        found = _run(replace(search, radius2=radius2))
+
+    def within(lists: Record) -> dict[str, Any]:
+        inside = lists.distance2 <= radius2
+        kept = {f: where(inside, lists[f], _empty(lists[f][0])) for f in ("distance2", "index")}
+        return {**kept, "count": Vector(flag.steps() for flag in inside).sum(), "full": inside[-1]}
+
+    return found.map(within, name=f"{name}.within")
+
+
+def _squared(radius: float | Value, distance2: Field) -> Value:
+    """The greatest raw distance within `radius`, which is never that of an empty slot."""
+    fraction = distance2.unit.fraction
+    if not isinstance(radius, Value):
+        length = positive("radius", radius)
+        radius = parameter(
+            f"radius2_{zlib.crc32(repr((length, fraction)).encode()):08x}",
+            fixed(MAX_WIDTH - 1, fraction),
+            unit="area",
+            default=length * length * _ROUNDING_ALLOWANCE,
+        )
+    assert isinstance(radius, Value)
+    if radius.unit.axis is not None or radius.unit.power not in (1, 2):
+        raise GraphError(
+            f"type mismatch: the radius is {radius.unit}. Use parameter(..., unit='length'), or "
+            "unit='area' for its square."
+        )
+    area = (radius * radius if radius.unit.power == 1 else radius).floor(fraction)
+    return minimum(area, Value(nodes.constant(distance2.high - 1), area.unit))
+
+
+def _empty(like: Value) -> Value:
+    assert like.unit.empty is not None
+    return Value(nodes.constant(like.unit.empty), like.unit)
+
+
+def _asked(
+    name: str,
+    queries: Stream,
+    references: Stream | None,
+    k: int,
+    approximation: Approximation | None,
+    units: int | None,
+    settings: dict[str, Any],
+) -> Search:
+    searched = queries if references is None else references
+    chosen = overridden(approximation or searched.type.approximation, settings)
+    units = whole("units", chosen.leaf if units is None else units, most=4096)
+    search = Search(name, queries, searched, whole("k", k, most=MAX_K), chosen, units)
+    _check(search)
+    return search
+
+
+def _run(search: Search) -> Stream:
+    found = plugins.find("engine", search.approximation.engine, ENGINES)(search)
     return found.output if isinstance(found, Operator) else found
 
 
