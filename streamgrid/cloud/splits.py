@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -19,6 +19,9 @@ BUNDLED = {
     "serial": f"{__name__}:Serial",
     "azimuth": f"{__name__}:Azimuth",
     "axis": f"{__name__}:Axis",
+    "morton": f"{__name__}:Morton",
+    "grid": "streamgrid.cloud.grids:Grid",
+    "balanced": "streamgrid.cloud.grids:Balanced",
 }
 
 
@@ -26,6 +29,8 @@ class Split:
     """An order, cut every `chunk` points. A subclass gives `order`, or `arrange` for own cuts."""
 
     sorts_on_host = True
+    # The chunks in every frame, if the split decides that.
+    chunks: int | None = None
 
     def order(self, points: np.ndarray) -> np.ndarray:
         """The rows of `points` (finite, N x 3, N > 0) in streaming order."""
@@ -38,6 +43,14 @@ class Split:
     def configured(self, approximation: Approximation) -> Split:
         """This split with its own settings, if it has any, taken from `approximation`."""
         return self
+
+    def fitted(self, approximation: Approximation, frames: Iterable[np.ndarray]) -> Approximation:
+        """With the settings that this split chooses from the input's points, before any graph."""
+        return approximation
+
+    def pinned(self, approximation: Approximation) -> Approximation:
+        """With the settings that this split implies written out, as a source takes them."""
+        return approximation
 
     def window(self, size: int | Sequence[int]) -> Window:
         return Window.sliding(size)
@@ -65,6 +78,24 @@ class Axis(Split):
     def order(self, points: np.ndarray) -> np.ndarray:
         low, high = bounding_box(points)
         return stable_order(points[:, np.argmax(high - low)])
+
+
+class Morton(Split):
+    """Along the Z-order curve through the frame's bounding cube, with 2**21 cells a side."""
+
+    def order(self, points: np.ndarray) -> np.ndarray:
+        low, high = bounding_box(points)
+        cells = (points - low) / ((high - low).max() or 1.0) * 2**21
+        x, y, z = map(_every_third_bit, np.minimum(cells.astype(np.int64), 2**21 - 1).T)
+        return np.argsort(x | y << 1 | z << 2, kind="stable")
+
+
+def _every_third_bit(values: np.ndarray) -> np.ndarray:
+    """Moves bit `i` of 21 to bit `3 * i`."""
+    for group in (16, 8, 4, 2, 1):
+        mask = sum(1 << bit // group * 3 * group + bit % group for bit in range(21))
+        values = (values | values << 2 * group) & mask
+    return values
 
 
 def stable_order(keys: np.ndarray) -> np.ndarray:

@@ -19,7 +19,21 @@ from streamgrid.dataflow.operators.source import Parameters
 from streamgrid.dataflow.types import XYZ, Field, Tokens
 from streamgrid.errors import InputError
 
-Frame = PointCloud | np.ndarray | Mapping[str, PointCloud | np.ndarray]
+
+@dataclass(frozen=True, eq=False)
+class Placed:
+    """A source's cloud with the host's own placement, in place of the source's split.
+
+    Slot `i` takes row `rows[i]`, or nothing if that is -1; chunk `c` starts at slot `c * chunk`.
+    A row may be in several slots, and its per-point outputs then come from the last. Rows in no
+    slot count as skipped.
+    """
+
+    cloud: PointCloud | np.ndarray
+    rows: np.ndarray
+
+
+Frame = PointCloud | np.ndarray | Placed | Mapping[str, PointCloud | np.ndarray | Placed]
 
 
 @dataclass(frozen=True)
@@ -69,11 +83,16 @@ def clouds_of(graph: Graph, frame: Frame) -> dict[str, PointCloud]:
             raise InputError(
                 f"the frame has no cloud for source {name!r}, only {', '.join(frame)}."
             )
-        given = frame[name] if isinstance(frame, Mapping) else frame
+        given = _given(frame, name)
+        given = given.cloud if isinstance(given, Placed) else given
         clouds[name] = given if isinstance(given, PointCloud) else PointCloud(given)
         if clouds[name].frame_count != 1:
             raise InputError("give one frame at a time, from PointCloud.frames().")
     return clouds
+
+
+def _given(frame: Frame, source: str) -> PointCloud | np.ndarray | Placed:
+    return frame[source] if isinstance(frame, Mapping) else frame
 
 
 def encode(graph: Graph, frame: Frame, parameters: Mapping[str, Any] | None = None) -> Encoded:
@@ -82,7 +101,10 @@ def encode(graph: Graph, frame: Frame, parameters: Mapping[str, Any] | None = No
     if any(AUTO in (a.split, a.resolution) for a in graph.approximations.values()):
         graph = graph.resolved(list(clouds.values()))
     sources = graph.point_sources
-    placed = {s.name: _place(s, graph.approximations[s.name], clouds[s.name]) for s in sources}
+    placed = {
+        s.name: _place(s, graph.approximations[s.name], clouds[s.name], _given(frame, s.name))
+        for s in sources
+    }
     quantiser = _fit(graph, [box for _, box in placed.values() if box is not None])
     periods = max(math.ceil(len(placed[s.name][0]) / s.operator.type.tokens) for s in sources) or 1
 
@@ -92,28 +114,53 @@ def encode(graph: Graph, frame: Frame, parameters: Mapping[str, Any] | None = No
         rows = np.full(periods * source.operator.type.tokens, -1)
         rows[: len(used)] = used
         tokens[source.name] = _point_tokens(source, cloud, rows, quantiser)
-        skipped = len(cloud.points) - int(np.count_nonzero(rows >= 0))
+        streamed = np.zeros(len(cloud.points) + 1, bool)
+        streamed[rows] = True
+        skipped = len(cloud.points) - int(np.count_nonzero(streamed[:-1]))
         placements[source.name] = Placement(len(cloud.points), skipped, rows)
     tokens |= _parameter_tokens(graph, parameters or {}, quantiser, periods)
     return Encoded(graph, quantiser, periods, tokens, placements)
 
 
 def _place(
-    source: Stage, approximation: Approximation, cloud: PointCloud
+    source: Stage, approximation: Approximation, cloud: PointCloud, offered: object
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """The row in each slot, and the bounds of those rows."""
     points, given = np.asarray(cloud.points), source.operator.type
-    usable = np.flatnonzero(approximation.usable(points))
-    if len(usable) == 0:
-        return usable, None
-    kept = points if len(usable) == len(points) else points[usable]
-    slots = slots_of(approximation.splitter(), kept, given.chunk)
-    if not given.open_frames and len(slots) > given.tokens:
+    usable = approximation.usable(points)
+    if isinstance(offered, Placed):
+        rows = _own_rows(source, offered.rows, usable)
+        kept = points[rows[rows >= 0]]
+    else:
+        split, rows = approximation.splitter(), np.flatnonzero(usable)
+        if split.chunks is not None and (given.open_frames or split.chunks != given.chunks):
+            raise InputError(
+                f"split={approximation.split} shapes the hardware, so it cannot replace auto in "
+                f"a finished graph. Give it to source({source.name!r}, ...)."
+            )
+        kept = points if len(rows) == len(points) else points[rows]
+        slots = slots_of(split, kept, given.chunk)
+        rows = np.where(slots >= 0, rows[slots], -1)
+    if not given.open_frames and len(rows) > given.tokens:
         raise InputError(
-            f"a frame needs {len(slots):,} slots, but source {source.name!r} takes {given.chunks} "
-            f"chunks of {given.chunk}. Use chunks={math.ceil(len(slots) / given.chunk)}."
+            f"a frame needs {len(rows):,} slots, but source {source.name!r} takes {given.chunks} "
+            f"chunks of {given.chunk}. Use chunks={math.ceil(len(rows) / given.chunk)}."
         )
-    return np.where(slots >= 0, usable[slots], -1), bounding_box(kept)
+    return rows, bounding_box(kept) if len(kept) else None
+
+
+def _own_rows(source: Stage, given: np.ndarray, usable: np.ndarray) -> np.ndarray:
+    """A host's placement, checked, with the slots of unusable points left empty."""
+    rows = np.asarray(given)
+    if rows.ndim != 1 or (
+        rows.size and (rows.dtype.kind not in "iu" or rows.min() < -1 or rows.max() >= len(usable))
+    ):
+        raise InputError(
+            f"the placement for source {source.name!r} must be a list with a row number below "
+            f"{len(usable)} for each slot, or -1 for an empty one."
+        )
+    rows = rows.astype(np.int64)
+    return np.where(np.append(usable, False)[rows], rows, -1)
 
 
 def _fit(graph: Graph, boxes: list[np.ndarray]) -> Quantiser:
@@ -167,6 +214,9 @@ def _parameter_tokens(
             value = numbers[member.element or 0]
         if value is None:
             raise InputError(f"parameter {member.name!r} has no default, so it needs a value.")
+        if member.field.unit.power > 0 and member.field.unit.axis is None and value > 0:
+            # A whole number of steps must not floor to one fewer, as 0.3 / 0.1 does.
+            value = value * (1 + 2**-48)
         what = "a constant or the zero" if key.startswith("constant_") else f"parameter {key!r}"
         fields[key] = np.full(periods, _raw(what, np.array([value]), member.field, quantiser)[0])
     return {stage.name: Tokens(np.ones(periods, bool), fields)} if stage else {}

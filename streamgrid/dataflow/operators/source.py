@@ -68,6 +68,7 @@ def source(
     stage = Source(name)
     with blaming(name):
         chosen = overridden(approximation or Approximation(), settings)
+        chosen = chosen.splitter().pinned(chosen)
         if chosen.chunk % whole("lanes", lanes, most=256):
             raise InputError(f"lanes={lanes} must divide chunk={chosen.chunk}.")
         stage.align = whole("align", align, most=2**chosen.bits)
