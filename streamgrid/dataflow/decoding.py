@@ -6,7 +6,6 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from streamgrid.cloud.fixed_point import Quantiser
 from streamgrid.dataflow.beats import port_of
 from streamgrid.dataflow.encoding import Encoded, Placement
 from streamgrid.dataflow.graph import Graph, Stage
@@ -39,7 +38,8 @@ def decode(encoded: Encoded, packets: Mapping[str, bytes]) -> dict[str, np.ndarr
 
 def source_behind(graph: Graph, maker: Operator) -> str | None:
     """The source's name if `maker` is one, so that its tokens are the input's points."""
-    return next((stage.name for stage in graph.point_sources if stage.operator is maker), None)
+    # A folded stage is a copy of its operator, but keeps the original in its order.
+    return next((s.name for s in graph.point_sources if s.operator.type.order.of is maker), None)
 
 
 def array_names(stage: Stage) -> dict[str, tuple[str, ...]]:
@@ -90,26 +90,23 @@ def _placement(encoded: Encoded, maker: Operator) -> Placement | None:
 def _column(
     encoded: Encoded, raw: np.ndarray, field: Field, behind: np.ndarray, chunk: int
 ) -> np.ndarray:
-    unit, raw = field.unit, raw.take(behind, axis=0)
-    per_row = (-1,) + (1,) * (raw.ndim - 1)
-    missing = np.broadcast_to((behind < 0).reshape(per_row), raw.shape)
-    if unit.empty is not None:
-        missing = missing | (raw == unit.empty)
+    """In place on one copy: fresh memory for a scan's neighbour lists costs more than the sums."""
+    unit, values = field.unit, raw.take(behind, axis=0)
+    missing = behind < 0 if unit.empty is None else values == unit.empty
+    missing[behind < 0] = True
+    filler: float = 0
     if unit.index is not None:
-        values = raw + ((behind // chunk - unit.index.before) * unit.index.chunk).reshape(per_row)
+        window_start = (behind // chunk - unit.index.before) * unit.index.chunk
+        np.add(values.T, window_start, out=values.T)
         if (placement := _placement(encoded, unit.index.of)) is not None:
-            values = placement.rows.take(values, mode="clip")
-        values[missing] = -1
+            placement.rows.take(values, mode="clip", out=values)
+        filler = -1
     elif unit.power == 0 and unit.fraction <= 0:
-        values = raw.astype(bool) if unit.flag else raw << -unit.fraction
-        values[missing] = 0
+        values = values.astype(bool) if unit.flag else values << -unit.fraction
     else:
-        values = _in_user_units(raw, field, encoded.quantiser)
-        values[missing] = np.nan if unit.empty is None else np.inf
+        values = values * (2.0**-unit.fraction * encoded.quantiser.step**unit.power)
+        if unit.axis is not None:
+            values += encoded.quantiser.zero(unit.axis)
+        filler = np.nan if unit.empty is None else np.inf
+    values[missing] = filler
     return values
-
-
-def _in_user_units(raw: np.ndarray, field: Field, quantiser: Quantiser) -> np.ndarray:
-    unit = field.unit
-    values = raw * (2.0**-unit.fraction * quantiser.step**unit.power)
-    return values if unit.axis is None else values + quantiser.zero(unit.axis)

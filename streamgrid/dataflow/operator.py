@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from streamgrid.dataflow.stream import Stream
 
 PARAMS = "params"
+MAX_LANES = 256
 
 
 @dataclass(frozen=True)
@@ -122,7 +123,15 @@ class Operator:
     def busy_cycles(self) -> int:
         """The shortest period in which it can do a period's work."""
         types = [self.type, *(stream.type for stream in self.inputs.values())]
-        return max(t.tokens // t.lanes for t in types)
+        return max(t.tokens for t in types) // self.type.lanes
+
+    def foldings(self) -> Sequence[int]:
+        """The foldings that a target may choose from, least hardware first; none if it is set."""
+        return ()
+
+    def fold(self, folding: int) -> None:
+        """Sets all that follows from one of `foldings`. A target calls it on a shallow copy."""
+        raise NotImplementedError
 
     def period_divisor(self) -> int:
         """A number that must divide the period."""
@@ -160,6 +169,10 @@ def blaming(stage: str) -> Iterator[None]:
         if str(error).startswith("stage "):
             raise
         raise GraphError(f"stage {stage!r}: {error}") from error
+
+
+def divisors(number: int, most: int = MAX_LANES) -> list[int]:
+    return [n for n in range(1, min(number, most) + 1) if number % n == 0]
 
 
 def paced(arriving: Timing, lanes: int, *groups: int) -> Timing:

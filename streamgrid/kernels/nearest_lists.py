@@ -1,10 +1,14 @@
 """Sorted lists for `LANES` queries at once, updated with vector instructions.
 
 Numba unrolls a loop this short before it would vectorise it, so the vectors are written out.
+
+`lists` is k x LANES, ascending along k, of keys `distance2 << shift | index`. In uint32 lists,
+which are twice as fast as uint64 ones, a distance saturates. `queries` is 3 x LANES of int32.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -13,54 +17,96 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 LANES = 16
-_WIDE = ir.VectorType(ir.IntType(64), LANES)
-_NARROW = ir.VectorType(ir.IntType(32), LANES)
+_COORDINATES = ir.VectorType(ir.IntType(32), LANES)
+# Three squares of this fit in 32 bits.
+_LARGEST_NARROW_GAP = 2**15 - 1
+EXACT_IN_NARROW = _LARGEST_NARROW_GAP**2
 
 
-def _offer(
-    typing_context: Any, lists: Any, queries: Any, x: Any, y: Any, z: Any, index: Any, shift: Any
-) -> Any:
-    """Inserts `distance2 << shift | index` of the point x, y, z into each query's list.
+class _Lists:
+    """Writes the instructions that both intrinsics share."""
 
-    `lists` is k x LANES of int64, ascending along k; `queries` is 3 x LANES of int32.
-    """
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        table, points = (
+    def __init__(self, context: Any, builder: Any, signature: Any, args: Any) -> None:
+        self.builder = builder
+        self.table, self.queries = (
             context.make_array(signature.args[i])(context, builder, args[i]) for i in (0, 1)
         )
+        self.keys = ir.VectorType(ir.IntType(signature.args[0].dtype.bitwidth), LANES)
+        self.shift = self.splat(args[2], self.keys)
+        self.k = builder.extract_value(self.table.shape, 0)
 
-        def row(array: Any, vector: Any, number: Any) -> Any:
-            return builder.gep(builder.bitcast(array.data, vector.as_pointer()), [number])
+    def row(self, array: Any, vector: Any, number: Any) -> Any:
+        return self.builder.gep(self.builder.bitcast(array.data, vector.as_pointer()), [number])
 
-        def splat(value: Any, vector: Any) -> Any:
-            first = builder.insert_element(ir.Constant(vector, None), value, ir.IntType(32)(0))
-            return builder.shuffle_vector(first, first, ir.Constant(_NARROW, None))
+    def splat(self, value: Any, vector: Any) -> Any:
+        value = self.builder.trunc(value, vector.element)
+        first = self.builder.insert_element(ir.Constant(vector, None), value, ir.IntType(32)(0))
+        return self.builder.shuffle_vector(first, first, ir.Constant(_COORDINATES, None))
 
-        total = ir.Constant(_WIDE, None)
+    def least(self, a: Any, b: Any) -> Any:
+        return self.builder.select(self.builder.icmp_unsigned("<", a, b), a, b)
+
+    def greatest(self, a: Any, b: Any, compare: str = "icmp_unsigned") -> Any:
+        return self.builder.select(getattr(self.builder, compare)(">", a, b), a, b)
+
+    def keys_to_box(self, low: Sequence[Any], high: Sequence[Any]) -> Any:
+        """Each query's key, with index 0, for the nearest place in a box."""
+        builder, total = self.builder, ir.Constant(self.keys, None)
         for axis in range(3):
-            own = builder.load(row(points, _NARROW, ir.IntType(64)(axis)), align=4)
-            other = splat(builder.trunc(args[2 + axis], ir.IntType(32)), _NARROW)
-            difference = builder.sext(builder.sub(own, other), _WIDE)
-            total = builder.add(total, builder.mul(difference, difference))
-        keys = builder.or_(builder.shl(total, splat(args[6], _WIDE)), splat(args[5], _WIDE))
+            own = builder.load(self.row(self.queries, _COORDINATES, self.k.type(axis)), align=4)
+            below = builder.sub(self.splat(low[axis], _COORDINATES), own)
+            above = builder.sub(own, self.splat(high[axis], _COORDINATES))
+            gap = self.greatest(below, above, "icmp_signed")
+            if low is not high:
+                gap = self.greatest(gap, ir.Constant(_COORDINATES, None), "icmp_signed")
+            if self.keys == _COORDINATES:
+                gap = self.least(gap, ir.Constant(_COORDINATES, _LARGEST_NARROW_GAP))
+            else:
+                gap = builder.zext(gap, self.keys)
+            total = builder.add(total, builder.mul(gap, gap))
+        largest = builder.lshr(ir.Constant(self.keys, -1), self.shift)
+        return builder.shl(self.least(total, largest), self.shift)
 
-        k = builder.extract_value(table.shape, 0)
-        worst = builder.load(row(table, _WIDE, builder.sub(k, k.type(1))), align=8)
-        closer = builder.bitcast(builder.icmp_signed("<", keys, worst), ir.IntType(LANES))
-        previous = cgutils.alloca_once(builder, _WIDE)
-        with builder.if_then(builder.icmp_unsigned("!=", closer, closer.type(0))):
-            builder.store(ir.Constant(_WIDE, None), previous)
-            with cgutils.for_range(builder, k) as loop:
+    def any_would_enter(self, keys: Any) -> Any:
+        builder = self.builder
+        last = self.row(self.table, self.keys, builder.sub(self.k, self.k.type(1)))
+        closer = builder.icmp_unsigned("<", keys, builder.load(last, align=4))
+        mask = builder.bitcast(closer, ir.IntType(LANES))
+        return builder.icmp_unsigned("!=", mask, mask.type(0))
+
+
+def _reaches(typing_context: Any, lists: Any, queries: Any, shift: Any, box: Any) -> Any:
+    """Whether a point in `box` (its low, then its high corner) could enter any list."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        code, corners = (
+            _Lists(context, builder, signature, args),
+            cgutils.unpack_tuple(builder, args[3]),
+        )
+        return code.any_would_enter(code.keys_to_box(corners[:3], corners[3:]))
+
+    return types.boolean(lists, queries, types.int64, types.UniTuple(types.int64, 6)), generate
+
+
+def _offer(typing_context: Any, lists: Any, queries: Any, shift: Any, point: Any) -> Any:
+    """Inserts `point` (x, y, z, index) into each list in which it belongs."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        code = _Lists(context, builder, signature, args)
+        *place, index = cgutils.unpack_tuple(builder, args[3])
+        keys = builder.or_(code.keys_to_box(place, place), code.splat(index, code.keys))
+        above = cgutils.alloca_once(builder, code.keys)
+        with builder.if_then(code.any_would_enter(keys)):
+            builder.store(ir.Constant(code.keys, None), above)
+            with cgutils.for_range(builder, code.k) as loop:
                 # An entry becomes the median of itself, the key and the entry above it.
-                place = row(table, _WIDE, loop.index)
-                entry, above = builder.load(place, align=8), builder.load(previous)
-                pushed = builder.select(builder.icmp_signed("<", keys, above), above, keys)
-                kept = builder.select(builder.icmp_signed("<", pushed, entry), pushed, entry)
-                builder.store(kept, place, align=8)
-                builder.store(entry, previous)
+                row = code.row(code.table, code.keys, loop.index)
+                entry = builder.load(row, align=4)
+                builder.store(code.least(code.greatest(keys, builder.load(above)), entry), row, 4)
+                builder.store(entry, above)
 
-    return types.void(lists, queries, *[types.int64] * 5), generate
+    return types.void(lists, queries, types.int64, types.UniTuple(types.int64, 4)), generate
 
 
+reaches: Any = intrinsic(_reaches)
 offer: Any = intrinsic(_offer)

@@ -10,9 +10,10 @@ from numba import njit
 from streamgrid.dataflow.operators.tiles import BOX, RankLeaves, ScanLeaves
 from streamgrid.dataflow.types import SLOT, XYZ, Tokens
 from streamgrid.kernels.evaluate import kernel
-from streamgrid.kernels.nearest_lists import LANES, offer
+from streamgrid.kernels.nearest_lists import EXACT_IN_NARROW, LANES, offer, reaches
 
 _NEVER = 2**63 - 1
+_FAR_CORNER = 2**30
 
 
 @njit(cache=True)
@@ -66,6 +67,47 @@ def rank_leaves(op: RankLeaves, inputs: Mapping[str, Tokens], live: Set[str]) ->
 
 
 @njit(cache=True)
+def _leaf_boxes(points: tuple[np.ndarray, ...], valid: np.ndarray, leaf: int) -> np.ndarray:
+    boxes = np.zeros((len(valid) // leaf, 6), np.int64)
+    for axis in range(3):
+        for box in range(len(boxes)):
+            low, high = _FAR_CORNER, -_FAR_CORNER
+            for i in range(box * leaf, (box + 1) * leaf):
+                if valid[i]:
+                    low, high = min(low, points[axis][i]), max(high, points[axis][i])
+            boxes[box, axis], boxes[box, axis + 3] = low, high
+    return boxes
+
+
+@njit(cache=True, inline="always")
+def _fill_lists(lists: np.ndarray, row: np.ndarray, shift: int, job: tuple, window: tuple) -> None:
+    """Skipping a leaf that can change no list is the kernel's shortcut; RTL reads it anyway."""
+    (visits, oldest), ((x, y, z), slots, valid, boxes, leaf, leaves, nowhere) = job, window
+    lists.fill(-1)
+    for place in visits:
+        if place == nowhere:
+            continue
+        box = boxes[oldest + place]
+        if reaches(lists, row, shift, (box[0], box[1], box[2], box[3], box[4], box[5])):
+            member_start = place // leaves * leaves * leaf
+            for i in range((oldest + place) * leaf, (oldest + place + 1) * leaf):
+                if valid[i]:
+                    offer(lists, row, shift, (x[i], y[i], z[i], member_start + slots[i]))
+
+
+@njit(cache=True, inline="always")
+def _copy_out(
+    lists: np.ndarray, first: int, lanes: int, shift: int, far: int, results: tuple
+) -> None:
+    distances, indices = results
+    for lane in range(lanes):
+        for j in range(len(lists)):
+            key = np.int64(lists[j, lane])
+            distances[first + lane, j] = key >> shift & far
+            indices[first + lane, j] = key & (1 << shift) - 1
+
+
+@njit(cache=True)
 def _scan(
     queries: tuple[np.ndarray, ...],
     points: tuple[np.ndarray, ...],
@@ -73,33 +115,27 @@ def _scan(
     valid: np.ndarray,
     visits: np.ndarray,
     shape: tuple[int, int, int, int, int],
-    empty: tuple[int, int],
+    widths: tuple[int, int],
     results: tuple[np.ndarray, np.ndarray],
 ) -> None:
-    leaf, jobs, chunk, before, span = shape
-    (far, nowhere), (distances, indices) = empty, results
-    x, y, z = points
-    shift, k = round(np.log2(nowhere + 1)), distances.shape[1]
-    lists, row = np.empty((k, LANES), np.int64), np.zeros((3, LANES), np.int32)
-    for job in range(len(visits)):
-        oldest = (job // jobs - before) * chunk
-        for first in range(job * leaf, (job + 1) * leaf, LANES):
-            lanes = min(LANES, (job + 1) * leaf - first)
-            lists[:] = far << shift | nowhere
+    leaf, jobs, leaves, before, span = shape
+    far, shift, k = 2 ** widths[0] - 1, widths[1], results[0].shape[1]
+    window = (points, slots, valid, _leaf_boxes(points, valid, leaf), leaf, leaves, span * leaves)
+    narrow, wide = np.empty((k, LANES), np.uint32), np.empty((k, LANES), np.uint64)
+    row = np.empty((3, LANES), np.int32)
+    for number in range(len(visits)):
+        job = (visits[number], (number // jobs - before) * leaves)
+        for first in range(number * leaf, (number + 1) * leaf, LANES):
+            lanes = min(LANES, (number + 1) * leaf - first)
             for axis in range(3):
                 for lane in range(LANES):
                     row[axis, lane] = queries[axis][first + min(lane, lanes - 1)]
-            for place in visits[job]:
-                if place * leaf >= span * chunk:
-                    continue
-                member_start = place * leaf // chunk * chunk
-                for i in range(oldest + place * leaf, oldest + (place + 1) * leaf):
-                    if valid[i]:
-                        offer(lists, row, x[i], y[i], z[i], member_start + slots[i], shift)
-            for lane in range(lanes):
-                for j in range(k):
-                    distances[first + lane, j] = lists[j, lane] >> shift
-                    indices[first + lane, j] = lists[j, lane] & nowhere
+            _fill_lists(narrow, row, shift, job, window)
+            if narrow[k - 1].max() >> shift < min(2**32 - 1 >> shift, EXACT_IN_NARROW):
+                _copy_out(narrow, first, lanes, shift, far, results)
+            else:
+                _fill_lists(wide, row, shift, job, window)
+                _copy_out(wide, first, lanes, shift, far, results)
 
 
 @kernel(ScanLeaves)
@@ -120,8 +156,8 @@ def scan_leaves(op: ScanLeaves, inputs: Mapping[str, Tokens], live: Set[str]) ->
         references.fields.get(SLOT, np.zeros(len(references), np.int64)),
         references.valid,
         visits,
-        (leaf, jobs, chunk, window.before, window.span),
-        (op.type.fields["distance2"].high, op.type.fields["index"].high),
+        (leaf, jobs, chunk // leaf, window.before, window.span),
+        (op.type.fields["distance2"].width, op.type.fields["index"].width),
         (distances, indices),
     )
     return Tokens(queries.valid, {**queries.fields, "distance2": distances, "index": indices})

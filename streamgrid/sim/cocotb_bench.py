@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import cocotb
-from cocotb.triggers import First, RisingEdge, Timer
+from cocotb.triggers import Timer
 
 _STEPS_BETWEEN_REPORTS = 40_000
 
@@ -13,6 +13,7 @@ _STEPS_BETWEEN_REPORTS = 40_000
 async def stream_files(harness: Any) -> None:
     await Timer(1, "ns")
     while not harness.done.value:
-        await First(RisingEdge(harness.done), Timer(_STEPS_BETWEEN_REPORTS, "ns"))
+        # Waiting for an edge would have the simulator look for it in every cycle.
+        await Timer(_STEPS_BETWEEN_REPORTS, "ns")
         Path("progress.txt").write_text(str(int(harness.cycles.value)))
     assert Path("results.txt").exists()

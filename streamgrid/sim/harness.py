@@ -60,7 +60,7 @@ module {harness};
   wire [{faults}-1:0] faults;
   wire [{counts}*64-1:0] counts;
   integer results;
-  always #1 clk = !clk;
+  initial while (!done) #1 clk = !clk;
   initial begin
     if (!$value$plusargs("frames=%d", frames)) frames = 0;
     if (!$value$plusargs("limit=%d", limit)) limit = 0;

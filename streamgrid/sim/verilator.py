@@ -81,6 +81,7 @@ class _Runner(Verilator):
             "AR": "ar",
             "VM_PARALLEL_BUILDS": "0",
             "OPT_FAST": self.optimisation,
+            "OPT_GLOBAL": "-O1",
             "OBJCACHE": "ccache" if shutil.which("ccache") else "",
         }
         return [verilate, [*make, *(f"{name}={value}" for name, value in settings.items())]]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import replace
 from typing import Any
 
@@ -17,6 +17,7 @@ from streamgrid.dataflow.operator import (
     Read,
     Schedule,
     blaming,
+    divisors,
     groups_of,
     paced,
 )
@@ -45,7 +46,7 @@ class Map(Operator):
         burst: bool = False,
     ) -> None:
         super().__init__(name)
-        self.burst = burst
+        self.burst, self._lanes_free = burst, lanes is None
         with blaming(self.name):
             self._join(first, others)
             lead = self.inputs["in0"].type
@@ -62,7 +63,7 @@ class Map(Operator):
         self.type = replace(
             lead,
             fields={name: field for name, (field, _) in columns.items()},
-            lanes=lanes if all(n == 1 or n % lanes == 0 for n in self.holds.values()) else 1,
+            lanes=lanes if self._suits(lanes) else 1,
             filtered=bool(keep) or any(s.type.filtered for s in self.inputs.values()),
         )
         used = self.nodes(self.results)
@@ -99,6 +100,15 @@ class Map(Operator):
         for i, hold in enumerate(holds):
             self.inputs[f"in{i}"] = (aligned if hold == 1 else held).pop(0)
         self.holds = dict(zip(self.inputs, holds, strict=True))
+
+    def _suits(self, lanes: int) -> bool:
+        return all(hold == 1 or hold % lanes == 0 for hold in self.holds.values())
+
+    def foldings(self) -> Sequence[int]:
+        return [n for n in divisors(self.type.chunk) if self._lanes_free and self._suits(n)]
+
+    def fold(self, folding: int) -> None:
+        self.type = replace(self.type, lanes=folding)
 
     def nodes(self, live: Iterable[str]) -> list[Node]:
         """The expression graph of the `live` fields and the filter, arguments first."""

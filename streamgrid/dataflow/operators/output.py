@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
-from streamgrid.dataflow.operator import Operator, Read, Schedule, paced
+from streamgrid.dataflow.operator import Operator, Read, Schedule, divisors, paced
 from streamgrid.dataflow.stream import Stream
 from streamgrid.dataflow.timing import Timing
 
@@ -15,6 +16,12 @@ class Output(Operator):
     def __init__(self, name: str, stream: Stream) -> None:
         super().__init__(name, tokens=stream)
         self.type = stream.type
+
+    def foldings(self) -> Sequence[int]:
+        return divisors(self.type.chunk)
+
+    def fold(self, folding: int) -> None:
+        self.type = replace(self.type, lanes=folding)
 
     def schedule(self, period: int, arriving: Mapping[str, Timing]) -> Schedule:
         reads = paced(arriving["tokens"], self.type.lanes)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 
 from streamgrid.dataflow.expressions import Record, where
-from streamgrid.dataflow.operator import Operator, Read, Schedule
+from streamgrid.dataflow.operator import Operator, Read, Schedule, divisors
 from streamgrid.dataflow.operators.map import Map
 from streamgrid.dataflow.operators.reduce import Reduce
 from streamgrid.dataflow.operators.sort import SortRuns
@@ -125,6 +125,12 @@ class RankLeaves(_Replicated):
         self.replicas = next(n for n in range(wanted, self.jobs + 1) if self.jobs % n == 0)
         self.type = replace(own.type, fields={"leaves": Field(0, self.nowhere, count=visits)})
 
+    def foldings(self) -> Sequence[int]:
+        return divisors(self.jobs) if self.search.units_free else ()
+
+    def fold(self, folding: int) -> None:
+        self.replicas = folding
+
     def schedule(self, period: int, arriving: Mapping[str, Timing]) -> Schedule:
         starts = self.job_starts(period)
         reads = {"own": Read.in_order("own", starts), **self.window_ports(period, "boxes", 0)}
@@ -148,19 +154,30 @@ class ScanLeaves(_Replicated):
         ranked = {} if visits is None else {"visits": visits}
         super().__init__(f"{search.name}.scan", queries=queries, references=references, **ranked)
         self.search = search
-        leaf, units = search.approximation.leaf, search.units
-        self.row = self.least_interval = min(units, leaf)
-        self.replicas = units // self.row
-        self.jobs = queries.type.chunk // self.row
-        if leaf % self.row or units % self.row or self.jobs % self.replicas:
-            raise self.refuse(
-                f"units={units} must divide leaf={leaf}, or be a multiple of it that divides "
-                f"the chunk of {queries.type.chunk} queries."
-            )
+        self.fold(search.units)
         self.job_cycles = search.window.span * references.type.chunk
         if visits is not None:
-            self.job_cycles = (visits.type.fields["leaves"].count or 1) * leaf
+            self.job_cycles = (visits.type.fields["leaves"].count or 1) * search.approximation.leaf
         self.type = search.result_type(queries.type)
+
+    def _legal_units(self) -> list[int]:
+        leaf = self.search.approximation.leaf
+        rows = divisors(self.inputs["queries"].type.chunk // leaf)
+        return [*divisors(leaf), *(leaf * count for count in rows[1:])]
+
+    def foldings(self) -> Sequence[int]:
+        return self._legal_units() if self.search.units_free else ()
+
+    def fold(self, folding: int) -> None:
+        leaf, chunk = self.search.approximation.leaf, self.inputs["queries"].type.chunk
+        if folding not in self._legal_units():
+            raise self.refuse(
+                f"units={folding} must divide leaf={leaf}, or be a multiple of it that divides "
+                f"the chunk of {chunk} queries."
+            )
+        self.row = self.least_interval = min(folding, leaf)
+        self.replicas = folding // self.row
+        self.jobs = chunk // self.row
 
     def needs(self, live: Set[str]) -> Mapping[str, Set[str]]:
         return {
@@ -191,7 +208,7 @@ class ScanLeaves(_Replicated):
         }
 
     def resources(self, live: Set[str]) -> Mapping[str, int]:
-        return {"distance_units": self.search.units}
+        return {"distance_units": self.row * self.replicas}
 
 
 def _list_logic(candidates: int, bits: int, entries: int, key_bits: int) -> dict[str, int]:
