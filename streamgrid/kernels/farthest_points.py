@@ -13,12 +13,30 @@ def farthest_points(points: np.ndarray, count: int, valid: np.ndarray | None = N
     duplicates; once the valid rows run out, the remaining slots hold -1. Integers are compared
     exactly, provided that squared distances fit in 63 bits.
     """
+    usable = np.ones(len(points), bool) if valid is None else valid
+    return farthest_in_chunks(points[None], count, usable[None])[0]
+
+
+def farthest_in_chunks(points: np.ndarray, count: int, valid: np.ndarray) -> np.ndarray:
+    """`farthest_points` of each chunk of (chunks, N, D) `points`, as slots within the chunk."""
     wide = np.float64 if points.dtype.kind == "f" else np.int64
-    rows = np.arange(len(points)) if valid is None else np.flatnonzero(valid)
-    picks = _pick(np.ascontiguousarray(points[rows].T, wide), min(count, len(rows)))
-    result = np.full(count, -1, np.int64)
-    result[: len(picks)] = rows[picks]
-    return result
+    return _pick_in_chunks(
+        np.ascontiguousarray(points, wide), count, np.array(valid, bool, order="C")
+    )
+
+
+@njit(cache=True, nogil=True)
+def _pick_in_chunks(points: np.ndarray, count: int, valid: np.ndarray) -> np.ndarray:
+    slots = np.full((len(points), count), -1, np.int64)
+    for chunk in range(len(points)):
+        rows = np.flatnonzero(valid[chunk])
+        axes = np.empty((points.shape[2], len(rows)), points.dtype)
+        for axis in range(len(axes)):
+            for i, row in enumerate(rows):
+                axes[axis, i] = points[chunk, row, axis]
+        for turn, pick in enumerate(_pick(axes, min(count, len(rows)))):
+            slots[chunk, turn] = rows[pick]
+    return slots
 
 
 @njit(cache=True, nogil=True)

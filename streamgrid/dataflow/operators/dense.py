@@ -1,0 +1,194 @@
+"""A fully connected layer on each token, as a folded array of multipliers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass, replace
+from typing import Any
+
+from streamgrid.checks import whole
+from streamgrid.dataflow.expressions import Record
+from streamgrid.dataflow.layer import WEIGHT, Layer
+from streamgrid.dataflow.operator import Memory, Operator, Read, Schedule, blaming
+from streamgrid.dataflow.operators.gather import spread
+from streamgrid.dataflow.rounding import output_range
+from streamgrid.dataflow.stream import Broadcast, Stream
+from streamgrid.dataflow.timing import Timing, greatest_delay
+from streamgrid.dataflow.types import MAX_WIDTH, SLOT, Field, check_field_name
+from streamgrid.errors import GraphError
+
+DEFAULT_MULTIPLIERS = 16
+MAX_MULTIPLIERS = 2**16
+# Terms that one level of the adder tree sums between registers.
+TREE_RADIX = 4
+
+
+def dense(
+    stream: Stream | Sequence[Stream | Broadcast],
+    weights: Any,
+    bias: Any = 0,
+    *,
+    multiplier: Any = None,
+    shift: Any = None,
+    relu: bool = False,
+    bits: int = 8,
+    multipliers: int | None = None,
+    load: bool = False,
+    field: str = "features",
+    name: str = "dense",
+) -> Stream:
+    """`weights @ x + bias` for each token, as the vector `field`. Weights are 8-bit integers.
+
+    `x` is the raw integers of all the fields of `stream`, or of a list of streams, end to end.
+    With `multiplier` and `shift`, which may differ by output, a sum is scaled by
+    `multiplier / 2**shift`, rounded, and saturated to `bits`; otherwise it comes out whole.
+
+    At most `multipliers` multiply-accumulate units are built, which changes timing and never a
+    result. With `load`, the numbers are not part of the design, but come in on `s_axis_weights`.
+    """
+    with blaming(name):
+        check_field_name(field)
+        if (multiplier is None) != (shift is None):
+            raise GraphError("give both multiplier and shift, or neither for raw accumulators.")
+        scaling = {} if multiplier is None else {"multiplier": multiplier, "shift": shift}
+        layer = Layer.checked(weights, {"bias": bias, **scaling}, bits, bool(relu), bool(load))
+        return Dense(_joined(stream, name), layer, multipliers, field, name).output
+
+
+def _joined(given: Stream | Sequence[Stream | Broadcast], name: str) -> Stream:
+    """One stream with the fields of all, in order. It is wiring, and no logic."""
+    first, *others = given if isinstance(given, list | tuple) and given else [given]
+    if not isinstance(first, Stream):
+        raise GraphError(f"{first!r} is not a stream. Give one, or a list that starts with one.")
+
+    def side_by_side(*tokens: Any) -> dict[str, Any]:
+        parts = [p for t in tokens for p in (t.values() if isinstance(t, Record) else [t])]
+        return {f"part{i}": part for i, part in enumerate(parts)}
+
+    return first.map(side_by_side, *others, name=f"{name}.inputs") if others else first
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """`rows` outputs at once, each from `columns` inputs a cycle.
+
+    An output takes `steps` cycles, and a token takes `passes` of those.
+    """
+
+    rows: int
+    columns: int
+    passes: int
+    steps: int
+
+    @classmethod
+    def of(cls, layer: Layer, multipliers: int) -> Tiling:
+        """Fills one row before it adds another, since each row needs its own requantiser."""
+        steps = math.ceil(layer.inputs / multipliers)
+        passes = math.ceil(layer.outputs / max(multipliers // layer.inputs, 1))
+        return cls(
+            math.ceil(layer.outputs / passes), math.ceil(layer.inputs / steps), passes, steps
+        )
+
+    @property
+    def cycles(self) -> int:
+        return self.passes * self.steps
+
+    @property
+    def multipliers(self) -> int:
+        return self.rows * self.columns
+
+    @property
+    def levels(self) -> int:
+        """Of a row's adder tree."""
+        return next(level for level in range(self.columns) if TREE_RADIX**level >= self.columns)
+
+
+class Dense(Operator):
+    """Takes a token every `tiling.cycles`, and reads one word of weights a cycle."""
+
+    def __init__(
+        self, tokens: Stream, layer: Layer, multipliers: int | None, field: str, name: str
+    ) -> None:
+        super().__init__(name, tokens=tokens)
+        self.layer, self.field = layer, field
+        given = tokens.type
+        parts = [given.fields[part] for part in tokens.names]
+        self._check(parts)
+        self.operand = Field(min(0, *(p.low for p in parts)), max(1, *(p.high for p in parts)))
+        self.sums = layer.sums(self.operand)
+        scaled = self.sums.width + layer.multiplier_bits + 1
+        if scaled > MAX_WIDTH:
+            raise self.refuse(
+                f"inputs of {self.operand.width} bits need {scaled} inside, above the limit of "
+                f"{MAX_WIDTH}. Drop bits first, with .floor() or .clip()."
+            )
+        wanted = DEFAULT_MULTIPLIERS if multipliers is None else multipliers
+        self.tiling = Tiling.of(layer, whole("multipliers", wanted, most=MAX_MULTIPLIERS))
+        low, high = (0 if layer.relu else self.sums.low), self.sums.high
+        if layer.requantises:
+            low, high = output_range(layer.bits, layer.relu)
+        fields = {field: Field(low, high, count=layer.outputs), **given.only([SLOT]).fields}
+        self.type = replace(given, fields=fields, lanes=1)
+
+    def _check(self, parts: Sequence[Field]) -> None:
+        count = sum(part.count or 1 for part in parts)
+        if count != self.layer.inputs:
+            raise self.refuse(
+                f"type mismatch: the weights take {self.layer.inputs} inputs, but a token has "
+                f"{count} numbers. Weights are outputs x inputs."
+            )
+        if any(part.unit.axis is not None for part in parts):
+            raise self.refuse(
+                "type mismatch: a position counts from the frame's origin. Subtract another "
+                "position first, or use .steps()."
+            )
+        if any(part.unit.index for part in parts):
+            raise self.refuse("type mismatch: an index is not a number. Select the other fields.")
+
+    @property
+    def summed(self) -> int:
+        """Cycles from the read of an output's last weights until its accumulator is whole."""
+        return 4 + self.tiling.levels
+
+    @property
+    def latency(self) -> int:
+        """From a token's read to its write."""
+        return self.tiling.cycles + self.summed + (3 if self.layer.requantises else 0)
+
+    def needs(self, live: Set[str]) -> Mapping[str, Set[str]]:
+        return {"tokens": {*self.inputs["tokens"].names, *(live & {SLOT})}}
+
+    def busy_cycles(self) -> int:
+        return self.type.tokens * self.tiling.cycles
+
+    def schedule(self, period: int, arriving: Mapping[str, Timing]) -> Schedule:
+        reads = arriving["tokens"].from_zero()
+        if -greatest_delay(reads, reads.shifted(1))[0] < self.tiling.cycles:
+            reads = spread(period, self.type.chunks, self.type.chunk)
+        return Schedule({"tokens": Read.in_order("tokens", reads)}, reads.delayed(self.latency))
+
+    def memories(self, live: Set[str]) -> list[Memory]:
+        tiling = self.tiling
+        channel_bits = sum(format.width for format in self.layer.formats().values())
+        shapes = [
+            (tiling.cycles, tiling.multipliers * WEIGHT.width),
+            (tiling.passes, tiling.rows * channel_bits),
+        ]
+        return [Memory(d, w, d * self.type.tokens, 0, holds_weights=True) for d, w in shapes]
+
+    def activity(self, live: Set[str]) -> Mapping[str, int]:
+        layer, operand, sums = self.layer, self.operand.width, self.sums.width
+        outputs = self.type.tokens * layer.outputs
+        products, product_bits = outputs * layer.inputs, operand + WEIGHT.width
+        scale_bits = layer.multiplier_bits
+        accumulated = outputs * (self.tiling.steps * sums + 2 * (sums + scale_bits))
+        return {
+            "multiply_accumulates": products,
+            "multiply_bit_pairs": products * operand * WEIGHT.width + outputs * sums * scale_bits,
+            "add_bits": products * product_bits + accumulated,
+            "register_bits": 2 * products * product_bits + accumulated,
+        }
+
+    def resources(self, live: Set[str]) -> Mapping[str, int]:
+        return {"multipliers": self.tiling.multipliers}
