@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from numbers import Integral, Real
 
 import numpy as np
 
@@ -17,6 +19,7 @@ from streamgrid.errors import InputError
 AUTO = "auto"
 MAX_CHUNK = 2**20
 MAX_BITS = 24
+MAX_DEADLINE = 2**30
 
 _AUTO_SPLITS = ("serial", "azimuth", "axis")
 _PROBES = 1024
@@ -32,9 +35,14 @@ class Approximation:
     chunks: chunks in every frame, or None for frames of any length.
     grid: cells along x, y and z, for the `grid` and `balanced` splits.
     window: chunks that a search sees, or (before, after).
-    deadline: points that a query visits; None searches the whole window.
-    engine: the search engine.
+    deadline: steps that a query may take, one point each; or a share of a full search, as 0.25 or
+        "25%", which profiling turns into steps. None searches the whole window exactly.
+    engine: the search engine, `tiles` or `kdtree`.
     leaf: points in a leaf of the `tiles` engine.
+    group: queries that step through the `kdtree` engine's memory together.
+    banks: banks of that memory, a power of two.
+    elision: levels, from the leaves up, in which the loser of a bank conflict skips the subtree.
+        Higher up it tries again, at the cost of a step. With None, conflicts stall the group.
     resolution: the size of a coordinate step; `auto` takes the finest that fits in `bits`.
     min_range, max_range: points outside this distance from (0, 0, 0) are skipped and counted.
     """
@@ -44,9 +52,12 @@ class Approximation:
     chunks: int | None = None
     grid: tuple[int, ...] | None = None
     window: int | tuple[int, ...] = 3
-    deadline: int | None = 256
+    deadline: int | float | None = 256
     engine: str = "tiles"
     leaf: int = 16
+    group: int = 8
+    banks: int = 32
+    elision: int | None = 1
     resolution: float | str = AUTO
     bits: int = 16
     min_range: float | None = None
@@ -65,7 +76,12 @@ class Approximation:
         if self.chunks is not None:
             whole("chunks", self.chunks, most=2**24 // self.chunk)
         if self.deadline is not None:
-            whole("deadline", self.deadline)
+            object.__setattr__(self, "deadline", _steps_or_share(self.deadline))
+        whole("group", self.group, most=64)
+        if whole("banks", self.banks, most=256) & (self.banks - 1):
+            raise InputError(f"banks={self.banks} is impossible. Use a power of two.")
+        if self.elision is not None:
+            whole("elision", self.elision, 0, 32)
         if self.resolution != AUTO:
             positive("resolution", self.resolution)
         nearest = positive("min_range", self.min_range or 0, or_zero=True)
@@ -90,6 +106,10 @@ class Approximation:
 
     def resolved(self, frames: Iterable[PointCloud]) -> Approximation:
         """With `auto` replaced by one choice for all `frames`."""
+        clouds = (np.asarray(frame.points) for frame in frames)
+        fitted = self.splitter().fitted(self, (each[self.usable(each)] for each in clouds))
+        if fitted is not self:
+            return fitted.resolved(frames)
         if AUTO not in (self.split, self.resolution):
             return self
         largest, steps = np.empty((0, 3)), []
@@ -128,3 +148,17 @@ class Approximation:
 
         # A tie goes to the first, which needs no sort on the host.
         return max(_AUTO_SPLITS, key=neighbors_in_window)
+
+
+def _steps_or_share(deadline: object) -> int | float:
+    if isinstance(deadline, Integral):
+        return whole("deadline", deadline, most=MAX_DEADLINE)
+    share = deadline
+    if isinstance(deadline, str) and re.fullmatch(r"\d+(\.\d+)?%", deadline):
+        share = float(deadline[:-1]) / 100
+    if isinstance(share, Real) and 0 < float(share) < 1:
+        return float(share)
+    raise InputError(
+        f"deadline={deadline} is impossible. Use a whole number of steps, a share of a full "
+        "search below 1, such as 0.25 or 25%, or none."
+    )

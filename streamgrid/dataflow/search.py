@@ -19,10 +19,12 @@ from streamgrid.dataflow.types import MAX_WIDTH, SLOT, XYZ, Field, Index, Stream
 from streamgrid.dataflow.values import Value
 from streamgrid.errors import GraphError
 
-ENGINES = {"tiles": "streamgrid.dataflow.operators.tiles:tiles"}
+ENGINES = {
+    "tiles": "streamgrid.dataflow.operators.tiles:tiles",
+    "kdtree": "streamgrid.dataflow.operators.kdtree:kdtree",
+}
 MAX_K = 256
-# 0.3**2 / 0.1**2 is just under 9 in floating point, and would floor to 8.
-_ROUNDING_ALLOWANCE = 1 + 2.0**-48
+MAX_UNITS = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,8 +32,9 @@ class Search:
     """What an engine is asked for. An engine is a function from this to a stream.
 
     `references` is `queries` itself in a search within one stream. `units` is the number of
-    distance units, which changes timing and never a result. `radius2` is set in a range search;
-    an engine may use it to skip work, and whatever it returns from beyond is emptied afterwards.
+    distance units, which changes timing and never a result; with `units_free` it is only a default.
+    `radius2` is set in a range search. An engine may use it to skip work, and whatever it returns
+    from beyond is emptied afterwards.
     """
 
     name: str
@@ -40,7 +43,19 @@ class Search:
     k: int
     approximation: Approximation
     units: int
+    units_free: bool = False
     radius2: Value | None = None
+
+    @property
+    def deadline(self) -> int | None:
+        """In steps, as an engine needs it."""
+        deadline = self.approximation.deadline
+        if isinstance(deadline, float):
+            raise GraphError(
+                f"deadline={deadline:g} is a share of a full search, which is profiled only for a "
+                "pipeline's own approximation. Use --set deadline=..., or give a number of steps."
+            )
+        return deadline
 
     @property
     def window(self) -> Window:
@@ -127,7 +142,7 @@ def _squared(radius: float | Value, distance2: Field) -> Value:
             f"radius2_{zlib.crc32(repr((length, fraction)).encode()):08x}",
             fixed(MAX_WIDTH - 1, fraction),
             unit="area",
-            default=length * length * _ROUNDING_ALLOWANCE,
+            default=length * length,
         )
     assert isinstance(radius, Value)
     if radius.unit.axis is not None or radius.unit.power not in (1, 2):
@@ -155,8 +170,9 @@ def _asked(
 ) -> Search:
     searched = queries if references is None else references
     chosen = overridden(approximation or searched.type.approximation, settings)
-    units = whole("units", chosen.leaf if units is None else units, most=4096)
-    search = Search(name, queries, searched, whole("k", k, most=MAX_K), chosen, units)
+    count = whole("units", chosen.leaf if units is None else units, most=MAX_UNITS)
+    k = whole("k", k, most=MAX_K)
+    search = Search(name, queries, searched, k, chosen, count, units_free=units is None)
     _check(search)
     return search
 

@@ -1,0 +1,181 @@
+"""The `kdtree` search engine: groups of queries walk banked trees until their deadline."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence, Set
+
+from streamgrid.dataflow.operator import Memory, Operator, Read, Schedule, divisors
+from streamgrid.dataflow.operators.median_cuts import AXIS, median_cuts, tree_height
+from streamgrid.dataflow.operators.reduce import Reduce
+from streamgrid.dataflow.search import MAX_UNITS, Search
+from streamgrid.dataflow.stream import Stream
+from streamgrid.dataflow.timing import Timing
+from streamgrid.dataflow.types import SLOT, XYZ, Field, token_bits
+from streamgrid.errors import GraphError
+
+# A step goes round a loop of this many registers, so a unit interleaves as many queries.
+STEP_CYCLES = 8
+# From the last read of a tree, or of a job's queries, to their use.
+SETTLE = 2
+# From the read of a finished list to its token.
+RESULT_LATENCY = 3
+
+
+def kdtree(search: Search) -> Stream:
+    if search.deadline is not None and search.deadline < search.k and search.radius2 is None:
+        raise GraphError(
+            f"deadline={search.deadline} is too short: k={search.k} needs as many steps."
+        )
+    inputs = {"queries": search.queries[XYZ], "trees": median_cuts(search.references, search.name)}
+    if search.radius2 is not None:
+        chunk, name = search.queries.type.chunk, f"{search.name}.radius"
+        chunks = Reduce(search.queries, {"count": ("count", "x")}, chunk, f"{name}_pace").output
+        inputs["radius2"] = chunks.map(lambda _: search.radius2, name=name)
+    return WalkTrees(search, **inputs).output
+
+
+class WalkTrees(Operator):
+    """Each query walks the trees of its window depth first, its own chunk's before the others.
+
+    A step visits one node: it offers the node's point to the list, and moves to the near child, or
+    else back to the deepest far child whose plane is within the list's worst distance.
+
+    `group` queries step together. A bank serves the first of them that asks, and any that ask for
+    the same node. The others skip that subtree if its level is below `elision`, or ask again.
+
+    A replica has one copy of the window and `group` units. Its job is `contexts` groups.
+    """
+
+    def __init__(self, search: Search, **inputs: Stream) -> None:
+        super().__init__(f"{search.name}.walk", **inputs)
+        self.search, chosen = search, search.approximation
+        self.type = search.result_type(search.queries.type)
+        self.group = min(chosen.group, self.type.chunk)
+        if self.type.chunk % self.group:
+            raise self.refuse(
+                f"a chunk of {self.type.chunk} queries must be a multiple of group={self.group}."
+            )
+        self.height = tree_height(search.references.type.chunk)
+        self.banks = min(chosen.banks, 2**self.height)
+        self.rows = -(-search.references.type.chunk // self.banks)
+        # With no deadline to meet there is no reason to skip anything.
+        self.elision = None if search.deadline is None else chosen.elision
+        self.steps = search.deadline or 1
+        self.fold(self.group if search.units_free else search.units)
+
+    @property
+    def is_static(self) -> bool:
+        """Whether a walk's time is known in advance. If not, the schedule is a lower bound."""
+        return self.elision is not None
+
+    @property
+    def visiting_order(self) -> list[int]:
+        """The members of the window, nearest first."""
+        window = self.search.window
+        return sorted(range(window.span), key=lambda member: abs(member - window.before))
+
+    def foldings(self) -> Sequence[int]:
+        if not self.search.units_free:
+            return ()
+        replicas = divisors(self.type.chunk // self.group, MAX_UNITS // self.group)
+        return [self.group * count for count in replicas]
+
+    def fold(self, folding: int) -> None:
+        if folding % self.group or self.type.chunk % folding:
+            raise self.refuse(
+                f"units={folding} must be a multiple of group={self.group} that divides the chunk "
+                f"of {self.type.chunk} queries."
+            )
+        self.replicas = folding // self.group
+        self.contexts = divisors(self.type.chunk // folding, STEP_CYCLES)[-1]
+        self.job_queries = self.contexts * self.group
+        self.rounds = self.type.chunk // (self.job_queries * self.replicas)
+
+    def walk_cycles(self, steps: int) -> int:
+        """From a job's first query to its first list. One pass clears, and one drains."""
+        return self.job_queries + SETTLE + STEP_CYCLES * (steps + 2)
+
+    @property
+    def job_cycles(self) -> int:
+        return max(self.walk_cycles(self.steps), self.replicas * self.job_queries)
+
+    @property
+    def load_cycles(self) -> int:
+        return 2**self.height + SETTLE
+
+    @property
+    def overhead_cycles(self) -> int:
+        """What a chunk takes besides its rounds: loading a tree, and the replicas' stagger."""
+        return self.load_cycles + (self.replicas - 1) * self.job_queries
+
+    def busy_cycles(self) -> int:
+        return self.type.chunks * (self.overhead_cycles + self.rounds * self.job_cycles)
+
+    def firings(self, period: int) -> Timing:
+        """When each chunk's window is complete, and its first query is read."""
+        wait = self.search.window.after * (period // self.type.chunks) + self.load_cycles
+        return Timing.even(period, self.type.chunks).delayed(wait)
+
+    def schedule(self, period: int, arriving: Mapping[str, Timing]) -> Schedule:
+        loads = Timing.even(period, self.type.chunks).each((2**self.height, 1))
+        queries = self.firings(period).each(
+            (self.rounds, self.job_cycles), (self.replicas * self.job_queries, 1)
+        )
+        timings = {"trees": loads, "queries": queries, "radius2": self.firings(period)}
+        reads = {name: Read.in_order(name, timings[name]) for name in self.inputs}
+        return Schedule(reads, queries.delayed(self.walk_cycles(self.steps) + RESULT_LATENCY))
+
+    def needs(self, live: Set[str]) -> Mapping[str, Set[str]]:
+        return {
+            **super().needs(live),
+            "queries": {*XYZ, *(live & {SLOT})},
+            "trees": {*XYZ, AXIS, SLOT} if "index" in live else {*XYZ, AXIS},
+        }
+
+    def port_fields(self, name: str, live: Set[str]) -> Mapping[str, Field]:
+        return self.inputs[name].type.only(self.needs(live)[name]).fields
+
+    def key_bits(self, live: Set[str]) -> int:
+        """A list's entry: a distance, and below it the index if that is read."""
+        return sum(self.type.fields[name].width for name in {"distance2", *live} - {SLOT})
+
+    def memory_kinds(self, live: Set[str]) -> dict[str, tuple[int, Memory]]:
+        """How many there are of each kind of memory, and its accesses if no step is idle."""
+        units, window = self.replicas * self.group, self.search.window
+        queries = self.type.tokens // units
+        steps, far_child = queries * self.steps, 2 * self.search.coordinate_bits + self.height
+        node_bits = token_bits(self.port_fields("trees", live)) - 1
+        query_bits = token_bits(self.port_fields("queries", live))
+        bank_reads = steps * min(self.group, self.banks) // self.banks
+        bank = Memory(window.span * self.rows, node_bits, bank_reads, self.type.chunks * self.rows)
+        entry = Memory(self.contexts, self.key_bits(live), steps + queries, steps + queries)
+        return {
+            "bank": (self.replicas * self.banks, bank),
+            "query": (units, Memory(self.contexts, query_bits, steps + 2 * queries, queries)),
+            "list": (units * self.search.k, entry),
+            "stack": (
+                units * self.height,
+                Memory(self.contexts, far_child, steps, steps // self.height),
+            ),
+        }
+
+    def memories(self, live: Set[str]) -> list[Memory]:
+        return [memory for count, memory in self.memory_kinds(live).values() for _ in range(count)]
+
+    def logic(self, live: Set[str], visits: int, offers: int, returns: int) -> dict[str, int]:
+        """A visit is a distance, an offer is compared with the list, a return with the stack."""
+        bits, key_bits = self.search.coordinate_bits, self.key_bits(live)
+        compared = offers * self.search.k * key_bits + returns * self.height * 2 * bits
+        return {
+            "distance_evaluations": visits,
+            "multiply_bit_pairs": visits * 3 * bits * bits,
+            "add_bits": visits * 9 * bits + compared,
+            "register_bits": visits * (14 * bits + key_bits + STEP_CYCLES * 2 * self.height),
+        }
+
+    def activity(self, live: Set[str]) -> Mapping[str, int]:
+        steps = self.type.tokens * self.steps
+        return {"point_reads": steps, **self.logic(live, steps, steps, steps)}
+
+    def resources(self, live: Set[str]) -> Mapping[str, int]:
+        return {"distance_units": self.replicas * self.group}
