@@ -39,14 +39,6 @@ class _Events(NamedTuple):
     returns: int
 
 
-def bank_of(places: np.ndarray, banks: int) -> np.ndarray:
-    """The exclusive or of a place's digits. Its last digit alone would put all high nodes in 0."""
-    folded, rest = np.zeros_like(places), places
-    while banks > 1 and rest.any():
-        folded, rest = folded ^ rest % banks, rest // banks
-    return folded
-
-
 @njit(cache=True)
 def _walk(
     queries: np.ndarray,
@@ -188,7 +180,7 @@ def _trees(op: WalkTrees, nodes: Tokens, queries: int) -> np.ndarray:
 def _tables(op: WalkTrees) -> np.ndarray:
     places = np.arange(2**op.height)
     levels = np.where(places, np.frexp(places & -places)[1] - 1, op.height)
-    return np.stack([bank_of(places, op.banks), levels, 2 ** np.frexp(places)[1] // 2], 1)
+    return np.stack([op.bank_of(places), levels, 2 ** np.frexp(places)[1] // 2], 1)
 
 
 def _counted(

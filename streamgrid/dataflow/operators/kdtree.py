@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence, Set
+from functools import reduce
+from operator import xor
+from typing import Any
 
 from streamgrid.dataflow.operator import Memory, Operator, Read, Schedule, divisors
 from streamgrid.dataflow.operators.median_cuts import AXIS, median_cuts, tree_height
@@ -73,6 +76,14 @@ class WalkTrees(Operator):
         """The members of the window, nearest first."""
         window = self.search.window
         return sorted(range(window.span), key=lambda member: abs(member - window.before))
+
+    def bank_of(self, place: Any) -> Any:
+        """The exclusive or of a place's digits; the last alone would put all high nodes in bank 0.
+
+        Works on arrays and on signals.
+        """
+        digit = max(self.banks.bit_length() - 1, 1)
+        return reduce(xor, (place >> i for i in range(0, self.height, digit))) & (self.banks - 1)
 
     def foldings(self) -> Sequence[int]:
         if not self.search.units_free:
