@@ -15,6 +15,7 @@ from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.cloud.splits import slots_of
 from streamgrid.dataflow.beats import port_of
 from streamgrid.dataflow.graph import Graph, Stage
+from streamgrid.dataflow.operators.reduce import Reduce
 from streamgrid.dataflow.operators.source import Parameters
 from streamgrid.dataflow.types import XYZ, Field, Tokens
 from streamgrid.errors import InputError
@@ -107,6 +108,7 @@ def encode(graph: Graph, frame: Frame, parameters: Mapping[str, Any] | None = No
     }
     quantiser = _fit(graph, [box for _, box in placed.values() if box is not None])
     periods = max(math.ceil(len(placed[s.name][0]) / s.operator.type.tokens) for s in sources) or 1
+    _check_length(graph, periods)
 
     tokens, placements = {}, {}
     for source in sources:
@@ -161,6 +163,16 @@ def _own_rows(source: Stage, given: np.ndarray, usable: np.ndarray) -> np.ndarra
         )
     rows = rows.astype(np.int64)
     return np.where(np.append(usable, False)[rows], rows, -1)
+
+
+def _check_length(graph: Graph, periods: int) -> None:
+    for stage in graph.stages.values():
+        if isinstance(op := stage.operator, Reduce) and periods > (op.most_periods or periods):
+            raise InputError(
+                f"stage {stage.name!r}: this frame gives it {periods * op.size:,} tokens, but its "
+                f"accumulators hold {(op.most_periods or 0) * op.size:,}. Give it "
+                f"longest={periods * op.size}, or cut the frame."
+            )
 
 
 def _fit(graph: Graph, boxes: list[np.ndarray]) -> Quantiser:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -66,6 +66,7 @@ class Stream(Arithmetic):
         """
         from streamgrid.dataflow.operators.map import Map
 
+        _check_join(self, others)
         return Map(function, self, *others, name=name, lanes=lanes).output
 
     def filter(
@@ -77,16 +78,62 @@ class Stream(Arithmetic):
         def unchanged(token: Any, *_: Any) -> Any:
             return {self.names[0]: token} if len(self.names) == 1 else token
 
+        _check_join(self, others)
         return Map(unchanged, self, *others, name=name or "filter", keep=condition).output
 
-    def reduce(self, how: str, over: int | str = "chunk", *, name: str | None = None) -> Stream:
+    def stencil(
+        self,
+        function: Callable[[Any], Any],
+        size: int | tuple[int, int],
+        *,
+        width: int | None = None,
+        border: str = "nearest",
+        name: str = "stencil",
+    ) -> Stream:
+        """`function` of the `size` tokens around each, or of (rows, columns) in rows of `width`.
+
+        It gets each field as a vector, in which the token itself is at `size // 2`. A neighbour
+        that is invalid, or outside the frame or the row, takes the "nearest" value or "zero", or
+        makes the result "invalid", as `border` says.
+        """
+        from streamgrid.dataflow.operators.stencil import stencil
+
+        return stencil(self, function, size, width, border, name)
+
+    def reduce(
+        self,
+        how: str,
+        over: int | str = "chunk",
+        *,
+        longest: int | None = None,
+        name: str | None = None,
+    ) -> Stream:
         """The sum, mean, min or max of each field over a "chunk", a "frame" or a group of tokens.
 
-        Invalid tokens are left out, and a group with no valid token gives an invalid one.
+        Invalid tokens are left out, and a group with no valid token gives an invalid one. A sum or
+        mean over a frame of any length takes `longest` tokens; by default 2**24, if they fit.
         """
         from streamgrid.dataflow.operators.reduce import reduce
 
-        return reduce(self, how, over, name or how)
+        return reduce(self, how, over, longest, name or how)
+
+    def top_k(
+        self,
+        k: int,
+        key: str | Callable[[Any], Any] | Stream | None = None,
+        over: int | str = "chunk",
+        *,
+        largest: bool = True,
+        name: str = "top_k",
+    ) -> Stream:
+        """The `k` tokens of largest (or least) `key` in each "chunk", "frame" or group, best first.
+
+        `key` is a field's name, a function of the token, or a stream. Ties go to the token that
+        streams first, and invalid tokens fill the places that are left.
+        """
+        from streamgrid.dataflow.operators.top_k import top_k
+
+        return top_k(self, k, key, over, largest, name)
 
     def broadcast(self) -> Broadcast:
         """For a join in which each of these tokens serves a run of the other stream's."""
@@ -128,3 +175,15 @@ class Stream(Arithmetic):
 @dataclass(frozen=True, eq=False)
 class Broadcast:
     stream: Stream
+
+
+def _check_join(first: Stream, others: Sequence[Stream | Broadcast]) -> None:
+    """A result over an open frame is valid in its last chunk alone, and would drop the rest."""
+    streams = [first, *(o.stream if isinstance(o, Broadcast) else o for o in others)]
+    makers = [stream.type.order.of for stream in streams if isinstance(stream, Stream)]
+    late = [maker for maker in makers if getattr(maker, "at_frame_end", False)]
+    if late and len(late) < len(makers):
+        raise late[0].refuse(
+            "its result comes after a frame of any length has passed, so it cannot join that "
+            "frame's tokens. Set chunks=N at the source."
+        )

@@ -35,7 +35,9 @@ def _reduce_runs(values: np.ndarray, valid: np.ndarray, how: int, start: int) ->
 @kernel(Reduce)
 def reduce_runs(op: Reduce, inputs: Mapping[str, Tokens], live: Set[str]) -> Tokens:
     tokens = inputs["tokens"]
-    valid = np.ascontiguousarray(tokens.valid).reshape(-1, op.size)
+    valid = np.ascontiguousarray(tokens.valid).reshape(
+        -1, len(tokens) if op.at_frame_end else op.size
+    )
     counts = np.count_nonzero(valid, axis=1)
     fields = {}
     for name in live:
@@ -49,4 +51,10 @@ def reduce_runs(op: Reduce, inputs: Mapping[str, Tokens], live: Set[str]) -> Tok
             for column in tokens[of].reshape(len(tokens), -1).T
         ]
         fields[name] = np.stack(columns, 1) if field.count else columns[0]
-    return Tokens(counts > 0, fields)
+    totals = Tokens(counts > 0, fields)
+    if op.at_frame_end:
+        periods = len(tokens) // op.size
+        totals = totals.take(np.zeros(periods, np.int64))
+        totals.valid[:-1] = False
+        totals.valid[-1] &= periods <= (op.most_periods or periods)
+    return totals

@@ -2,61 +2,88 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 from typing import Any
 
 from streamgrid.checks import whole
 from streamgrid.dataflow.expressions import Record, elementwise
-from streamgrid.dataflow.operator import Operator, Read, Schedule, blaming, groups_of, paced
+from streamgrid.dataflow.operator import (
+    Operator,
+    Read,
+    Schedule,
+    blaming,
+    divisors,
+    groups_of,
+    paced,
+)
 from streamgrid.dataflow.operators.reorder import unshuffled
 from streamgrid.dataflow.stream import Stream
 from streamgrid.dataflow.timing import Timing, span_of
-from streamgrid.dataflow.types import MAX_WIDTH, Field, Order, Unit
+from streamgrid.dataflow.types import MAX_WIDTH, Field, Order, StreamType, Unit
 from streamgrid.dataflow.values import QUOTIENT_FRACTION, Value
 from streamgrid.errors import GraphError
 
 _COUNT = "tokens_counted"
+# Tokens in a frame of any length that sums are sized for, unless they would be too wide.
+LONGEST_FRAME = 2**24
 
 
 class Reduce(Operator):
-    """Accumulates runs of `size` tokens as they stream; a result follows its last read by 2.
+    """Accumulates runs of `size` tokens as they stream.
 
+    A result follows its last read by 2 cycles, and by one more for each level of a tree over lanes.
     `terms` maps each output field to (sum, min, max or count; the input field). A sum of
     positions counts from the frame's origin, so only a mean can use it.
+
+    With no `size` the run is a frame of any length, up to `most_periods` if given. There is then a
+    token each period, which is valid only in the frame's last.
     """
 
     def __init__(
-        self, tokens: Stream, terms: Mapping[str, tuple[str, str]], size: int, name: str
+        self,
+        tokens: Stream,
+        terms: Mapping[str, tuple[str, str]],
+        size: int | None,
+        name: str,
+        most_periods: int | None = None,
     ) -> None:
         super().__init__(name, tokens=tokens)
         given = tokens.type
-        if given.tokens % size or (given.chunk % size and size % given.chunk):
-            raise self.refuse(
-                f"rate mismatch: groups of {size} do not fit chunks of {given.chunk} tokens."
-            )
-        self.terms, self.size = terms, size
+        self.terms, self.most_periods = terms, most_periods
+        self.size, self.at_frame_end = size or given.tokens, size is None
+        check_runs(self, given, self.size)
         self.runs_of = given.order.shuffle
-        self.read_lanes = given.lanes if size % given.lanes == 0 else 1
-        chunk = max(given.chunk // size, 1)
+        chunk = max(given.chunk // self.size, 1)
         self.type = replace(
             given,
             fields={name: self._field(how, given.fields[of]) for name, (how, of) in terms.items()},
             order=(given.order.parent if size == given.order.fanout else None) or Order(self),
             chunk=chunk,
-            chunks=given.tokens // size // chunk,
+            chunks=given.tokens // self.size // chunk,
             lanes=1,
         )
+        self.fold(given.lanes if self.size % given.lanes == 0 else 1)
+
+    def foldings(self) -> Sequence[int]:
+        return divisors(self.size)
+
+    def fold(self, folding: int) -> None:
+        self.read_lanes, self.levels = folding, (folding - 1).bit_length()
 
     def _field(self, how: str, field: Field) -> Field:
+        terms = self.size * (self.most_periods or 1)
         if how == "count":
-            return Field(0, self.size)
+            return Field(0, terms)
         if how != "sum":
             return field
-        low, high = min(field.low, 0) * self.size, max(field.high, 0) * self.size
+        low, high = min(field.low, 0) * terms, max(field.high, 0) * terms
         total = Field(low, high, Unit(field.unit.fraction, field.unit.power), field.count)
         if total.width > MAX_WIDTH:
-            raise self.refuse(f"a sum needs {total.width} bits, above the limit of {MAX_WIDTH}.")
+            raise self.refuse(
+                f"a sum of {terms:,} tokens needs {total.width} bits, above the limit of "
+                f"{MAX_WIDTH}. Drop bits first, with .floor() or .clip()."
+            )
         return total
 
     def needs(self, live: Set[str]) -> Mapping[str, Set[str]]:
@@ -69,29 +96,36 @@ class Reduce(Operator):
     def schedule(self, period: int, arriving: Mapping[str, Timing]) -> Schedule:
         reads = paced(arriving["tokens"], self.read_lanes, self.size)
         starts, within = groups_of(reads, self.size)
-        return Schedule(
-            {"tokens": Read.in_order("tokens", reads)}, starts.delayed(span_of(within) + 2)
-        )
+        results = starts.delayed(span_of(within) + 2 + self.levels)
+        return Schedule({"tokens": Read.in_order("tokens", reads)}, results)
+
+    def notes(self) -> Mapping[str, Any]:
+        return {"longest_frame": self.most_periods * self.size} if self.most_periods else {}
 
     def activity(self, live: Set[str]) -> Mapping[str, int]:
         bits = sum(self.type.fields[name].bits for name in live) * self.type.tokens * self.size
         return {"add_bits": bits, "register_bits": bits}
 
 
-def reduce(stream: Stream, how: str, over: int | str, name: str) -> Stream:
+def reduce(stream: Stream, how: str, over: int | str, longest: int | None, name: str) -> Stream:
     with blaming(name):
         if how not in ("sum", "mean", "min", "max"):
             raise GraphError(f"{how!r} is not a reduction. Use sum, mean, min or max.")
-        size = _run_length(stream, over)
-    if size % stream.type.chunk:
+        size = run_length(stream, over)
+        if longest is not None and size is not None:
+            raise GraphError("longest= is for a reduction over a frame of any length.")
+    if (size or 0) % stream.type.chunk:
         stream = unshuffled(stream)
     fields = {field: stream.type.fields[field] for field in stream.names}
     if how == "sum" and any(field.unit.axis is not None for field in fields.values()):
         stream = stream.map(lambda token: _each(Value.from_zero, token, stream), name="from_zero")
+    with blaming(name):
+        periods = _most_periods(stream, how, longest) if size is None else None
     terms = {field: ("sum" if how == "mean" else how, field) for field in fields}
     if how != "mean":
-        return Reduce(stream, terms, size, name).output
-    sums = Reduce(stream, {**terms, _COUNT: ("count", stream.names[0])}, size, f"{name}.sum").output
+        return Reduce(stream, terms, size, name, periods).output
+    terms[_COUNT] = ("count", stream.names[0])
+    sums = Reduce(stream, terms, size, f"{name}.sum", periods).output
 
     def mean(total: Value, count: Value, like: Field) -> Value:
         quotient = total.divide(count, like.unit.fraction + QUOTIENT_FRACTION)
@@ -106,14 +140,34 @@ def reduce(stream: Stream, how: str, over: int | str, name: str) -> Stream:
     )
 
 
-def _run_length(stream: Stream, over: int | str) -> int:
+def run_length(stream: Stream, over: int | str) -> int | None:
+    """The tokens in a "chunk", a "frame" or a group; None for a frame of any length."""
     if over == "chunk":
         return stream.type.chunk
-    if over != "frame":
-        return whole("over", over)
-    if stream.type.open_frames:
-        raise GraphError("a frame of any length has no last chunk to wait for. Set chunks=N.")
-    return stream.type.tokens
+    if over == "frame":
+        return None if stream.type.open_frames else stream.type.tokens
+    if isinstance(over, str):
+        raise GraphError(f"over={over} is unknown. Use chunk, frame or a number of tokens.")
+    return whole("over", over)
+
+
+def check_runs(operator: Operator, given: StreamType, size: int) -> None:
+    if given.tokens % size or (given.chunk % size and size % given.chunk):
+        raise operator.refuse(
+            f"rate mismatch: groups of {size} do not fit chunks of {given.chunk} tokens."
+        )
+
+
+def _most_periods(stream: Stream, how: str, longest: int | None) -> int | None:
+    """The periods in the longest frame that the accumulators must hold; extremes hold any."""
+    if how in ("min", "max"):
+        return None
+    tokens = stream.type.tokens
+    if longest is not None:
+        return -(-whole("longest", longest) // tokens)
+    widest = max(stream.type.fields[name].width for name in stream.names)
+    spare = MAX_WIDTH - widest - (QUOTIENT_FRACTION if how == "mean" else 0)
+    return max(min(LONGEST_FRAME, 2 ** max(spare, 0)) // tokens, 1)
 
 
 def _each(function: Any, token: Any, stream: Stream) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from streamgrid.checks import whole
 from streamgrid.cloud.approximation import Approximation
-from streamgrid.dataflow.operator import PARAMS, Operator, Schedule, blaming
+from streamgrid.dataflow.operator import PARAMS, Operator, Schedule, blaming, divisors
 from streamgrid.dataflow.parameters import Parameter
 from streamgrid.dataflow.stream import Stream
 from streamgrid.dataflow.timing import Timing
@@ -20,6 +20,13 @@ class Source(Operator):
     """Takes beats from an AXI4-Stream port at a steady rate, as a sensor gives them."""
 
     align = 1
+    lanes_free = False
+
+    def foldings(self) -> Sequence[int]:
+        return divisors(self.type.chunk) if self.lanes_free else ()
+
+    def fold(self, folding: int) -> None:
+        self.type = replace(self.type, lanes=folding)
 
     def period_divisor(self) -> int:
         return self.type.tokens // self.type.lanes
@@ -56,7 +63,7 @@ def source(
     approximation: Approximation | None = None,
     *,
     attributes: Mapping[str, Field] | None = None,
-    lanes: int = 1,
+    lanes: int | None = None,
     align: int = 1,
     **settings: Any,
 ) -> Stream:
@@ -66,6 +73,7 @@ def source(
     steps, which puts it on a voxel grid.
     """
     stage = Source(name)
+    stage.lanes_free, lanes = lanes is None, 1 if lanes is None else lanes
     with blaming(name):
         chosen = overridden(approximation or Approximation(), settings)
         chosen = chosen.splitter().pinned(chosen)

@@ -1,0 +1,93 @@
+"""The best few tokens of each run: a group, a chunk or a frame."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Set
+from dataclasses import replace
+from typing import Any
+
+from streamgrid.checks import whole
+from streamgrid.dataflow.operator import Operator, Read, Schedule, blaming, groups_of, paced
+from streamgrid.dataflow.operators.reduce import check_runs, run_length
+from streamgrid.dataflow.operators.reorder import in_one_order, unshuffled
+from streamgrid.dataflow.stream import Stream
+from streamgrid.dataflow.timing import Timing, span_of
+from streamgrid.dataflow.types import Order, token_bits
+from streamgrid.errors import GraphError
+
+MAX_K = 256
+
+
+class TopK(Operator):
+    """Keeps the `k` best of each run of `size` tokens in a sorted list of registers.
+
+    They leave best first, one a cycle, from 3 cycles after the run's last read. If
+    `at_frame_end`, the list lasts over a frame's periods, and is valid in the last alone.
+    """
+
+    def __init__(
+        self, tokens: Stream, keys: Stream, k: int, size: int | None, largest: bool, name: str
+    ) -> None:
+        super().__init__(name, tokens=tokens, keys=keys)
+        given = tokens.type
+        self.k, self.largest, self.key = k, largest, keys.names[0]
+        self.size, self.at_frame_end = size or given.tokens, size is None
+        check_runs(self, given, self.size)
+        chunk = max(given.chunk // self.size, 1) * k
+        self.type = replace(
+            given.only(tokens.names),
+            order=Order(self),
+            chunk=chunk,
+            chunks=given.tokens // self.size * k // chunk,
+            lanes=1,
+        )
+
+    def needs(self, live: Set[str]) -> Mapping[str, Set[str]]:
+        return {"tokens": set(live), "keys": {self.key}}
+
+    def schedule(self, period: int, arriving: Mapping[str, Timing]) -> Schedule:
+        reads = paced(max(arriving.values(), key=lambda timing: timing.at(0)), 1, self.size)
+        starts, within = groups_of(reads, self.size)
+        ports = {port: Read.in_order(port, reads) for port in self.inputs}
+        return Schedule(ports, starts.delayed(span_of(within) + 3).each((self.k, 1)))
+
+    def activity(self, live: Set[str]) -> Mapping[str, int]:
+        """Every entry is compared with each token; one entry and one result a token are written."""
+        given, key = self.inputs["keys"].type, self.inputs["keys"].type.fields[self.key].width
+        payload = token_bits(self.type.only(live).fields)
+        return {
+            "add_bits": given.tokens * self.k * key,
+            "register_bits": given.tokens * (key + payload) + self.type.tokens * payload,
+        }
+
+
+def top_k(
+    stream: Stream,
+    k: int,
+    key: str | Callable[[Any], Any] | Stream | None,
+    over: int | str,
+    largest: bool,
+    name: str,
+) -> Stream:
+    with blaming(name):
+        size, keys = run_length(stream, over), _keys(stream, key, name)
+        whole("k", k, most=min(MAX_K, size or MAX_K))
+        has_index = any(stream.type.fields[field].unit.index for field in stream.names)
+        if has_index and (size is None or size > stream.type.chunk):
+            raise GraphError("a neighbour index cannot leave its chunk. Gather its fields first.")
+    joined = [stream, keys]
+    joined = [*map(unshuffled, joined)] if (size or 0) % stream.type.chunk else in_one_order(joined)
+    return TopK(joined[0], joined[1], k, size, largest, name).output
+
+
+def _keys(stream: Stream, key: str | Callable[[Any], Any] | Stream | None, name: str) -> Stream:
+    if isinstance(key, str):
+        key = stream[key]
+    elif callable(key):
+        key = stream.map(key, name=f"{name}.key")
+    keys = stream if key is None else key
+    if not isinstance(keys, Stream) or len(keys.names) > 1 or keys.type.fields[keys.names[0]].count:
+        raise GraphError("the key must be one number: a field's name, a function or a stream.")
+    if (keys.type.tokens, keys.type.open_frames) != (stream.type.tokens, stream.type.open_frames):
+        raise GraphError("rate mismatch: there must be one key for each token.")
+    return keys
