@@ -8,6 +8,7 @@ from .cloud.files import write as write
 from .cloud.pointcloud import PointCloud as PointCloud
 from .cloud.splits import Split as Split
 from .dataflow.decoding import decode as decode
+from .dataflow.encoding import Placed as Placed
 from .dataflow.encoding import encode as encode
 from .dataflow.expressions import maximum as maximum
 from .dataflow.expressions import minimum as minimum

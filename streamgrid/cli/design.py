@@ -16,7 +16,7 @@ def add_design_commands(commands: Any) -> None:
     add_pipeline_command(commands, "build", "plan, and emit Verilog").set_defaults(handler=_build)
     parser = add_pipeline_command(commands, "run", "build, simulate on the inputs, and check")
     add = parser.add_argument
-    add("--backend", choices=["rtl"], default="rtl", help="what simulates (default: rtl)")
+    add("--backend", choices=["rtl", "cycle"], default="rtl", help="cycle needs no Verilator")
     add("--waves", action="store_true", help="write waves.vcd; keep the input small")
     add(
         "--idle",
@@ -26,6 +26,7 @@ def add_design_commands(commands: Any) -> None:
         help="chance that an input pauses in a cycle",
     )
     add("--stall", metavar="P", type=float, default=0.0, help="the same for an output")
+    add("--bandwidth", metavar="BYTES", type=float, help="DRAM bytes a cycle (cycle backend)")
     add("--save", metavar="FILE", help="write the resulting cloud as PLY, PCD, LAS or NPY")
     parser.set_defaults(handler=_run)
 
@@ -49,7 +50,10 @@ def _build(args: argparse.Namespace) -> int:
 def _run(args: argparse.Namespace) -> int:
     from streamgrid import run
 
-    own = {name: getattr(args, name) for name in ("backend", "waves", "idle", "stall", "save")}
+    own = {
+        name: getattr(args, name)
+        for name in ("backend", "waves", "idle", "stall", "bandwidth", "save")
+    }
     with progress_bar() as progress:
         result = run(
             args.pipeline, args.inputs, args.output, progress=progress, **own, **job_options(args)

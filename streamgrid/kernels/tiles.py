@@ -8,7 +8,7 @@ import numpy as np
 from numba import njit
 
 from streamgrid.dataflow.operators.tiles import BOX, RankLeaves, ScanLeaves
-from streamgrid.dataflow.types import SLOT, XYZ, Tokens
+from streamgrid.dataflow.types import SLOT, XYZ, Counted, Tokens
 from streamgrid.kernels.evaluate import kernel
 from streamgrid.kernels.nearest_lists import EXACT_IN_NARROW, LANES, offer, reaches
 
@@ -160,4 +160,6 @@ def scan_leaves(op: ScanLeaves, inputs: Mapping[str, Tokens], live: Set[str]) ->
         (op.type.fields["distance2"].width, op.type.fields["index"].width),
         (distances, indices),
     )
-    return Tokens(queries.valid, {**queries.fields, "distance2": distances, "index": indices})
+    counted = Counted({"distance_evaluations": np.count_nonzero(queries.valid) * op.job_cycles})
+    fields = {**queries.fields, "distance2": distances, "index": indices}
+    return Tokens(queries.valid, fields, counted)

@@ -9,12 +9,13 @@ import numpy as np
 
 from streamgrid.dataflow.decoding import FrameArrays, array_names, source_behind
 from streamgrid.dataflow.graph import Graph
+from streamgrid.pipelines.spool import Spool
 from streamgrid.sim.backend import Arrays
 
 
 def packed(graph: Graph, frames: Iterable[FrameArrays]) -> Arrays:
     """Neighbours become packed rows. An output that is not per point gets `name_offsets`."""
-    parts: dict[str, list[np.ndarray]] = defaultdict(list)
+    parts: dict[str, Spool] = defaultdict(Spool)
     first_row: dict[str, int] = defaultdict(int)
     for arrays in frames:
         for stage in graph.outputs:
@@ -26,9 +27,9 @@ def packed(graph: Graph, frames: Iterable[FrameArrays]) -> Arrays:
             first_row[source] += points
         for name, values in arrays.items():
             parts[name].append(values)
-    outputs = {name: np.concatenate(values) for name, values in parts.items()}
+    outputs = {name: spool.finish() for name, spool in parts.items()}
     for stage in graph.outputs:
         if source_behind(graph, stage.operator.type.order.of) is None:
-            lengths = [len(values) for values in parts[next(iter(array_names(stage)))]]
+            lengths = parts[next(iter(array_names(stage)))].lengths
             outputs[f"{stage.operator.name}_offsets"] = np.cumsum([0, *lengths])
     return outputs

@@ -16,6 +16,7 @@ from streamgrid.dataflow.graph import Graph
 from streamgrid.dataflow.plan import Plan
 from streamgrid.errors import InputError
 from streamgrid.pipelines.packing import packed
+from streamgrid.pipelines.spool import copy_rows
 from streamgrid.sim.backend import Arrays, Backend
 
 Frames = Sequence[PointCloud]
@@ -109,5 +110,5 @@ class Pipeline:
         """Each frame with its first packed row, and its rows of the per-point `values`."""
         start = 0
         for frame in frames:
-            yield frame, start, values[start : start + len(frame.points)]
+            yield frame, start, copy_rows(values, start, start + len(frame.points))
             start += len(frame.points)

@@ -6,18 +6,24 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from streamgrid.sim.backend import Tally
+from streamgrid.dataflow.graph import Stage
+from streamgrid.sim.backend import Backend, Tally
+from streamgrid.sim.energy import stage_area, stage_energy, total_energy
+from streamgrid.sim.technology import Technology
 
 
-def design_figures(tallies: Sequence[Tally]) -> dict[str, Any]:
+def design_figures(tallies: Sequence[Tally], technology: Technology) -> dict[str, Any]:
     """Memory sums over graphs. With several, stages and buffers start with their graph's number."""
     plans = [tally.plan for tally in tallies]
     memory: Counter[str] = Counter()
     stages, buffers = [], []
+    cycles = sum(tally.cycles for tally in tallies)
     for number, tally in enumerate(tallies):
         prefix = f"{number}/" if len(tallies) > 1 else ""
         memory.update(tally.plan.memory_bits())
-        stages += _stages(tally, prefix)
+        stages += [
+            _stage(tally, s, prefix, cycles, technology) for s in tally.plan.graph.stages.values()
+        ]
         buffers += _buffers(tally, prefix)
     return {
         "period": max(plan.period for plan in plans),
@@ -28,26 +34,34 @@ def design_figures(tallies: Sequence[Tally]) -> dict[str, Any]:
         "stages": stages,
         "buffers": buffers,
         "memory_bits": dict(memory),
+        "area_um2": sum(stage["area"] for stage in stages),
+        "technology": technology.name,
     }
 
 
-def _stages(tally: Tally, prefix: str) -> list[dict[str, Any]]:
-    plan = tally.plan
-    return [
-        {
-            "name": prefix + name,
-            "kind": stage.operator.kind,
-            "inputs": [prefix + writer for writer in dict.fromkeys(stage.producers.values())],
-            **stage.operator.notes(),
-            "start": plan.starts[name],
-            "utilisation": stage.operator.busy_cycles() / plan.period,
-            "activity": {
-                **stage.operator.resources(stage.live),
-                **{e: n * tally.periods for e, n in stage.operator.activity(stage.live).items()},
-            },
-        }
-        for name, stage in plan.graph.stages.items()
-    ]
+def _stage(
+    tally: Tally, stage: Stage, prefix: str, cycles: int, technology: Technology
+) -> dict[str, Any]:
+    """Utilisation is the busy share of the period, or after a run, of the cycles that it took."""
+    plan, operator = tally.plan, stage.operator
+    row = {
+        "name": prefix + stage.name,
+        "kind": operator.kind,
+        **operator.notes(),
+        "inputs": [prefix + writer for writer in dict.fromkeys(stage.producers.values())],
+        "start": plan.starts[stage.name],
+        "busy_cycles": operator.busy_cycles(),
+        "utilisation": operator.busy_cycles() / plan.period,
+        "activity": dict(operator.resources(stage.live)),
+        "area": stage_area(plan, stage, technology),
+    }
+    if tally.periods:
+        row["utilisation"] = operator.busy_cycles() * tally.periods / tally.cycles
+        row["activity"] |= tally.activity(stage)
+        row["energy"] = stage_energy(tally, stage, cycles, technology).total
+    if stage.name in tally.stalls:
+        row["stall_cycles"] = tally.stalls[stage.name]
+    return row
 
 
 def _buffers(tally: Tally, prefix: str) -> list[dict[str, Any]]:
@@ -65,12 +79,27 @@ def _buffers(tally: Tally, prefix: str) -> list[dict[str, Any]]:
     return rows
 
 
-def run_figures(tallies: Sequence[Tally], *, simulated: bool) -> dict[str, Any]:
-    """Cycles sum over calls."""
+def run_figures(backend: Backend, technology: Technology) -> dict[str, Any]:
+    """Cycles sum over calls. Energy is modelled, and the host's stands apart from the design's."""
+    tallies = backend.tallies.values()
     activity: Counter[str] = Counter()
     for tally in tallies:
-        activity.update(tally.plan.activity(tally.periods))
+        for stage in tally.plan.graph.stages.values():
+            activity.update({**stage.operator.resources(stage.live), **tally.activity(stage)})
+        activity.update(buffer_reads=tally.reads.total(), buffer_writes=tally.writes.total())
     cycles = {"predicted": sum(tally.predicted for tally in tallies)}
-    if simulated:
+    if any(tally.simulated for tally in tallies):
         cycles["simulated"] = sum(tally.simulated for tally in tallies)
-    return {"cycles": cycles, "activity": dict(activity)}
+    measured = "measured in RTL" if backend.name == "rtl" else "modelled"
+    figures = {
+        "backend": backend.name,
+        "basis": {"cycles": measured, "peak": measured, "energy": "modelled", "area": "modelled"},
+        "cycles": cycles,
+        "activity": dict(activity),
+        "energy_pj": total_energy(tallies, technology).figures(),
+        "host_steps": [
+            {"name": name, "bytes": moved, "energy_pj": 8 * moved * technology.dram_bit_pj}
+            for name, moved in backend.host_steps.bytes.items()
+        ],
+    }
+    return figures if backend.mismatches is None else {**figures, "mismatches": backend.mismatches}

@@ -38,6 +38,8 @@ def read_report(folder: Path) -> dict[str, Any]:
 @contextmanager
 def staging(folder: Path) -> Iterator[Path]:
     """An empty folder inside `folder`, to fill and `publish`. Otherwise nothing of it stays."""
+    if (folder / "checkpoint.safetensors").exists():
+        raise InputError(f"{folder} holds a trained model. Use another folder for the results.")
     existed = folder.exists()
     try:
         folder.mkdir(parents=True, exist_ok=True)

@@ -5,11 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-_BACKEND_BASIS = {"rtl": "measured in RTL", "cycle": "modelled"}
-
 
 def kib(bits: float) -> str:
     return f"{bits / 8192:,.1f} KiB" if bits >= 8192 else f"{bits:,.0f} bits"
+
+
+def joules(picojoules: float) -> str:
+    for prefix, size in (("m", 1e9), ("u", 1e6), ("n", 1e3)):
+        if picojoules >= size:
+            return f"{picojoules / size:,.1f} {prefix}J"
+    return f"{picojoules:.1f} pJ"
 
 
 def setting_text(value: Any) -> str:
@@ -44,6 +49,9 @@ def _design(report: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     )
     yield "memory", f"{kib(memory['total'])}: {parts}"
     proof = "proved minimal" if report["optimal"] else f"within {report['gap']:.1%} of minimal"
+    saving = 1 - memory["buffers"] / (report["earliest_start_buffer_bits"] or 1)
+    if saving >= 0.0005 and memory["buffers"]:
+        proof += f", {saving:.1%} below starting every stage early"
     if report["design"]["options"].get("depths"):
         proof = "some forced"
     largest = max(report["buffers"], key=lambda buffer: buffer["depth"] * buffer["width_bits"])
@@ -54,7 +62,7 @@ def _design(report: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
 def _run(report: Mapping[str, Any], points: int) -> Iterator[tuple[str, str]]:
     cycles = report.get("cycles", {})
     if "simulated" in cycles:
-        basis = _BACKEND_BASIS[report["backend"]]
+        basis = report["basis"]["cycles"]
         rate = f", {cycles['simulated'] / points:.2f} a point" if points else ""
         yield "cycles", f"{cycles['simulated']:,} {basis}, {cycles['predicted']:,} predicted{rate}"
         full = sum(buffer.get("peak") == buffer["depth"] for buffer in report["buffers"])
@@ -74,7 +82,11 @@ def _run(report: Mapping[str, Any], points: int) -> Iterator[tuple[str, str]]:
             "quality",
             ", ".join(f"{name} {value:.4f}" for name, value in report["quality"].items()),
         )
-    if report.get("host_steps"):
-        steps = (f"{step['name']} ({kib(8 * step['bytes'])})" for step in report["host_steps"])
-        yield "on the host", ", ".join(steps)
+    if energy := report.get("energy_pj"):
+        parts = ", ".join(f"{part} {joules(pj)}" for part, pj in energy.items() if part != "total")
+        area = f"area {report['area_um2'] / 1e6:.3g} mm2; modelled at {report['technology']}"
+        yield "energy", f"{joules(energy['total'])}: {parts}; {area}"
+    if steps := report.get("host_steps"):
+        costs = (f"{s['name']} ({kib(8 * s['bytes'])}, {joules(s['energy_pj'])})" for s in steps)
+        yield "on the host", f"{', '.join(costs)}; modelled"
     yield "seconds", ", ".join(f"{task} {spent:.1f}" for task, spent in report["seconds"].items())

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import time
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, overload
 
 import numpy as np
+from numba.core.event import install_timer
 
 from streamgrid.cloud.approximation import AUTO
 from streamgrid.cloud.pointcloud import PointCloud
+from streamgrid.dataflow.beats import port_of
 from streamgrid.dataflow.decoding import FrameArrays, arrays_of
 from streamgrid.dataflow.encoding import Encoded, Frame, clouds_of, encode
-from streamgrid.dataflow.graph import Graph
+from streamgrid.dataflow.graph import Graph, Stage
 from streamgrid.dataflow.plan import Plan, schedule
-from streamgrid.dataflow.types import Tokens
+from streamgrid.dataflow.types import Counted, Tokens
 from streamgrid.kernels.evaluate import evaluate
 from streamgrid.rtl_templates.verilog import Rtl
 from streamgrid.sim.host_steps import HostSteps
@@ -29,7 +31,10 @@ Progress = Callable[[str, float, float | None], None]
 
 @dataclass
 class Tally:
-    """What has been counted for one graph, over all its calls. Accesses are words, by buffer."""
+    """What has been counted for one graph, over all its calls.
+
+    `reads` and `writes` are words, by buffer; `stalls` are the cycles that each stage held it up.
+    """
 
     plan: Plan
     periods: int = 0
@@ -38,6 +43,24 @@ class Tally:
     peaks: dict[str, int] = field(default_factory=dict)
     reads: Counter[str] = field(default_factory=Counter)
     writes: Counter[str] = field(default_factory=Counter)
+    stalls: Counter[str] = field(default_factory=Counter)
+    counted: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+
+    @property
+    def cycles(self) -> int:
+        return self.simulated or self.predicted
+
+    def activity(self, stage: Stage) -> dict[str, int]:
+        """A stage's events: as counted where they depend on the data, and otherwise as declared."""
+        declared = stage.operator.activity(stage.live)
+        return {event: n * self.periods for event, n in declared.items()} | self.counted[stage.name]
+
+    def add_buffers(self, counts: Iterable[Sequence[int]]) -> None:
+        """Each buffer's peak, reads and writes in one call."""
+        for buffer, (peak, reads, writes) in zip(self.plan.buffers, counts, strict=True):
+            self.peaks[buffer.name] = max(int(peak), self.peaks.get(buffer.name, 0))
+            self.reads[buffer.name] += int(reads)
+            self.writes[buffer.name] += int(writes)
 
 
 class Backend:
@@ -102,9 +125,23 @@ class Backend:
     ) -> Iterator[tuple[Encoded, dict[str, Tokens]]]:
         """Each frame with its outputs' tokens; adds what it observes to `tally`."""
         for frame in frames:
-            with self.timed("simulate"):
-                outputs = evaluate(tally.plan.graph, frame.tokens)
-            yield frame, outputs
+            yield frame, self.evaluate(tally, frame)[0]
+
+    def evaluate(
+        self, tally: Tally, frame: Encoded
+    ) -> tuple[dict[str, Tokens], dict[str, Counted]]:
+        """The kernels' outputs, and what they counted, which is added to `tally`."""
+        graph = tally.plan.graph
+        counted: dict[str, Counted] = {}
+        with self.timed("simulate"):
+            outputs = evaluate(graph, frame.tokens, counted)
+        for name, work in counted.items():
+            tally.counted[name].update({event: int(n) for event, n in work.activity.items()})
+        beats = {stage: frame.beats(stage) for stage in graph.sources}
+        beats |= {s: len(outputs[s.name]) // s.operator.type.lanes for s in graph.outputs}
+        for stage, count in beats.items():
+            tally.counted[stage.name]["dram_bits"] += 8 * count * port_of(stage).beat_bytes
+        return outputs, counted
 
     def designs(self) -> list[Rtl]:
         """The Verilog that it simulated, if any."""
@@ -112,11 +149,16 @@ class Backend:
 
     @contextmanager
     def timed(self, task: str) -> Iterator[None]:
+        """Adds to `task`'s seconds; those in which numba compiles or loads go to "compile"."""
+        compiling: list[float] = []
         start = time.perf_counter()
         try:
-            yield
+            with install_timer("numba:compiler_lock", compiling.append):
+                yield
         finally:
-            self.seconds[task] = self.seconds.get(task, 0.0) + time.perf_counter() - start
+            spent = {task: time.perf_counter() - start - sum(compiling)}
+            for name, seconds in [*spent.items(), *(("compile", each) for each in compiling)]:
+                self.seconds[name] = self.seconds.get(name, 0.0) + seconds
 
 
 def _all_points(graph: Graph, frame: Frame) -> PointCloud:

@@ -11,6 +11,7 @@ from streamgrid.dataflow.expressions import balanced
 from streamgrid.rtl_templates.parts import wire
 from streamgrid.rtl_templates.sequencer import strobe_at
 from streamgrid.rtl_templates.top import Top
+from streamgrid.sim.faults import early_read, overflow
 
 COUNTS = ("peak", "reads", "writes")
 
@@ -59,7 +60,7 @@ class Monitor(Elaboratable):
                 total + balanced(lambda a, b: a + b, [self._seen[id(e)] for e in enables])
             )
         self._counts += [peak, reads, writes]
-        self._check(most > depth, f"buffer {buffer.name!r} overflowed its depth of {depth}")
+        self._check(most > depth, overflow(buffer.name, depth))
 
     def _held(self, buffer: Buffer, edge: Edge, frees: Any) -> Any:
         """The tokens that `edge` still needs, at the end of this cycle."""
@@ -77,7 +78,7 @@ class Monitor(Elaboratable):
         written = Mux(self._seen[id(self._top.links[edge.writer].strobe)], edge.write.lanes, 0)
         after = wire(m, held + written - Mux(freeing, freed, 0), signed(32))
         m.d.sync += held.eq(after)
-        message = f"stage {edge.reader!r} read buffer {buffer.name!r} before its token was written"
+        message = early_read(edge.reader, buffer.name)
         self._check(self._seen[id(port.asking)] & (held < needed), message)
         return after
 

@@ -19,7 +19,6 @@ from streamgrid.dataflow.graph import Stage
 from streamgrid.dataflow.plan import Plan
 from streamgrid.dataflow.types import Tokens
 from streamgrid.errors import CheckError
-from streamgrid.kernels.evaluate import evaluate
 from streamgrid.rtl_templates.verilog import TOP, Rtl, emit
 from streamgrid.sim import verilator
 from streamgrid.sim.backend import Backend, Tally
@@ -88,8 +87,8 @@ class RtlBackend(Backend):
                 for stage in plan.graph.outputs
             }
             for number, frame in enumerate(frames):
+                expected, _ = self.evaluate(tally, frame)
                 with self.timed("simulate"):
-                    expected = evaluate(plan.graph, frame.tokens)
                     got = {
                         s.name: _checked(s, f, expected[s.name], number) for s, f in outputs.items()
                     }
@@ -151,11 +150,7 @@ def _read_results(tally: Tally, bench: _Bench, path: Path) -> int:
     if any(faults):
         failed = [message for message, fault in zip(bench.messages, faults, strict=True) if fault]
         raise CheckError(f"{'; '.join(failed)}, by cycle {cycles:,} of the RTL simulation.")
-    rows = np.reshape(counts, (-1, len(COUNTS))).tolist()
-    for buffer, (peak, reads, writes) in zip(tally.plan.buffers, rows, strict=True):
-        tally.peaks[buffer.name] = max(peak, tally.peaks.get(buffer.name, 0))
-        tally.reads[buffer.name] += reads
-        tally.writes[buffer.name] += writes
+    tally.add_buffers(np.reshape(counts, (-1, len(COUNTS))))
     return cycles
 
 

@@ -20,10 +20,13 @@ from streamgrid.pipelines.loading import PipelineLike
 from streamgrid.report.figures import design_figures, run_figures
 from streamgrid.rtl_templates.verilog import emit
 from streamgrid.sim.backend import Backend, Progress
+from streamgrid.sim.cycle import CycleBackend
 from streamgrid.sim.stalls import Stalls
+from streamgrid.sim.technology import Technology, load_technology
 from streamgrid.studies.job import Inputs, Job, prepare
 from streamgrid.studies.result import Folder, Result, store, workspace
 
+TRACE = "trace.json"
 WAVES = "waves.vcd"
 FAILED_WAVES = "failed_waves.vcd"
 
@@ -34,7 +37,7 @@ def plan(
     """The schedule and the buffer sizes."""
     job = prepare(pipeline, inputs, **options)
     with workspace(output) as staged:
-        return store(job, planned(job, job.backend()), staged)
+        return store(job, planned(job, job.backend(), technology_of(job)), staged)
 
 
 def build(
@@ -46,7 +49,7 @@ def build(
         backend = job.backend()
         with backend.timed("emit"), job.blaming():
             designs = [emit(tally.plan, job.options.top) for tally in backend.tallies.values()]
-        return store(job, planned(job, backend), staged, designs)
+        return store(job, planned(job, backend, technology_of(job)), staged, designs)
 
 
 def run(
@@ -58,36 +61,44 @@ def run(
     waves: bool = False,
     idle: float = 0.0,
     stall: float = 0.0,
+    bandwidth: float | None = None,
     save: str | PathLike[str] | None = None,
     progress: Progress | None = None,
     **options: Any,
 ) -> Result:
     """As `build`, and streams the inputs through the design. Raises `CheckError` if a check fails.
 
-    `idle` and `stall` are the chances that an input or an output pauses in a cycle. `save` is a
-    file for the resulting cloud. `progress` is called with a task, the work done and its total.
+    `backend` is rtl or cycle. `idle` and `stall` are the chances that an input or an output pauses
+    in a cycle, and `bandwidth` limits DRAM, in bytes a cycle. `save` is a file for the resulting
+    cloud. `progress` is called with a task, the work done and its total.
     """
-    from streamgrid.sim.rtl import RtlBackend
-
-    if backend != "rtl":
-        raise InputError(f"--backend {backend} is unknown. Use rtl.")
+    if backend not in ("rtl", "cycle"):
+        raise InputError(f"--backend {backend} is unknown. Use rtl or cycle.")
+    if backend == "cycle" and waves:
+        raise InputError("--waves needs --backend rtl; the cycle backend writes trace.json.")
+    if backend == "rtl" and bandwidth is not None:
+        raise InputError("--bandwidth needs --backend cycle; in RTL, use --idle and --stall.")
     if save is not None:
         check_writable(save)
     job = prepare(pipeline, inputs, **options)
+    technology = technology_of(job)
     with workspace(output) as staged:
-        simulator = job.backend(
-            RtlBackend,
-            stalls=Stalls(idle, stall, job.provenance["seed"]),
-            waves=staged / WAVES if waves else None,
-            top=job.options.top,
-            progress=progress,
-        )
+        shared = {"stalls": Stalls(idle, stall, job.provenance["seed"]), "progress": progress}
+        if backend == "cycle":
+            simulator = job.backend(CycleBackend, bandwidth=bandwidth, **shared)
+        else:
+            from streamgrid.sim.rtl import RtlBackend
+
+            wave_file = staged / WAVES if waves else None
+            simulator = job.backend(RtlBackend, waves=wave_file, top=job.options.top, **shared)
         try:
-            result = simulated(job, simulator)
+            result = simulated(job, simulator, technology)
         except CheckError:
             if (staged / WAVES).exists():
                 shutil.move(staged / WAVES, staged.parent / FAILED_WAVES)
             raise
+        if isinstance(simulator, CycleBackend):
+            simulator.trace.write(staged / TRACE)
         with job.blaming():
             if output is not None:
                 job.pipeline.draw(job.frames, result.outputs, staged)
@@ -96,28 +107,27 @@ def run(
         return store(job, result, staged, simulator.designs())
 
 
-def planned(job: Job, backend: Backend) -> Result:
+def technology_of(job: Job) -> Technology:
+    return load_technology(getattr(job, "tech", None))
+
+
+def planned(job: Job, backend: Backend, technology: Technology) -> Result:
     tallies = list(backend.tallies.values())
-    report = {**job.report_head(), **design_figures(tallies), "seconds": backend.seconds}
+    report = {**job.report_head(), **design_figures(tallies, technology)}
+    report["provenance"]["technology"] = technology.sha256
+    report["seconds"] = backend.seconds
     return Result(report, [tally.plan for tally in tallies])
 
 
-def simulated(job: Job, backend: Backend) -> Result:
+def simulated(job: Job, backend: Backend, technology: Technology) -> Result:
     """Runs the job's host function on `backend`, and scores what it gives."""
     with job.blaming():
         outputs = job.pipeline.host(backend, job.frames, *backend.tallies)
         quality = job.pipeline.quality(job.frames, outputs)
-    result = planned(job, backend)
-    report = result.report
+    result = planned(job, backend, technology)
+    report = result.report | run_figures(backend, technology)
     outputs.setdefault("offsets", np.cumsum([0, *(frame["points"] for frame in report["frames"])]))
-    report["backend"] = backend.name
-    report |= run_figures(list(backend.tallies.values()), simulated=backend.name != "kernel")
-    if backend.mismatches is not None:
-        report["mismatches"] = backend.mismatches
     if quality:
         report["quality"] = {name: float(value) for name, value in quality.items()}
-    report["host_steps"] = [
-        {"name": n, "bytes": size} for n, size in backend.host_steps.bytes.items()
-    ]
     report["warnings"] = job.pipeline.warnings(quality)
     return Result(report, result.plans, outputs)

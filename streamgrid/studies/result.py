@@ -15,11 +15,13 @@ from typing import Any
 import numpy as np
 
 from streamgrid.dataflow.plan import Plan
+from streamgrid.pipelines.spool import copy_rows
 from streamgrid.report.stored import publish, staging
 from streamgrid.rtl_templates.verilog import Rtl
 from streamgrid.sim.backend import Arrays
 from streamgrid.studies.job import Job
 
+_ROWS_AT_ONCE = 2**16
 Folder = str | PathLike[str] | None
 
 
@@ -58,8 +60,12 @@ def store(job: Job, result: Result, staged: Path, designs: Sequence[Rtl] = ()) -
 
 
 def _save_arrays(path: Path, arrays: Arrays) -> None:
-    """As `np.savez`, which would take an output named `file` for its own argument."""
+    """As `np.savez`, a piece at a time, so that arrays larger than memory stay out of it."""
     with zipfile.ZipFile(path, "w") as archive:
         for name, values in arrays.items():
+            values = np.atleast_1d(values)
+            header = {**np.lib.format.header_data_from_array_1_0(values), "fortran_order": False}
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, np.asarray(values), allow_pickle=False)
+                np.lib.format.write_array_header_1_0(member, header)
+                for start in range(0, len(values), _ROWS_AT_ONCE):
+                    member.write(copy_rows(values, start, start + _ROWS_AT_ONCE).tobytes())

@@ -11,7 +11,9 @@ import pytest
 
 from streamgrid.dataflow import operators
 from streamgrid.dataflow.operator import Operator
+from streamgrid.sim.cycle import CycleBackend
 from streamgrid.sim.rtl import RtlBackend
+from streamgrid.sim.stalls import Stalls
 from tests import yosys
 from tests.conformance.case import all_cases
 
@@ -19,13 +21,24 @@ CASES = all_cases()
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_rtl_equals_kernel_and_declaration(name, tmp_path):
-    case, backend = CASES[name](), RtlBackend()
-    backend.run(case.graph, case.frames, case.parameters)
+def test_rtl_equals_kernel_declaration_and_cycle_model(name, tmp_path):
+    case, backend, model = CASES[name](), RtlBackend(), CycleBackend()
+    for each in (backend, model):
+        each.run(case.graph, case.frames, case.parameters)
     tally, (rtl,) = backend.tallies[case.graph], backend.designs()
     assert tally.simulated == tally.predicted > 0
     assert tally.peaks == tally.plan.depths
     assert yosys.memory_bits(rtl.sources, rtl.name, tmp_path) == tally.plan.memory_bits()["total"]
+    assert observed(model) == observed(backend)
+
+    for each in (backend, model):
+        each.stalls = Stalls(idle=0.6, stall=0.5, seed=1)
+        each.run(case.graph, case.frames, case.parameters)
+    assert observed(model) == observed(backend)
+
+
+def observed(backend):
+    return [(t.simulated, t.peaks, t.reads, t.writes) for t in backend.tallies.values()]
 
 
 def test_every_operator_has_a_case():

@@ -204,6 +204,7 @@ class ScanLeaves(_Replicated):
         key = sum(self.type.fields[name].width for name in {"distance2", *live} - {SLOT})
         return {
             "distance_evaluations": distances,
+            "point_reads": distances // self.row,
             **_list_logic(distances, bits, self.search.k, key),
         }
 
