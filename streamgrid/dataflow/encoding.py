@@ -15,6 +15,7 @@ from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.cloud.splits import slots_of
 from streamgrid.dataflow.beats import port_of
 from streamgrid.dataflow.graph import Graph, Stage
+from streamgrid.dataflow.operators.declared import traffic
 from streamgrid.dataflow.operators.reduce import Reduce
 from streamgrid.dataflow.operators.source import Parameters
 from streamgrid.dataflow.types import XYZ, Field, Tokens
@@ -101,13 +102,16 @@ def encode(graph: Graph, frame: Frame, parameters: Mapping[str, Any] | None = No
     clouds = clouds_of(graph, frame)
     if any(AUTO in (a.split, a.resolution) for a in graph.approximations.values()):
         graph = graph.resolved(list(clouds.values()))
-    sources = graph.point_sources
+    sources = [s for s in graph.point_sources if s not in graph.declared_sources]
     placed = {
         s.name: _place(s, graph.approximations[s.name], clouds[s.name], _given(frame, s.name))
         for s in sources
     }
     quantiser = _fit(graph, [box for _, box in placed.values() if box is not None])
-    periods = max(math.ceil(len(placed[s.name][0]) / s.operator.type.tokens) for s in sources) or 1
+    # Declared sources make up their own tokens, so only alone do they set the frame's length.
+    lengths = [(len(placed[s.name][0]), s) for s in sources]
+    lengths = lengths or [(len(clouds[s.name].points), s) for s in graph.declared_sources]
+    periods = max(1, graph.chunks_to_fill, *(-(-n // s.operator.type.tokens) for n, s in lengths))
     _check_length(graph, periods)
 
     tokens, placements = {}, {}
@@ -120,6 +124,9 @@ def encode(graph: Graph, frame: Frame, parameters: Mapping[str, Any] | None = No
         streamed[rows] = True
         skipped = len(cloud.points) - int(np.count_nonzero(streamed[:-1]))
         placements[source.name] = Placement(len(cloud.points), skipped, rows)
+    for source in graph.declared_sources:
+        made = tokens[source.name] = traffic(source.operator, periods)
+        placements[source.name] = Placement(len(made), 0, np.arange(len(made)))
     tokens |= _parameter_tokens(graph, parameters or {}, quantiser, periods)
     return Encoded(graph, quantiser, periods, tokens, placements)
 

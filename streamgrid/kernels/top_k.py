@@ -20,5 +20,5 @@ def best_tokens(op: TopK, inputs: Mapping[str, Tokens], live: Set[str]) -> Token
     order = np.argsort(ranks.reshape(-1, size), axis=1, kind="stable")[:, : op.k]
     rows = np.full((len(tokens) // op.size, op.k), -1)
     rows[-len(order) :, : order.shape[1]] = order + size * np.arange(len(order))[:, None]
-    rows = rows.ravel()
-    return Tokens(valid[rows] & (rows >= 0), tokens.take(rows).fields)
+    best = rows.ravel()
+    return Tokens(valid[best] & (best >= 0), tokens.take(best).fields)

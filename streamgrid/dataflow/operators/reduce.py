@@ -126,18 +126,19 @@ def reduce(stream: Stream, how: str, over: int | str, longest: int | None, name:
         return Reduce(stream, terms, size, name, periods).output
     terms[_COUNT] = ("count", stream.names[0])
     sums = Reduce(stream, terms, size, f"{name}.sum", periods).output
-
-    def mean(total: Value, count: Value, like: Field) -> Value:
-        quotient = total.divide(count, like.unit.fraction + QUOTIENT_FRACTION)
-        # A mean lies within its inputs' range, which range inference cannot know.
-        bounds = (like.low << QUOTIENT_FRACTION, like.high << QUOTIENT_FRACTION)
-        node = replace(quotient.node, low=min(bounds[0], 0), high=max(bounds[1], 0))
-        return Value(node, replace(quotient.unit, axis=like.unit.axis))
-
     return sums.map(
-        lambda t: {n: elementwise(mean, t[n], t[_COUNT], field) for n, field in fields.items()},
+        lambda t: {n: elementwise(mean_of, t[n], t[_COUNT], field) for n, field in fields.items()},
         name=name,
     )
+
+
+def mean_of(total: Value, count: Value, like: Field) -> Value:
+    """The mean of `count` numbers of the format `like`, floored to 8 more fraction bits."""
+    quotient = total.divide(count, like.unit.fraction + QUOTIENT_FRACTION)
+    # A mean lies within its inputs' range, which range inference cannot know.
+    bounds = (like.low << QUOTIENT_FRACTION, like.high << QUOTIENT_FRACTION)
+    node = replace(quotient.node, low=min(bounds[0], 0), high=max(bounds[1], 0))
+    return Value(node, replace(quotient.unit, axis=like.unit.axis))
 
 
 def run_length(stream: Stream, over: int | str) -> int | None:
