@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import math
-import operator
 from collections.abc import Collection
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from streamgrid.checks import positive
 from streamgrid.cloud.arrays import Array, as_array_like, as_coordinates, to_numpy
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.errors import InputError
@@ -91,26 +90,13 @@ def _finite(values: Array, name: str) -> Array:
     return values
 
 
-def positive_number(value: Any, name: str, *, or_zero: bool = False) -> float:
-    try:
-        number = math.nan if isinstance(value, str) else float(value)
-    except (TypeError, ValueError):
-        number = math.nan
-    if not (0 < number < math.inf or (or_zero and number == 0)):
-        bound = "zero or positive" if or_zero else "positive"
-        raise InputError(f"{name} must be a finite number and {bound}, not {value!r}.")
+def length(name: str, value: Any, *, or_zero: bool = False) -> float:
+    """A positive number, or an array of only one, whose square float64 can hold."""
+    number = positive(
+        name, value.item() if getattr(value, "ndim", 1) == 0 else value, or_zero=or_zero
+    )
     if number and not 1e-150 <= number <= 1e150:
-        raise InputError(f"{name} must be from 1e-150 to 1e150 to be squared, not {value!r}.")
-    return number
-
-
-def whole_number(value: Any, name: str, least: int = 1) -> int:
-    try:
-        number = operator.index(value)
-    except TypeError:
-        number = least - 1
-    if number < least:
-        raise InputError(f"{name} must be a whole number, {least} or more, not {value!r}.")
+        raise InputError(f"{name}={value} cannot be squared. Use a number from 1e-150 to 1e150.")
     return number
 
 

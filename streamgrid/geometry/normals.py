@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from streamgrid.checks import whole
 from streamgrid.cloud.arrays import Array, like, to_numpy
 from streamgrid.geometry.arguments import (
     Points,
     as_cloud,
+    length,
     per_frame,
-    positive_number,
     row_shape,
-    whole_number,
 )
 from streamgrid.geometry.search import nearest_rows
 from streamgrid.geometry.segments import segment_of_rows
@@ -32,8 +32,8 @@ def estimate_normals(
     """
     cloud = as_cloud(points, "points")
     viewpoints = to_numpy(per_frame(viewpoint, "viewpoint", cloud, 3))
-    reach = np.inf if radius is None else positive_number(radius, "radius")
-    indices, _ = nearest_rows(cloud, cloud, whole_number(k, "k", least=3), reach)
+    reach = np.inf if radius is None else length("radius", radius)
+    indices, _ = nearest_rows(cloud, cloud, whole("k", k, least=3), reach)
 
     xyz = np.asarray(to_numpy(cloud.points), np.float64)
     found = (indices >= 0)[..., None]

@@ -9,15 +9,15 @@ import numpy as np
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
+from streamgrid.checks import whole
 from streamgrid.cloud.arrays import Array, beside, like, to_numpy
 from streamgrid.errors import InputError
 from streamgrid.geometry.arguments import (
     Points,
     as_filled_pair,
+    length,
     one_of,
     per_point,
-    positive_number,
-    whole_number,
 )
 from streamgrid.geometry.normals import estimate_normals
 from streamgrid.geometry.poses import as_poses, best_rotation
@@ -70,9 +70,9 @@ def icp(
     their spread, or returns that close to an earlier pose. No gradient flows.
     """
     one_of(method, "method", ("point_to_plane", "point_to_point"))
-    max_distance = positive_number(max_distance, "max_distance")
-    tolerance = positive_number(tolerance, "tolerance", or_zero=True)
-    max_iterations = whole_number(max_iterations, "max_iterations", least=0)
+    max_distance = length("max_distance", max_distance)
+    tolerance = length("tolerance", tolerance, or_zero=True)
+    max_iterations = whole("max_iterations", max_iterations, least=0)
     moving, fixed = as_filled_pair(source, target)
     starts = _host(as_poses(np.eye(4).tolist() if init is None else init, "init", moving))
     if method == "point_to_point":

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from streamgrid.checks import whole
 from streamgrid.cloud.arrays import Array, beside, to_numpy
-from streamgrid.geometry.arguments import Points, as_cloud, whole_number
+from streamgrid.geometry.arguments import Points, as_cloud
 from streamgrid.geometry.segments import frame_slices
 from streamgrid.kernels.farthest_points import farthest_points
 
@@ -17,7 +18,7 @@ def farthest_point_sample(points: Points, count: int) -> Array:
     A frame of fewer than `count` points ends in -1.
     """
     cloud = as_cloud(points, "points")
-    count = whole_number(count, "count")
+    count = whole("count", count)
     xyz = to_numpy(cloud.points)
     samples = np.empty((cloud.frame_count, count), np.int64)
     for frame, rows in enumerate(frame_slices(cloud)):

@@ -1,4 +1,4 @@
-"""Exact nearest-neighbour and radius search."""
+"""Nearest-neighbour and radius search: exact, or as the hardware would do it."""
 
 from __future__ import annotations
 
@@ -7,15 +7,16 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial import KDTree
 
+from streamgrid.checks import whole
+from streamgrid.cloud.approximation import Approximation
 from streamgrid.cloud.arrays import Array, beside, is_tensor, like, to_numpy
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.geometry.arguments import (
     Points,
     as_cloud,
     as_pair,
-    positive_number,
+    length,
     row_shape,
-    whole_number,
 )
 from streamgrid.geometry.segments import frame_slices
 
@@ -38,30 +39,55 @@ class Neighbors:
         return self.valid.sum(-1)
 
 
-def knn(points: Points, k: int, *, queries: Points | None = None) -> Neighbors:
+def knn(
+    points: Points,
+    k: int,
+    *,
+    queries: Points | None = None,
+    approximation: Approximation | None = None,
+) -> Neighbors:
     """The `k` points nearest to each query, within the query's own frame.
 
     The queries default to the points, each of which then finds itself or a duplicate of itself.
-    The order of points at equal distances is unspecified.
+    The order of points at equal distances is unspecified. With an `approximation`, the result is
+    bit for bit what hardware with those settings gives.
     """
-    return _search(points, queries, whole_number(k, "k"), np.inf)
+    return _search(points, queries, whole("k", k), np.inf, approximation)
 
 
 def radius_search(
-    points: Points, radius: float, k: int | None = None, *, queries: Points | None = None
+    points: Points,
+    radius: float,
+    k: int | None = None,
+    *,
+    queries: Points | None = None,
+    approximation: Approximation | None = None,
 ) -> Neighbors:
     """The points at most `radius` from each query: the nearest `k`, or by default all of them."""
-    radius = positive_number(radius, "radius")
-    return _search(points, queries, None if k is None else whole_number(k, "k"), radius)
+    radius = length("radius", radius)
+    return _search(points, queries, None if k is None else whole("k", k), radius, approximation)
 
 
-def _search(points: Points, queries: Points | None, k: int | None, radius: float) -> Neighbors:
+def _search(
+    points: Points,
+    queries: Points | None,
+    k: int | None,
+    radius: float,
+    approximation: Approximation | None,
+) -> Neighbors:
     if queries is None:
         searched = asking = as_cloud(points, "points")
     else:
         searched, asking = as_pair(points, queries, ("points", "queries"))
-    indices, exact = nearest_rows(searched, asking, k, radius)
-    distances2 = like(exact, searched.points)
+    if approximation is None:
+        indices, squares = nearest_rows(searched, asking, k, radius)
+    else:
+        # Exact search need not wait for the graph compiler to load.
+        from streamgrid.geometry.approximate import approximate_rows
+
+        others = None if queries is None else asking
+        indices, squares = approximate_rows(searched, others, k, radius, approximation)
+    distances2 = like(squares, searched.points)
     if is_tensor(distances2):
         distances2 = _with_gradient(distances2, indices, searched.points, asking.points)
     shape = (*row_shape(points if queries is None else queries), indices.shape[1])

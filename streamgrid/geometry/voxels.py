@@ -9,7 +9,7 @@ import numpy as np
 from streamgrid.cloud.arrays import Array, beside, dtype_name, to_numpy
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.errors import InputError
-from streamgrid.geometry.arguments import Points, as_cloud, positive_number, row_shape
+from streamgrid.geometry.arguments import Points, as_cloud, length, row_shape
 from streamgrid.geometry.segments import segment_mean, segment_of_rows
 
 
@@ -33,7 +33,7 @@ def voxelize(points: Points, voxel: float) -> Voxels:
     Float attributes are averaged. The others, such as labels, come from the voxel's first point.
     """
     cloud = as_cloud(points, "points")
-    voxel = positive_number(voxel, "voxel")
+    voxel = length("voxel", voxel)
     xyz = np.asarray(to_numpy(cloud.points), np.float64)
     if (farthest := np.abs(xyz).max(initial=0)) > voxel * 2.0**53:
         raise InputError(

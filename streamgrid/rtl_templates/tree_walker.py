@@ -39,8 +39,8 @@ class WalkerShape:
 class TreeWalker(wiring.Component):
     """Walks trees for `contexts` queries in turn, a step of one of them in each cycle.
 
-    With `load` it stores `query` for `loaded`. While `stepping` it takes a step for `context`, which
-    may step again exactly `STEP_CYCLES` later; a step with `clearing` starts a new walk instead.
+    With `load` it stores `query` for `loaded`. While `stepping` it takes a step for `context`,
+    whose next is exactly `STEP_CYCLES` later; a step with `clearing` starts a new walk instead.
     If `asking`, it wants node `place` of tree `turn`; `served` and `node` answer two cycles later.
     `unload` gives the `keys` and the query of `unloaded` one cycle later, once all steps are done.
     """

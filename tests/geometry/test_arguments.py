@@ -59,23 +59,23 @@ def test_metrics_and_registration_refuse_bad_pairs(operation, source, target, me
 
 @pytest.mark.parametrize("cutoff", [0, -1.0, np.nan, np.inf, 1e-200, 1e200, None, "1", [], [1, 0]])
 def test_a_cutoff_must_be_positive(cutoff):
-    with pytest.raises(InputError, match=r"^cutoff must be"):
+    with pytest.raises(InputError, match=r"^cutoff(=| must be)"):
         g.neighbor_list(POINTS, cutoff)
 
 
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: g.knn(POINTS, 0), "k must be"),
-        (lambda: g.knn(POINTS, 2.5), "k must be"),
+        (lambda: g.knn(POINTS, 0), "k=.* is impossible"),
+        (lambda: g.knn(POINTS, 2.5), "k=.* is impossible"),
         (lambda: g.knn(POINTS[None, None], 1), "points has shape"),
         (lambda: g.knn(POINTS.astype(np.float16), 1), "points has dtype float16"),
         (lambda: g.knn(POINTS, 1, queries=SINGLE), "queries has dtype float32"),
-        (lambda: g.radius_search(POINTS, -1), "radius must be"),
-        (lambda: g.voxelize(POINTS, 0), "voxel must be"),
+        (lambda: g.radius_search(POINTS, -1), "radius=.* is impossible"),
+        (lambda: g.voxelize(POINTS, 0), "voxel=.* is impossible"),
         (lambda: g.voxelize(POINTS, 1e-30), "voxel is 1e-30, too fine"),
-        (lambda: g.farthest_point_sample(POINTS, 0), "count must be"),
-        (lambda: g.estimate_normals(POINTS, 2), "k must be a whole number, 3 or more"),
+        (lambda: g.farthest_point_sample(POINTS, 0), "count=.* is impossible"),
+        (lambda: g.estimate_normals(POINTS, 2), "k=2 is impossible.* at least 3"),
         (lambda: g.transform(SINGLE, np.eye(4)), "pose has dtype float64"),
         (lambda: g.transform(POINTS, np.eye(3)), "pose has shape"),
         (lambda: g.transform(POINTS, np.tri(4)), "The last row of pose"),
@@ -88,7 +88,7 @@ def test_a_cutoff_must_be_positive(cutoff):
             lambda: g.procrustes(POINTS[[1] * 5], POINTS, scale=True),
             "A frame of source is a single",
         ),
-        (lambda: g.icp(POINTS, POINTS, 0), "max_distance must be"),
+        (lambda: g.icp(POINTS, POINTS, 0), "max_distance=.* is impossible"),
         (lambda: g.icp(POINTS, POINTS, 1, method="plane"), "method must be one of"),
         (lambda: g.icp(POINTS, POINTS, 1, normals=POINTS * np.nan), "normals must be finite"),
         (lambda: g.icp(POINTS, POINTS, 1, method="point_to_point", normals=POINTS), "point_to_p"),
@@ -107,7 +107,7 @@ def test_a_cutoff_must_be_positive(cutoff):
         (lambda: g.neighbor_list(POINTS, 1, method="tree"), "method must be one of"),
         (lambda: g.neighbor_list(POINTS, 1).within(2), "cutoff is 2"),
         (lambda: g.neighbor_list(POINTS, 9).matrix(POINTS), "values has shape"),
-        (lambda: g.VerletList(1, -1), "skin must be"),
+        (lambda: g.VerletList(1, -1), "skin=.* is impossible"),
     ],
 )
 def test_bad_arguments_are_named(call, message):

@@ -9,7 +9,7 @@ import numpy as np
 
 from streamgrid.cloud.arrays import to_numpy
 from streamgrid.errors import InputError
-from streamgrid.geometry.arguments import Points, one_of, positive_number
+from streamgrid.geometry.arguments import Points, length, one_of
 from streamgrid.geometry.neighbor_lists.images import Images
 from streamgrid.geometry.neighbor_lists.methods import SEARCHES, Method, estimate_costs, find_pairs
 from streamgrid.geometry.neighbor_lists.result import NeighborList
@@ -93,7 +93,7 @@ def _is_several(cutoff: Any) -> bool:
 
 def _cutoffs(cutoff: Any) -> list[float]:
     given = cutoff if _is_several(cutoff) and len(cutoff) else [cutoff]
-    return [positive_number(each, "cutoff") for each in given]
+    return [length("cutoff", each) for each in given]
 
 
 def _targets(targets: Any, systems: Systems) -> np.ndarray:

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from streamgrid.checks import whole
 from streamgrid.cloud.arrays import Array, as_array_beside, beside, is_tensor, library, like
 from streamgrid.errors import InputError
-from streamgrid.geometry.arguments import positive_number, whole_number
+from streamgrid.geometry.arguments import length
 from streamgrid.geometry.neighbor_lists.pairs import Pairs
 from streamgrid.geometry.neighbor_lists.systems import Systems
 from streamgrid.geometry.segments import segment_of_rows, widen
@@ -54,7 +55,7 @@ class NeighborList:
             )
         counts = np.diff(self._pairs.offsets)
         longest = int(counts.max(initial=0))
-        width = longest if width is None else whole_number(width, "width", least=0)
+        width = longest if width is None else whole("width", width, least=0)
         if width < longest:
             raise InputError(
                 f"width is {width}, but atom {self._pairs.targets[counts.argmax()]} has {longest} "
@@ -89,7 +90,7 @@ class NeighborList:
 
     def within(self, cutoff: float) -> NeighborList:
         """The list for a shorter cutoff, without a new search."""
-        cutoff = positive_number(cutoff, "cutoff")
+        cutoff = length("cutoff", cutoff)
         if cutoff > self.cutoff:
             raise InputError(
                 f"cutoff is {cutoff:g}, but this list only reaches {self.cutoff:g}. "

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from streamgrid.cloud.arrays import Array, beside
-from streamgrid.geometry.arguments import Points, one_of, positive_number
+from streamgrid.geometry.arguments import Points, length, one_of
 from streamgrid.geometry.neighbor_lists.methods import SEARCHES, Method, find_pairs
 from streamgrid.geometry.neighbor_lists.pairs import Pairs
 from streamgrid.geometry.neighbor_lists.result import NeighborList
@@ -28,8 +28,8 @@ class VerletList:
         self, cutoff: float, skin: float, *, half: bool = False, method: Method = "auto"
     ) -> None:
         one_of(method, "method", ("auto", *SEARCHES))
-        self._cutoff = positive_number(cutoff, "cutoff")
-        self._skin = positive_number(skin, "skin", or_zero=True)
+        self._cutoff = length("cutoff", cutoff)
+        self._skin = length("skin", skin, or_zero=True)
         self._half = bool(half)
         self._method = self._method_used = str(method)
         self.rebuilt: Array = np.zeros(0, bool)

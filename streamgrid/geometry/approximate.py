@@ -1,0 +1,83 @@
+"""Search as the hardware does it: the same graph, run by the kernels."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from streamgrid.cloud.approximation import Approximation
+from streamgrid.cloud.arrays import to_numpy
+from streamgrid.cloud.pointcloud import PointCloud
+from streamgrid.cloud.splits import slots_of
+from streamgrid.dataflow.encoding import Frame, Placed
+from streamgrid.dataflow.graph import Graph
+from streamgrid.dataflow.operators.source import source
+from streamgrid.dataflow.search import knn, range_search
+from streamgrid.errors import InputError
+from streamgrid.geometry.segments import frame_slices
+from streamgrid.sim.backend import Arrays, Backend
+from streamgrid.sim.profiling import with_profiled_deadline
+
+
+def approximate_rows(
+    searched: PointCloud,
+    asking: PointCloud | None,
+    k: int | None,
+    radius: float,
+    approximation: Approximation,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Packed indices, and the squared distances between the quantised points."""
+    if not isinstance(approximation, Approximation):
+        raise InputError(f"approximation={approximation!r} is not a streamgrid.Approximation.")
+    if k is None:
+        raise InputError("k is needed with an approximation: the hardware's lists have one length.")
+    references = _frames(searched)
+    frames: list[Frame]
+    if asking is None:
+        frames = list(references)
+        chosen = approximation.resolved([PointCloud(points) for points in references])
+    else:
+        merged = [_merged(*pair) for pair in zip(references, _frames(asking), strict=True)]
+        chosen = approximation.resolved([PointCloud(points) for points, _ in merged])
+        frames = [_split_together(points, is_query, chosen) for points, is_query in merged]
+
+    def run(settings: Approximation, backend: Backend) -> list[Arrays]:
+        points = source("points", settings)
+        streams = (points,) if asking is None else (source("queries", settings), points)
+        found = (
+            range_search(*streams, k=k, radius=radius) if radius < np.inf else knn(*streams, k=k)
+        )
+        return backend.run(Graph(indices=found.index, distances2=found.distance2), frames)
+
+    if not frames:
+        return np.empty((0, k), np.int64), np.empty((0, k))
+    results = run(with_profiled_deadline(chosen, run), Backend())
+    indices = [
+        np.where(result["indices"] < 0, -1, result["indices"] + rows.start)
+        for result, rows in zip(results, frame_slices(searched), strict=True)
+    ]
+    return np.concatenate(indices), np.concatenate([result["distances2"] for result in results])
+
+
+def _frames(cloud: PointCloud) -> list[np.ndarray]:
+    points = to_numpy(cloud.points)
+    return [points[rows] for rows in frame_slices(cloud)]
+
+
+def _merged(references: np.ndarray, queries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """One cloud in which both advance at the same pace, and which of its rows are queries."""
+    progress = [np.linspace(0, 1, len(each), endpoint=False) for each in (references, queries)]
+    order = np.argsort(np.concatenate(progress), kind="stable")
+    return np.concatenate([references, queries])[order], order >= len(references)
+
+
+def _split_together(points: np.ndarray, is_query: np.ndarray, chosen: Approximation) -> Frame:
+    """Both streams get the chunks of the merged cloud, each with the other's slots left empty."""
+    usable = np.flatnonzero(chosen.usable(points))
+    slots = slots_of(chosen.splitter(), points[usable], chosen.chunk)
+    rows = np.where(slots >= 0, usable[slots], -1)
+
+    def placed(own: np.ndarray) -> Placed:
+        own_rows = np.append(np.where(own, np.cumsum(own) - 1, -1), -1)
+        return Placed(points[own], own_rows[rows])
+
+    return {"points": placed(~is_query), "queries": placed(is_query)}
