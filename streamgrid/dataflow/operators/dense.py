@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence, Set
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from streamgrid.checks import whole
@@ -14,14 +13,13 @@ from streamgrid.dataflow.operator import Memory, Operator, Read, Schedule, blami
 from streamgrid.dataflow.operators.gather import spread
 from streamgrid.dataflow.rounding import output_range
 from streamgrid.dataflow.stream import Broadcast, Stream
+from streamgrid.dataflow.tiling import Table, Tiling, tables_of
 from streamgrid.dataflow.timing import Timing, greatest_delay
 from streamgrid.dataflow.types import MAX_WIDTH, SLOT, Field, check_field_name
 from streamgrid.errors import GraphError
 
 DEFAULT_MULTIPLIERS = 16
 MAX_MULTIPLIERS = 2**16
-# Terms that one level of the adder tree sums between registers.
-TREE_RADIX = 4
 
 
 def dense(
@@ -69,41 +67,6 @@ def _joined(given: Stream | Sequence[Stream | Broadcast], name: str) -> Stream:
     return first.map(side_by_side, *others, name=f"{name}.inputs") if others else first
 
 
-@dataclass(frozen=True)
-class Tiling:
-    """`rows` outputs at once, each from `columns` inputs a cycle.
-
-    An output takes `steps` cycles, and a token takes `passes` of those.
-    """
-
-    rows: int
-    columns: int
-    passes: int
-    steps: int
-
-    @classmethod
-    def of(cls, layer: Layer, multipliers: int) -> Tiling:
-        """Fills one row before it adds another, since each row needs its own requantiser."""
-        steps = math.ceil(layer.inputs / multipliers)
-        passes = math.ceil(layer.outputs / max(multipliers // layer.inputs, 1))
-        return cls(
-            math.ceil(layer.outputs / passes), math.ceil(layer.inputs / steps), passes, steps
-        )
-
-    @property
-    def cycles(self) -> int:
-        return self.passes * self.steps
-
-    @property
-    def multipliers(self) -> int:
-        return self.rows * self.columns
-
-    @property
-    def levels(self) -> int:
-        """Of a row's adder tree."""
-        return next(level for level in range(self.columns) if TREE_RADIX**level >= self.columns)
-
-
 class Dense(Operator):
     """Takes a token every `tiling.cycles`, and reads one word of weights a cycle."""
 
@@ -123,13 +86,14 @@ class Dense(Operator):
                 f"inputs of {self.operand.width} bits need {scaled} inside, above the limit of "
                 f"{MAX_WIDTH}. Drop bits first, with .floor() or .clip()."
             )
-        wanted = DEFAULT_MULTIPLIERS if multipliers is None else multipliers
-        self.tiling = Tiling.of(layer, whole("multipliers", wanted, most=MAX_MULTIPLIERS))
         low, high = (0 if layer.relu else self.sums.low), self.sums.high
         if layer.requantises:
             low, high = output_range(layer.bits, layer.relu)
         fields = {field: Field(low, high, count=layer.outputs), **given.only([SLOT]).fields}
         self.type = replace(given, fields=fields, lanes=1)
+        self._free = multipliers is None
+        wanted = DEFAULT_MULTIPLIERS if multipliers is None else multipliers
+        self.fold(whole("multipliers", wanted, most=MAX_MULTIPLIERS))
 
     def _check(self, parts: Sequence[Field]) -> None:
         count = sum(part.count or 1 for part in parts)
@@ -146,15 +110,25 @@ class Dense(Operator):
         if any(part.unit.index for part in parts):
             raise self.refuse("type mismatch: an index is not a number. Select the other fields.")
 
-    @property
-    def summed(self) -> int:
-        """Cycles from the read of an output's last weights until its accumulator is whole."""
-        return 4 + self.tiling.levels
+    def foldings(self) -> Sequence[int]:
+        if not self._free:
+            return ()
+        inputs, outputs = self.layer.inputs, self.layer.outputs
+        wanted = [*range(1, inputs), *range(inputs, inputs * outputs + 1, inputs)]
+        return sorted(
+            {Tiling.of(self.layer, n).multipliers for n in wanted if n <= MAX_MULTIPLIERS}
+        )
+
+    def fold(self, folding: int) -> None:
+        self.tiling = Tiling.of(self.layer, folding)
+
+    def tables(self) -> tuple[Table, Table]:
+        return tables_of(self.layer, self.tiling)
 
     @property
     def latency(self) -> int:
-        """From a token's read to its write."""
-        return self.tiling.cycles + self.summed + (3 if self.layer.requantises else 0)
+        """From read to write: operand, product, tree, accumulator, requantiser and result."""
+        return self.tiling.cycles + 4 + self.tiling.levels + (3 if self.layer.requantises else 0)
 
     def needs(self, live: Set[str]) -> Mapping[str, Set[str]]:
         return {"tokens": {*self.inputs["tokens"].names, *(live & {SLOT})}}
@@ -169,13 +143,10 @@ class Dense(Operator):
         return Schedule({"tokens": Read.in_order("tokens", reads)}, reads.delayed(self.latency))
 
     def memories(self, live: Set[str]) -> list[Memory]:
-        tiling = self.tiling
-        channel_bits = sum(format.width for format in self.layer.formats().values())
-        shapes = [
-            (tiling.cycles, tiling.multipliers * WEIGHT.width),
-            (tiling.passes, tiling.rows * channel_bits),
+        return [
+            Memory(table.depth, table.width, table.depth * self.type.tokens, 0, holds_weights=True)
+            for table in self.tables()
         ]
-        return [Memory(d, w, d * self.type.tokens, 0, holds_weights=True) for d, w in shapes]
 
     def activity(self, live: Set[str]) -> Mapping[str, int]:
         layer, operand, sums = self.layer, self.operand.width, self.sums.width

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 
 from streamgrid.checks import whole
-from streamgrid.dataflow.operator import Memory, Operator, Read, Schedule, blaming
+from streamgrid.dataflow.operator import Memory, Operator, Read, Schedule, blaming, divisors
 from streamgrid.dataflow.operators.reorder import single_lane, unshuffled
 from streamgrid.dataflow.stream import Stream
 from streamgrid.dataflow.timing import Timing
@@ -14,6 +14,7 @@ from streamgrid.dataflow.types import MAX_WIDTH, XYZ, Field, Index, Order, Unit
 from streamgrid.errors import GraphError
 
 INDEX = "index"
+MAX_UNITS = 1024
 # From a word's read to its scores: the read, three registers to a distance, and the minimum.
 SCORE_LATENCY = 5
 
@@ -50,7 +51,8 @@ class Sample(Operator):
                 f"count={count} is more than the {given.chunk} points of a chunk. "
                 "Take fewer samples, or use a larger chunk."
             )
-        self.units = whole("units", 1 if units is None else units, most=4096)
+        self._free = units is None
+        self.fold(whole("units", 1 if units is None else units, most=MAX_UNITS))
         if given.chunk % self.units:
             raise self.refuse(f"units={units} must divide the chunk of {given.chunk} points.")
         axes = [given.fields[axis] for axis in XYZ]
@@ -73,6 +75,12 @@ class Sample(Operator):
             order=Order(self),
             lanes=1,
         )
+
+    def foldings(self) -> Sequence[int]:
+        return divisors(self.inputs["points"].type.chunk, MAX_UNITS) if self._free else ()
+
+    def fold(self, folding: int) -> None:
+        self.units = folding
 
     @property
     def score_bits(self) -> int:
