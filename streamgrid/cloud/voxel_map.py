@@ -22,6 +22,7 @@ class _Voxels:
     cells: np.ndarray
     colors: np.ndarray
     counts: np.ndarray
+    firsts: np.ndarray
 
 
 class VoxelMap:
@@ -42,19 +43,25 @@ class VoxelMap:
         self.voxel, self.color, self.deferred = voxel, color, deferred
         self.skipped = 0
         """How many inserted rows were not finite."""
+        self._inserted = 0
         self._parts: list[_Voxels] = []
 
-    def insert(self, points: Array, colors: Array = None, counts: Array = None) -> None:
+    def insert(
+        self, points: Array, colors: Array = None, counts: Array = None, *, summed: bool = False
+    ) -> None:
         """Add a frame of N × 3 `points`, with `colors` in 0..255.
 
         If the frame has been voxelized already, `counts` says how many points each row stands
-        for, so that a mean weighs points and not frames.
+        for, so that a mean weighs points and not frames. With `summed`, `colors` are the sums over
+        those points, which keeps a mean exact.
         """
         points = to_numpy(as_coordinates(points, "points")).reshape(-1, 3)
-        colors = _checked_colors(colors, len(points))
         counts = np.ones(len(points), np.int64) if counts is None else to_numpy(counts)
         if counts.shape != (len(points),) or counts.dtype.kind not in "iu" or (counts < 1).any():
             raise InputError(f"counts must be {len(points)} positive integers, one for each point.")
+        if summed and self.color != "mean":
+            raise InputError("sums of colours do not give a first colour. Use color='mean'.")
+        colors = _checked_colors(colors, counts if summed else np.ones_like(counts))
         if self._parts and colors.shape[1] != self._parts[0].colors.shape[1]:
             raise InputError("some frames have colours and some do not. Give them for all or none.")
 
@@ -67,9 +74,11 @@ class VoxelMap:
             )
         self.skipped += len(points) - len(cells)
         counts, colors = counts[finite].astype(np.int64), colors[finite].astype(np.float64)
-        if self.color == "mean":
+        if self.color == "mean" and not summed:
             colors *= counts[:, None]
-        self._parts.append(self._reduce(_Voxels(cells.astype(np.int64), colors, counts)))
+        rows = self._inserted + np.flatnonzero(finite)
+        self._inserted += len(points)
+        self._parts.append(self._reduce(_Voxels(cells.astype(np.int64), colors, counts, rows)))
         if not self.deferred:
             self._merged()
 
@@ -92,6 +101,11 @@ class VoxelMap:
         """The number of points that fell in each voxel."""
         return self._merged().counts.copy()
 
+    @property
+    def firsts(self) -> np.ndarray:
+        """Each voxel's first row, counted through all that were inserted."""
+        return self._merged().firsts.copy()
+
     def to_cloud(self) -> PointCloud:
         """The centres, with the attributes `color` and `count`."""
         colors = self.colors
@@ -100,9 +114,10 @@ class VoxelMap:
 
     def _merged(self) -> _Voxels:
         if not self._parts:
-            return _Voxels(np.empty((0, 3), np.int64), np.empty((0, 0)), np.empty(0, np.int64))
+            nothing = np.empty(0, np.int64)
+            return _Voxels(nothing.reshape(0, 3), np.empty((0, 0)), nothing, nothing)
         if len(self._parts) > 1:
-            fields = zip(*((p.cells, p.colors, p.counts) for p in self._parts), strict=True)
+            fields = zip(*(vars(part).values() for part in self._parts), strict=True)
             self._parts = [self._reduce(_Voxels(*map(np.concatenate, fields)))]
         return self._parts[0]
 
@@ -114,7 +129,8 @@ class VoxelMap:
         cells, colors = rows.cells[order], rows.colors[order]
         starts = np.flatnonzero(np.r_[True, (cells[1:] != cells[:-1]).any(axis=1)])
         colors = np.add.reduceat(colors, starts) if self.color == "mean" else colors[starts]
-        return _Voxels(cells[starts], colors, np.add.reduceat(rows.counts[order], starts))
+        counts = np.add.reduceat(rows.counts[order], starts)
+        return _Voxels(cells[starts], colors, counts, rows.firsts[order[starts]])
 
 
 def _stable_order(cells: np.ndarray) -> np.ndarray:
@@ -126,12 +142,15 @@ def _stable_order(cells: np.ndarray) -> np.ndarray:
     return np.argsort((local[0] * spans[1] + local[1]) * spans[2] + local[2], kind="stable")
 
 
-def _checked_colors(colors: Array, count: int) -> np.ndarray:
+def _checked_colors(colors: Array, terms: np.ndarray) -> np.ndarray:
+    """Each row is the sum of as many colours as `terms` says."""
+    count = len(terms)
     if colors is None:
         return np.empty((count, 0))
     colors = to_numpy(colors)
     if colors.shape[-1:] != (3,) or colors.size != 3 * count:
         raise InputError(f"colors has shape {colors.shape}, but needs ({count}, 3).")
-    if not (colors.min(initial=0) >= 0 and colors.max(initial=0) <= 255):
+    colors = colors.reshape(count, 3)
+    if not ((colors >= 0) & (colors <= 255 * terms[:, None].astype(np.int64))).all():
         raise InputError("colors must be from 0 to 255. Scale them first.")
-    return colors.reshape(count, 3)
+    return colors

@@ -1,20 +1,26 @@
 """Point-cloud files in and out. docs/files.md lists the formats and the reader options."""
 
-import warnings
 from collections.abc import Iterable
 from os import PathLike
 from typing import Any
 
-import numpy as np
-
 from streamgrid.cloud.files.options import AnyPath, ReadOptions
-from streamgrid.cloud.files.sequence import Frames, find_frames
+from streamgrid.cloud.files.sequence import Frames, find_frames, joined
 from streamgrid.cloud.files.summary import Summary, summarize
 from streamgrid.cloud.files.writing import check_writable, write
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.errors import InputError
 
-__all__ = ["Frames", "Summary", "check_writable", "describe", "read", "read_frames", "write"]
+__all__ = [
+    "Frames",
+    "Summary",
+    "check_writable",
+    "describe",
+    "joined",
+    "read",
+    "read_frames",
+    "write",
+]
 
 
 def read(path: AnyPath | Iterable[AnyPath], **options: Any) -> PointCloud:
@@ -26,15 +32,7 @@ def read(path: AnyPath | Iterable[AnyPath], **options: Any) -> PointCloud:
     frames = list(read_frames(path, **options))
     if not frames:
         raise InputError("there is nothing to read: give at least one path.")
-    if len(frames) == 1:
-        return frames[0]
-    if any(frame.points.dtype == np.float64 for frame in frames):
-        frames = [f if f.points.dtype == np.float64 else f.astype(np.float64) for f in frames]
-    cloud = PointCloud.concatenate(frames)
-    if partial := {name for frame in frames for name in frame.attributes if name not in cloud}:
-        names = ", ".join(sorted(partial))
-        warnings.warn(f"left out {names}, which only some of the frames have.", stacklevel=2)
-    return cloud
+    return frames[0] if len(frames) == 1 else joined(frames)
 
 
 def read_frames(

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import islice
 from pathlib import Path
 from typing import overload
+
+import numpy as np
 
 from streamgrid.cloud.files.formats import READERS, blaming, function_for, read_file
 from streamgrid.cloud.files.options import AnyPath, ReadOptions
@@ -75,6 +78,38 @@ def find_frames(paths: Iterable[AnyPath], limit: int | None, options: ReadOption
     # Expanded first, so that a mistyped path is an error even beyond the limit.
     found = [match for path in paths for match in expand(path)]
     return Frames(islice((frame for path in found for frame in frames_at(path)), limit))
+
+
+def joined(frames: Iterable[PointCloud]) -> PointCloud:
+    """`frames` end to end. Where their types differ, each array takes one that holds them all."""
+    frames = list(frames)
+    names = dict.fromkeys(name for frame in frames for name in frame.attributes)
+    shared = [name for name in names if all(name in frame for frame in frames)]
+    if partial := sorted(names.keys() - shared):
+        listed = ", ".join(partial)
+        warnings.warn(f"left out {listed}, which only some of the frames have.", stacklevel=3)
+    attributes = {name: _joined_attribute(name, [f[name] for f in frames]) for name in shared}
+    offsets = np.cumsum([0, *(length for frame in frames for length in frame.lengths)])
+    return PointCloud(np.concatenate([frame.points for frame in frames]), offsets, attributes)
+
+
+def _joined_attribute(name: str, parts: list[np.ndarray]) -> np.ndarray:
+    def described(values: np.ndarray) -> str:
+        kind = "text" if values.dtype.kind in "SU" else "numbers"
+        return f"{kind} of shape {values.shape[1:]}" if values.ndim > 1 else kind
+
+    for frame, part in enumerate(parts):
+        if described(part) != described(parts[0]):
+            raise InputError(
+                f"attribute {name!r} is {described(parts[0])} in frame 0, but {described(part)} in "
+                f"frame {frame}. Read the files one at a time, or with read_frames."
+            )
+    values = np.concatenate(parts)
+    # Beside floats or the other sign, large 64-bit integers such as times would be rounded.
+    large = (p for p in parts if p.dtype.kind in "iu" and p.size and int(p.max()) > 2**53)
+    if values.dtype.kind == "f" and next(large, None) is not None:
+        warnings.warn(f"rounded {name!r} to float64: its type differs by frame.", stacklevel=4)
+    return values
 
 
 def _clouds_in(folder: Path) -> list[Path]:
