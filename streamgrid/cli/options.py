@@ -6,12 +6,17 @@ import argparse
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import fields
+from decimal import Decimal
 from typing import Any
 
 from streamgrid.cli.files import add_reader_options, reader_options
+from streamgrid.dataflow.target import Target
 from streamgrid.errors import InputError
 
 _WORDS = {"none": None, "true": True, "false": False}
+_PREFIXES = {"k": 10**3, "m": 10**6, "g": 10**9}
+_MOST_BARE_MHZ = 10_000
 
 
 def add_pipeline_command(commands: Any, name: str, summary: str) -> argparse.ArgumentParser:
@@ -20,7 +25,7 @@ def add_pipeline_command(commands: Any, name: str, summary: str) -> argparse.Arg
     add(
         "pipeline",
         metavar="PIPELINE",
-        help="a bundled name, file.py[:function], or a DIR written earlier",
+        help="a bundled name, file.py[:function], a .toml of declared stages, or a DIR written earlier",
     )
     add("inputs", metavar="INPUT", nargs="*", help="a frame each; by default a generated scene")
     add("-o", "--output", metavar="DIR", required=True, help="the folder for the results")
@@ -29,8 +34,53 @@ def add_pipeline_command(commands: Any, name: str, summary: str) -> argparse.Arg
     add("--seed", metavar="N", type=int, default=0, help="of the generated scene and of pauses")
     add("--depth", metavar="BUFFER=N", action="append", default=[], help="force a buffer's depth")
     add("--top", metavar="NAME", help="the top module's name (default: streamgrid_top)")
+    add("--tech", metavar="FILE", help="a technology table for energy and area, in TOML")
+    _add_target_options(parser)
     add_reader_options(parser)
     return parser
+
+
+def _add_target_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group(
+        "target", "unset foldings become the least that meet it"
+    ).add_argument
+    add("--fps", metavar="F", type=float, help="frames a second; needs --clock")
+    add("--clock", metavar="HZ", help="as 100MHz or 100e6; a bare number below 10,000 is in MHz")
+    add("--points", metavar="N", type=count, help="in a frame (default: the largest input's)")
+    add("--cycles-per-point", metavar="C", type=float, help="a rate that needs no clock")
+    add(
+        "--latency",
+        metavar="CYCLES",
+        type=count,
+        help="the most from a chunk in to its last result",
+    )
+    add("--block-words", metavar="N", type=count, help="round depths up to SRAMs of N words")
+    add("--solver-seconds", metavar="S", type=float, help="then take the best so far (default: 20)")
+
+
+def count(text: str) -> int:
+    """A whole number, which may be written as 1e6."""
+    if not float(text).is_integer():
+        raise ValueError(text)
+    return int(float(text))
+
+
+def _hertz(text: str) -> float:
+    number, prefix = text.strip().lower().removesuffix("hz"), ""
+    if number.endswith(tuple(_PREFIXES)):
+        number, prefix = number[:-1], number[-1]
+    try:
+        value = Decimal(number)
+        if number == text.strip().lower() and 0 < value < _MOST_BARE_MHZ:
+            prefix = "m"
+        return float(value * _PREFIXES.get(prefix, 1))
+    except ArithmeticError as error:
+        raise InputError(f"--clock {text} is not a frequency. Write it as 100MHz.") from error
+
+
+def _target(args: argparse.Namespace) -> Target:
+    given = {option.name: getattr(args, option.name) for option in fields(Target)}
+    return Target(**{**given, "clock": args.clock and _hertz(args.clock)})
 
 
 def job_options(args: argparse.Namespace) -> dict[str, Any]:
@@ -42,6 +92,8 @@ def job_options(args: argparse.Namespace) -> dict[str, Any]:
         "reading": reader_options(args),
         "depths": assignments("--depth", args.depth) or None,
         "top": args.top,
+        "tech": args.tech,
+        "target": _target(args),
     }
 
 

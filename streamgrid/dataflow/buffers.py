@@ -6,6 +6,7 @@ last read. A reader's lag is its start cycle less the writer's.
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,8 +14,12 @@ from functools import cached_property
 
 from streamgrid.dataflow.graph import Graph
 from streamgrid.dataflow.operator import Read, Schedule
+from streamgrid.dataflow.operators.declared import Declared
 from streamgrid.dataflow.timing import Timing, greatest_delay
 from streamgrid.dataflow.types import VALID, Field
+
+# A buffer of up to this many words is too small for a block of its own.
+FEW_WORDS = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,57 +51,88 @@ class Edge:
             if allowed >= lag:
                 return depth
 
+    @cached_property
+    def in_step(self) -> bool:
+        """Whether the reader takes the writer's words in order, at the writer's cadence."""
+        last = self.read.last
+        aligned = (last.shift - self.write.shift) % last.lanes == 0
+        return last.loops == self.write.loops and aligned and self.read.random is None
+
     @property
     def keeps_pace(self) -> bool:
         """Whether the reader trails a steady writer by a fixed number of words."""
-        last = self.read.last
-        in_step = (
-            last.loops == self.write.loops and (last.shift - self.write.shift) % last.lanes == 0
-        )
-        return in_step and self.write.is_steady and self.read.random is None
+        return self.in_step and self.write.is_steady
 
 
 @dataclass(frozen=True, eq=False)
 class Buffer:
-    """Holds some `fields` of one stage's tokens. Several edges tap one chain of segments."""
+    """Holds some `fields` of one stage's tokens. Several edges share it if they are in step."""
 
     name: str
     fields: Mapping[str, Field]
     edges: tuple[Edge, ...]
+    block_words: int = 1
 
     @property
     def writer(self) -> str:
         return self.edges[0].writer
 
     @property
+    def is_chain(self) -> bool:
+        """Whether it is built as a chain of segments. Otherwise sharing needs a banked ring."""
+        return self.edges[0].keeps_pace
+
+    @property
     def width(self) -> int:
         return sum(field.bits for field in self.fields.values())
 
+    @property
+    def word(self) -> int:
+        """Tokens in a word of its memory. A depth is a whole number of these."""
+        edge = self.edges[0]
+        return 1 if edge.read.random else math.gcd(edge.write.lanes, edge.read.last.lanes)
+
+    def rounded(self, depth: int) -> int:
+        block = self.block_words * self.word
+        return depth if depth <= FEW_WORDS * self.word else -(-depth // block) * block
+
     def depth(self, starts: Mapping[str, int]) -> int:
-        return max(edge.depth(starts[edge.reader] - starts[edge.writer]) for edge in self.edges)
+        lags = ((edge, starts[edge.reader] - starts[edge.writer]) for edge in self.edges)
+        return self.rounded(max(edge.depth(lag) for edge, lag in lags))
 
 
-def buffers_of(graph: Graph, schedules: Mapping[str, Schedule]) -> list[Buffer]:
-    """Readers that keep pace share each field that they all need; any other gets its own copy."""
+def buffers_of(
+    graph: Graph, schedules: Mapping[str, Schedule], block_words: int = 1
+) -> list[Buffer]:
+    """Readers that keep pace share each field that they all need; any other gets its own copy.
+
+    A declared stream has no valid bit, and its readers share even if it idles between chunks.
+    """
+    declared = {s.name for s in graph.stages.values() if isinstance(s.operator, Declared)}
+
+    def shares(edge: Edge) -> bool:
+        return edge.in_step if edge.writer in declared else edge.keeps_pace
+
     needs: dict[str, dict[Edge, dict[str, Field]]] = {name: {} for name in graph.stages}
     for stage in graph.stages.values():
         for port, read in schedules[stage.name].reads.items():
             writer = stage.producers[read.input]
             edge = Edge(writer, stage.name, port, schedules[writer].write, read)
-            needs[writer][edge] = {VALID: Field(0, 1), **stage.needs[read.input]}
+            valid = {} if writer in declared else {VALID: Field(0, 1)}
+            needs[writer][edge] = {**valid, **stage.needs[read.input]}
 
     buffers: dict[str, Buffer] = {}
     for writer, readers in needs.items():
         groups: dict[tuple[Edge, ...], dict[str, Field]] = defaultdict(dict)
         for edge, fields in readers.items():
             for name, field in fields.items():
-                sharing = tuple(e for e in readers if e.keeps_pace and name in readers[e])
-                groups[sharing if edge.keeps_pace else (edge,)][name] = field
+                sharing = (e for e in readers if shares(e) and name in readers[e])
+                groups[tuple(sharing) if shares(edge) else (edge,)][name] = field
         for edges, fields in groups.items():
             name = writer if len(groups) == 1 else f"{writer}:{edges[-1].reader}"
             if sum(other[-1].reader == edges[-1].reader for other in groups) > 1:
-                name += f".{next(iter(fields)) if edges[-1].keeps_pace else edges[-1].port}"
+                name += f".{next(iter(fields)) if shares(edges[-1]) else edges[-1].port}"
             while name in buffers:
                 name += "_"
-            buffers[name] = Buffer(name, fields, edges)
+            buffers[name] = Buffer(name, fields, edges, block_words)
     return list(buffers.values())

@@ -6,10 +6,12 @@ import copy
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from itertools import chain, count
 
 from streamgrid.cloud.approximation import AUTO, Approximation
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.dataflow.operator import PARAMS, Operator
+from streamgrid.dataflow.operators.declared import Declared, DeclaredStage, Tap
 from streamgrid.dataflow.operators.output import Output
 from streamgrid.dataflow.operators.source import Parameters, Source
 from streamgrid.dataflow.stream import Stream
@@ -17,17 +19,23 @@ from streamgrid.dataflow.types import Field
 from streamgrid.errors import GraphError
 
 MAX_STAGES = 1000
+_STEADY_CHUNKS = 3
 
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """An operator under its unique `name`, with the stage and the fields behind each input."""
+    """An operator under its unique `name`, with the stage and the fields behind each input.
+
+    `port` tells a source's or an output's AXI port from the others. `folding` is a target's choice.
+    """
 
     name: str
     operator: Operator
     producers: Mapping[str, str]
     needs: Mapping[str, Mapping[str, Field]]
     fields: Mapping[str, Field]
+    port: str = ""
+    folding: int | None = None
 
     @property
     def live(self) -> frozenset[str]:
@@ -43,15 +51,17 @@ class Graph:
         for name, stream in outputs.items():
             if not isinstance(stream, Stream):
                 raise GraphError(f"stage {name!r}: an output must be a stream, not {stream!r}.")
-        operators = _upstream_first(Output(name, stream) for name, stream in outputs.items())
+        operators = _upstream_first(
+            (Tap if isinstance(stream.producer, Declared) else Output)(name, stream)
+            for name, stream in outputs.items()
+        )
         sources = [op for op in operators if isinstance(op, Source)]
         _check_sources(sources)
         wanted = [parameter for op in operators for parameter in op.parameters]
         params = Parameters(wanted, sources[0].type) if wanted else None
         self.stages = _stages([params, *operators] if params else operators, params)
-        self.approximations = {
-            stage.name: stage.operator.type.approximation for stage in self.point_sources
-        }
+        real_first = sorted(self.point_sources, key=lambda s: isinstance(s.operator, Declared))
+        self.approximations = {s.name: s.operator.type.approximation for s in real_first}
 
     @property
     def sources(self) -> list[Stage]:
@@ -60,6 +70,23 @@ class Graph:
     @property
     def point_sources(self) -> list[Stage]:
         return [stage for stage in self.sources if not isinstance(stage.operator, Parameters)]
+
+    @property
+    def declared_sources(self) -> list[Stage]:
+        return [stage for stage in self.sources if isinstance(stage.operator, Declared)]
+
+    @property
+    def only_declared_sources(self) -> bool:
+        return self.declared_sources == self.point_sources
+
+    @property
+    def chunks_to_fill(self) -> int:
+        """With only declared sources, the shortest frame: one in which every buffer peaks."""
+        if not self.only_declared_sources:
+            return 1
+        operators = (stage.operator for stage in self.stages.values())
+        windows = [op.chunks_held for op in operators if isinstance(op, DeclaredStage)]
+        return _STEADY_CHUNKS + max(windows, default=0)
 
     @property
     def outputs(self) -> list[Stage]:
@@ -88,9 +115,17 @@ def identifier(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9_]", "_", name)[:64]
 
 
+def check_stage_count(stages: int) -> None:
+    """The ports of outputs are not counted."""
+    if stages > MAX_STAGES:
+        raise GraphError(
+            f"the graph has more than {MAX_STAGES:,} stages, the limit. Plan it in parts."
+        )
+
+
 def _upstream_first(outputs: Iterable[Operator]) -> list[Operator]:
     done: dict[Operator, None] = {}
-    for output in outputs:
+    for started, output in enumerate(outputs, 1):
         path = [output]
         while path:
             producers = (stream.producer for stream in path[-1].inputs.values())
@@ -102,17 +137,16 @@ def _upstream_first(outputs: Iterable[Operator]) -> list[Operator]:
                 raise waiting.refuse(f"it is on a cycle ({loop}); a stream cannot feed itself.")
             else:
                 path.append(waiting)
-            if len(done) + len(path) > MAX_STAGES:
-                raise GraphError(f"the graph has more than {MAX_STAGES:,} stages, the limit.")
+            check_stage_count(len(done) + len(path) - started)
     return list(done)
 
 
 def _check_sources(sources: list[Source]) -> None:
-    seen = {PARAMS}
+    seen = set()
     for source in sources:
-        if identifier(source.name) in seen:
+        if source.name in seen or (source.name == PARAMS and not isinstance(source, Declared)):
             raise source.refuse("another port has this name. Give each source its own.")
-        seen.add(identifier(source.name))
+        seen.add(source.name)
         if source.type.open_frames != sources[0].type.open_frames:
             raise source.refuse(f"it and {sources[0].name!r} must both set chunks=N, or neither.")
     steps = {source.type.approximation.resolution for source in sources} - {AUTO}
@@ -120,12 +154,18 @@ def _check_sources(sources: list[Source]) -> None:
         raise sources[-1].refuse("the sources of a graph must have the same resolution.")
 
 
+def _claim_to_name(op: Operator) -> int:
+    kinds = (Source, Declared, Output, Operator)
+    return next(rank for rank, kind in enumerate(kinds) if isinstance(op, kind))
+
+
 def _unique_names(operators: list[Operator]) -> dict[Operator, str]:
-    """Sources and outputs go first, so that they keep their names."""
+    """Sources, declared stages and outputs go first, so that they keep their names."""
     names: dict[Operator, str] = {}
     taken: set[str] = set()
-    for op in sorted(operators, key=lambda op: not isinstance(op, Source | Output)):
-        name, number = op.name, 1
+    for op in sorted(operators, key=_claim_to_name):
+        name = f"{op.name}.output" if isinstance(op, Output) and op.name in taken else op.name
+        number = 1
         while name in taken:
             number += 1
             name = f"{op.name}_{number}"
@@ -134,18 +174,35 @@ def _unique_names(operators: list[Operator]) -> dict[Operator, str]:
     return names
 
 
+def _unique_ports(operators: Iterable[Operator]) -> dict[Operator, str]:
+    """Unique even on a file system that ignores case. Names that need no change go first."""
+    ports: dict[Operator, str] = {}
+    taken: set[str] = set()
+    for op in sorted(operators, key=lambda op: identifier(op.name) != op.name):
+        numbered = (f"{identifier(op.name)}_{number}" for number in count(2))
+        ports[op] = next(
+            p for p in chain([identifier(op.name)], numbered) if p.lower() not in taken
+        )
+        taken.add(ports[op].lower())
+    return ports
+
+
 def _stages(operators: list[Operator], params: Parameters | None) -> dict[str, Stage]:
     names = _unique_names(operators)
+    ports = _unique_ports(op for op in operators if isinstance(op, Source))
+    ports |= _unique_ports(op for op in operators if isinstance(op, Output))
     live: dict[Operator, set[str]] = {op: set() for op in operators}
     stages = []
     for op in reversed(operators):
-        if isinstance(op, Source | Output):
+        if isinstance(op, Source | Output | Declared):
             live[op] = set(op.type.fields)
         producers = {name: stream.producer for name, stream in op.inputs.items()}
         if params and op.parameters:
             producers[PARAMS] = params
         needs = {PARAMS: {parameter.key for parameter in op.parameters}, **op.needs(live[op])}
         for name, producer in producers.items():
+            if isinstance(producer, Declared) and not isinstance(op, Output):
+                needs[name] = set(producer.type.fields)
             live[producer] |= set(needs[name])
         stages.append(
             Stage(
@@ -154,6 +211,7 @@ def _stages(operators: list[Operator], params: Parameters | None) -> dict[str, S
                 {name: names[producer] for name, producer in producers.items()},
                 {name: each.type.only(needs[name]).fields for name, each in producers.items()},
                 op.type.only(live[op]).fields,
+                ports.get(op, ""),
             )
         )
     return {stage.name: stage for stage in reversed(stages)}

@@ -35,7 +35,12 @@ def total_bits(buffers: Sequence[Buffer], starts: Mapping[str, int]) -> int:
     return sum(buffer.width * buffer.depth(starts) for buffer in buffers)
 
 
-def minimise(buffers: Sequence[Buffer], earliest: Mapping[str, int], seconds: float) -> Solution:
+def minimise(
+    buffers: Sequence[Buffer],
+    earliest: Mapping[str, int],
+    seconds: float,
+    most_delays: Mapping[str, int],
+) -> Solution:
     """`earliest` is a valid schedule, which the result is never worse than."""
     deadline = time.monotonic() + seconds
     depths: dict[Buffer, int] = {}

@@ -6,18 +6,20 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from streamgrid.checks import whole
 from streamgrid.dataflow import ilp
 from streamgrid.dataflow.buffers import Buffer, Edge, buffers_of
+from streamgrid.dataflow.folding import foldings_of, period_of, slowest_stage
 from streamgrid.dataflow.graph import Graph
 from streamgrid.dataflow.operator import Memory, Schedule
+from streamgrid.dataflow.target import SOLVER_SECONDS
 from streamgrid.dataflow.timing import Timing, greatest_delay
-from streamgrid.errors import InputError
+from streamgrid.errors import CheckError, InputError
 
 # A beat waits a cycle in the input queue, in the source's register and in the output queue.
 BOUNDARY_CYCLES = 3
-SOLVER_SECONDS = 20.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +40,7 @@ class Plan:
     earliest_bits: int
     constraints: int
 
-    @property
+    @cached_property
     def gap(self) -> float:
         """The share of the buffers' bits that a better schedule might still save."""
         needed = ilp.total_bits(self.buffers, self.starts)
@@ -47,6 +49,11 @@ class Plan:
     @property
     def optimal(self) -> bool:
         return self.gap == 0
+
+    @property
+    def unpruned_constraints(self) -> int:
+        """The rows of the plain program: each token exists when read, and is not overwritten."""
+        return sum(2 * edge.write.tokens for buffer in self.buffers for edge in buffer.edges)
 
     def writes(self, stage: str) -> Timing:
         """When `stage` writes, in cycles from the first input."""
@@ -58,8 +65,11 @@ class Plan:
     @property
     def latency(self) -> int:
         """Cycles from a period's first beat in to its last beat out, both included."""
-        writes = [self.writes(stage.name) for stage in self.graph.outputs]
-        return max(write.at(write.tokens - 1) for write in writes) + 1 + BOUNDARY_CYCLES
+        return max(self.latency_of(stage.name) for stage in self.graph.outputs)
+
+    def latency_of(self, stage: str) -> int:
+        write = self.writes(stage)
+        return write.at(write.tokens - 1) + 1 + BOUNDARY_CYCLES
 
     @property
     def drain_periods(self) -> int:
@@ -99,26 +109,99 @@ class Plan:
         return replace(self, depths={**self.depths, **forced})
 
 
-def schedule(graph: Graph, *, seconds: float = SOLVER_SECONDS) -> Plan:
-    """The shortest period that every stage allows, and the start cycles of least memory."""
-    operators = [stage.operator for stage in graph.stages.values()]
-    divisor = math.lcm(*(op.period_divisor() for op in operators))
-    period = -(-max(op.busy_cycles() for op in operators) // divisor) * divisor
-    schedules, earliest = _earliest(graph, period)
-    buffers = buffers_of(graph, schedules)
-    solution = ilp.minimise(buffers, earliest, seconds)
-    first = min(solution.starts[stage.name] for stage in graph.point_sources)
-    return Plan(
-        graph,
-        period,
-        schedules,
-        {name: start - first for name, start in solution.starts.items()},
-        buffers,
-        {buffer.name: buffer.depth(solution.starts) for buffer in buffers},
-        solution.bound,
-        ilp.total_bits(buffers, earliest),
-        solution.constraints,
+def schedule(
+    graph: Graph,
+    *,
+    longest_period: int | None = None,
+    latency: int | None = None,
+    block_words: int | None = None,
+    seconds: float = SOLVER_SECONDS,
+) -> Plan:
+    """The shortest period that every stage allows, and the start cycles of least memory.
+
+    Given `longest_period` or `latency`, it first takes the least folding that meets them.
+    """
+    if longest_period is not None or latency is not None:
+        graph = _least_folding(graph, longest_period, latency)
+    early = _earliest_plan(graph, block_words or 1)
+    plan = _minimised(early, seconds, {})
+    if latency is not None and plan.latency > latency:
+        slack = {s.name: latency - early.latency_of(s.name) for s in graph.outputs}
+        plan = _minimised(early, seconds, slack)
+    return plan
+
+
+def _least_folding(graph: Graph, longest_period: int | None, latency: int | None) -> Graph:
+    tried = []
+    for folded in foldings_of(graph):
+        if period_of(folded) <= (longest_period or math.inf):
+            if latency is None:
+                return folded
+            tried.append(_earliest_plan(folded, 1))
+            if tried[-1].latency <= latency:
+                return folded
+    if not tried:
+        raise CheckError(
+            f"a period of {longest_period:,} cycles is out of reach. The bottleneck is stage "
+            f"{slowest_stage(folded).name!r}, and the best is {period_of(folded):,}."
+        )
+    best = min(tried, key=lambda plan: plan.latency)
+    stage, cycles = _longest_wait(best)
+    raise CheckError(
+        f"a latency of {latency:,} cycles is out of reach. The bottleneck is stage {stage!r}, "
+        f"which takes {cycles:,} of them, and the best is {best.latency:,}. Ask for that, or use "
+        "smaller chunks or windows."
     )
+
+
+def _longest_wait(plan: Plan) -> tuple[str, int]:
+    """The stage on the slowest path that most delays a period's last token, and by how much."""
+    waits = []
+    path: list[str] = [stage.name for stage in plan.graph.outputs]
+    while path:
+        stage = max(path, key=plan.latency_of)
+        path = list(plan.graph.stages[stage].producers.values())
+        arrived = max(map(plan.latency_of, path), default=BOUNDARY_CYCLES)
+        waits.append((stage, plan.latency_of(stage) - arrived))
+    return max(waits, key=lambda wait: wait[1])
+
+
+def _earliest_plan(graph: Graph, block_words: int) -> Plan:
+    period = period_of(graph)
+    schedules, starts = _earliest(graph, period)
+    buffers = buffers_of(graph, schedules, block_words)
+    depths = {buffer.name: buffer.depth(starts) for buffer in buffers}
+    bits = sum(buffer.width * depths[buffer.name] for buffer in buffers)
+    return Plan(
+        graph, period, schedules, _tapped(graph, schedules, starts), buffers, depths, 0, bits, 0
+    )
+
+
+def _minimised(early: Plan, seconds: float, slack: Mapping[str, int]) -> Plan:
+    """`slack` is how much later than in `early` each output may start."""
+    graph, most_delays = early.graph, dict(slack)
+    for name, cycles in slack.items():
+        if not early.schedules[name].reads:
+            writer = graph.stages[name].producers["tokens"]
+            most_delays[writer] = cycles
+    solution = ilp.minimise(early.buffers, early.starts, seconds, most_delays)
+    first = min(solution.starts[stage.name] for stage in graph.point_sources)
+    starts = {name: start - first for name, start in solution.starts.items()}
+    return replace(
+        early,
+        starts=_tapped(graph, early.schedules, starts),
+        depths={buffer.name: buffer.depth(starts) for buffer in early.buffers},
+        bound=solution.bound,
+        constraints=solution.constraints,
+    )
+
+
+def _tapped(
+    graph: Graph, schedules: Mapping[str, Schedule], starts: Mapping[str, int]
+) -> dict[str, int]:
+    """An output with no buffer starts with its writer's first word."""
+    taps = {s.name: s.producers["tokens"] for s in graph.outputs if not schedules[s.name].reads}
+    return {**starts, **{tap: starts[w] + schedules[w].write.at(0) for tap, w in taps.items()}}
 
 
 def _earliest(graph: Graph, period: int) -> tuple[dict[str, Schedule], dict[str, int]]:

@@ -1,4 +1,4 @@
-"""What PIPELINE may be: a bundled name, `file.py[:name]`, a folder of results, or an object."""
+"""What PIPELINE may be: a bundled name, `file.py[:name]`, a `.toml`, a folder or an object."""
 
 from __future__ import annotations
 
@@ -19,10 +19,13 @@ from streamgrid.errors import InputError, StreamGridError
 from streamgrid.pipelines import BUNDLED
 from streamgrid.pipelines.functions import FunctionPipeline
 from streamgrid.pipelines.pipeline import Pipeline
+from streamgrid.pipelines.stage_file import StageFile
 from streamgrid.report.stored import read_report
 
 PipelineLike = str | PathLike[str] | Pipeline | type[Pipeline] | Graph | Callable[..., Graph]
 STORED_SCRIPT = "pipeline.py"
+STORED_STAGES = "pipeline.toml"
+STORED_NETWORK = "network.npz"
 
 
 @dataclass(frozen=True)
@@ -30,14 +33,16 @@ class Loaded:
     """A pipeline, and what a folder of results must keep to give the same design again.
 
     `recipe` is how to load it from there, or None if it has no file; `files` are the copies that
-    this needs; `options` are a stored design's, such as forced depths.
+    this needs; `options` are a stored design's, such as forced depths, and `workload` is the frame
+    that its target was for.
     """
 
     pipeline: Pipeline
     name: str
     recipe: str | None = None
-    files: Mapping[str, Path] = field(default_factory=dict)
+    files: dict[str, Path] = field(default_factory=dict)
     options: Mapping[str, Any] = field(default_factory=dict)
+    workload: Mapping[str, Any] | None = None
 
 
 def bundled_pipelines() -> dict[str, Pipeline]:
@@ -56,9 +61,17 @@ def load(given: PipelineLike) -> Loaded:
     file, _, name = text.rpartition(":") if ".py:" in text else (text, "", "")
     if file.endswith(".py"):
         return _from_script(Path(file), name)
+    path = Path(text)
+    if path.suffix.lower() == ".toml":
+        return Loaded(StageFile.read(path), path.name, STORED_STAGES, {STORED_STAGES: path})
+    if path.suffix == ".npz" and path.is_file():
+        from streamgrid.pipelines.pointnet import trained
+
+        network = trained(path)
+        return Loaded(network, network.task, STORED_NETWORK, {STORED_NETWORK: path})
     raise InputError(
         f"there is no pipeline {text!r}. Use {', '.join(BUNDLED)}, a file.py[:function], "
-        "or a folder that a command wrote."
+        "a .toml of declared stages, or a folder that a command wrote."
     )
 
 
@@ -85,7 +98,8 @@ def _from_folder(folder: Path) -> Loaded:
     loaded = load(recipe if recipe in BUNDLED else str(folder / recipe))
     settings = {n: tuple(v) if isinstance(v, list) else v for n, v in report["settings"].items()}
     pipeline = loaded.pipeline.with_settings(settings)
-    return replace(loaded, pipeline=pipeline, name=report["pipeline"], options=design["options"])
+    stored = {"options": design["options"], "workload": design.get("workload")}
+    return replace(loaded, pipeline=pipeline, name=report["pipeline"], **stored)
 
 
 def _from_script(path: Path, name: str) -> Loaded:

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import permutations
 from typing import Any
 
 from amaranth import C, Cat, Module, Value
 
 from streamgrid.dataflow.buffers import Buffer
+from streamgrid.dataflow.chains import taps_of
+from streamgrid.dataflow.operators.declared import Declared
 from streamgrid.dataflow.plan import Plan
+from streamgrid.dataflow.timing import Timing
+from streamgrid.dataflow.types import VALID
+from streamgrid.rtl_templates.banks import SharedRing, WideWindow
 from streamgrid.rtl_templates.gearbox import Gearbox
 from streamgrid.rtl_templates.line_buffer import Chain, Window
 from streamgrid.rtl_templates.sequencer import strobe_at
@@ -35,9 +40,11 @@ def build_buffer(
         return Cat(token[name] for token in link.lanes for name in buffer.fields)
 
     edge, port = buffer.edges[0], ports[0]
-    cell = math.gcd(len(written.lanes), len(port.lanes))
-    depth, width = plan.depths[buffer.name] // cell, buffer.width * cell
     random, frees = edge.read.random, [port.asking for port in ports]
+    lanes, cell = (len(written.lanes), len(port.lanes)), buffer.word
+    depth, width = plan.depths[buffer.name] // cell, buffer.width * cell
+    if isinstance(plan.graph.stages[buffer.writer].operator, Declared):
+        m.d.comb += [token[VALID].eq(1) for each in ports for token in each.lanes]
     if random:
         frees = [strobe_at(m, random.done.delayed(plan.starts[edge.reader]))]
     if depth == 0:
@@ -46,24 +53,41 @@ def build_buffer(
 
     store: Any
     if random:
-        store = Window(depth, width, random.block, random.before, random.addresses)
+        shape = depth, width, random.block, random.before, random.addresses
+        store = Window(*shape) if lanes == (1, 1) else WideWindow(*shape, lanes)
         m.d.comb += [store.address.eq(port.address), store.advance.eq(frees[0])]
-    elif len(written.lanes) != len(port.lanes):
-        store = Gearbox(depth, width, len(written.lanes) // cell, len(port.lanes) // cell)
+    elif lanes[0] != lanes[1]:
+        store = Gearbox(depth, width, lanes[0] // cell, lanes[1] // cell)
+    elif len(ports) > 1 and not buffer.is_chain:
+        timings = [e.read.last.delayed(plan.starts[e.reader]) for e in buffer.edges]
+        store = SharedRing(depth, width, len(ports), _distances(timings))
     else:
-        readers = sorted(
-            zip(buffer.edges, ports, strict=True),
-            key=lambda reader: plan.lag(reader[0]) + reader[0].read.last.at(0),
-        )
-        needed = [e.depth(plan.lag(e)) // cell for e, _ in readers]
-        store = Chain([depth if tap == needed[-1] else min(tap, depth) for tap in needed], width)
-        ports = [port for _, port in readers]
+        taps = taps_of(plan, buffer)
+        store = Chain([tap // cell for tap in taps.values()], width)
+        ports = [ports[buffer.edges.index(edge)] for edge in taps]
     m.submodules.store = store
     m.d.comb += [store.write.eq(written.strobe), store.written.eq(word_of(written))]
-    if not isinstance(store, Chain):
+    if not isinstance(store, Chain | SharedRing):
         m.d.comb += [store.read.eq(port.asking), word_of(port).eq(store.word)]
         return BufferProbes(frees, [store.read], [store.write])
     for i, port in enumerate(ports):
         m.d.comb += [store.read[i].eq(port.asking), word_of(port).eq(store.word[i])]
+    if isinstance(store, SharedRing):
+        return BufferProbes(frees, frees, [store.write])
     rings = store.rings.values()
     return BufferProbes(frees, [ring.read for ring in rings], [ring.write for ring in rings])
+
+
+def _distances(readers: Sequence[Timing]) -> set[int]:
+    """Words between any two `readers` of one cadence, in the cycles in which both read.
+
+    That stays the same until one of them starts a new run, so only those cycles are tried.
+    """
+    distances = set()
+    for one, other in permutations(readers, 2):
+        run = one.lanes * (one.word_loops[-1][0] if one.word_loops else 1)
+        for token in range(-one.shift, one.tokens - one.shift, run):
+            beside = other.moved_before(one.at(token))
+            if other.at(beside) == one.at(token):
+                distances.add((token - beside) // one.lanes)
+    return distances

@@ -9,6 +9,7 @@ from amaranth import Cat, Elaboratable, EnableInserter, Module, Signal
 from streamgrid.dataflow.graph import Stage, identifier
 from streamgrid.dataflow.operators.output import Output
 from streamgrid.dataflow.plan import Plan
+from streamgrid.dataflow.types import VALID
 from streamgrid.rtl_templates.boundary import Inlet, Outlet
 from streamgrid.rtl_templates.buffering import BufferProbes, build_buffer
 from streamgrid.rtl_templates.marks import FrameMarks
@@ -94,7 +95,13 @@ class Top(Elaboratable):
         return inlets
 
     def _outlet(self, stage: Stage) -> Outlet:
-        m, port = self._stages[stage.name], self.ports[stage.name]["tokens"]
+        m, port = self._stages[stage.name], self.ports[stage.name].get("tokens")
+        if port is None:
+            written = self.links[stage.producers["tokens"]]
+            port = ReadPort(stage.fields, len(written.lanes), 1, "tap")
+            m.d.comb += port.strobe.eq(written.strobe)
+            for given, taken in zip(written.lanes, port.lanes, strict=True):
+                m.d.comb += [taken[name].eq(given[name]) for name in (VALID, *stage.fields)]
         m.d.comb += self.links[stage.name].strobe.eq(port.strobe)
         timing = self.plan.writes(stage.name)
         return Outlet(self._free, m, stage, timing, port, self._marks, self.enable)

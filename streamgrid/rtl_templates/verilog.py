@@ -13,11 +13,14 @@ from amaranth.back import verilog
 from amaranth.lib import wiring
 
 from streamgrid.dataflow.beats import describe_ports
+from streamgrid.dataflow.dispatch import Registry
 from streamgrid.dataflow.plan import Plan
 from streamgrid.errors import InputError
 from streamgrid.rtl_templates.top import Top
 
 TOP = "streamgrid_top"
+# `@part_test(Op)` registers `f(operator)`, which simulates it alone and raises `CheckError`.
+part_test = Registry("streamgrid.rtl_templates", "test")
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +34,12 @@ class Rtl:
     @property
     def sources(self) -> dict[str, str]:
         return {name: text for name, text in self.files.items() if name.endswith((".v", ".sv"))}
+
+    def test_parts(self) -> None:
+        """Checks users' blocks one by one, so that a faulty one can be named."""
+        for stage in self.top.plan.graph.stages.values():
+            if test := part_test.get(stage.operator):
+                test(stage.operator)
 
 
 def emit(plan: Plan, name: str = TOP) -> Rtl:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, fields
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -18,12 +19,21 @@ from streamgrid.cloud.files import read_frames
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.dataflow.graph import Graph
 from streamgrid.dataflow.plan import Plan, schedule
+from streamgrid.dataflow.target import Target
 from streamgrid.errors import InputError
 from streamgrid.pipelines.loading import STORED_SCRIPT, Loaded, PipelineLike, blaming_script, load
 from streamgrid.pipelines.pipeline import Frames, Pipeline
+from streamgrid.pipelines.profiling import profiled
 from streamgrid.report.stored import FORMAT
 from streamgrid.rtl_templates.verilog import TOP
 from streamgrid.sim.backend import Backend
+from streamgrid.studies.targeting import (
+    Workload,
+    longest_periods,
+    planned_rates,
+    sketch,
+    workload_of,
+)
 
 Input = str | PathLike[str] | PointCloud | np.ndarray
 Inputs = Input | Sequence[Input] | None
@@ -37,9 +47,16 @@ class DesignOptions:
 
     depths: Mapping[str, int] = field(default_factory=dict)
     top: str = TOP
+    target: Target = Target()
 
-    def planner(self, graph: Graph) -> Plan:
-        plan = schedule(graph)
+    def planner(self, graph: Graph, longest_period: int | None = None) -> Plan:
+        plan = schedule(
+            graph,
+            longest_period=longest_period,
+            latency=self.target.latency,
+            block_words=self.target.block_words,
+            seconds=self.target.seconds,
+        )
         return plan.with_depths({n: depth for n, depth in self.depths.items() if n in plan.depths})
 
 
@@ -50,23 +67,67 @@ class Job:
     frames: Frames
     options: DesignOptions
     provenance: Mapping[str, Any]
+    tech: Path | None = None
+
+    @cached_property
+    def _sketch(self) -> Backend:
+        return sketch(self.pipeline, self.frames)
+
+    @cached_property
+    def workload(self) -> Workload | None:
+        """The frame that the target's rate is for. A stored design keeps its own."""
+        target, stored = self.options.target, self.loaded.workload
+        if not target.has_rate and target.clock is None:
+            return None
+        unchanged = self.pipeline.settings() == self.loaded.pipeline.settings()
+        if stored and unchanged and target.points in (None, stored["points"]):
+            return Workload(**stored)
+        points = target.points or (stored or {}).get("points")
+        with self.blaming():
+            return workload_of(self.pipeline, self.frames, self._sketch, points)
+
+    def _planner(self) -> Callable[[Graph], Plan]:
+        if self.workload is None or not self.options.target.has_rate:
+            return self.options.planner
+        with self.blaming():
+            graphs = self._sketch.tallies
+        periods = iter(longest_periods(self.options.target, self.workload, graphs))
+        return lambda graph: self.options.planner(graph, next(periods))
+
+    def target_figures(self, plans: Sequence[Plan]) -> dict[str, Any]:
+        """The report's `target`, if there is one."""
+        asked = self.options.target.given()
+        if self.workload is None:
+            return {"target": {"asked": asked}} if asked else {}
+        planned = planned_rates(self.options.target, self.workload, plans)
+        return {"target": {"asked": asked, "planned": planned}}
 
     def backend(self, kind: type[Backend] = Backend, **options: Any) -> Backend:
         """A backend on which every graph of the pipeline is planned."""
         chosen = self.pipeline.approximation
         backend = kind(
-            planner=self.options.planner,
+            planner=self._planner(),
             split=chosen.split,
             resolution=chosen.resolution,
             **options,
         )
         with self.blaming():
             plans = self.pipeline.plan(backend, self.frames)
+        self._keep_sources(plans)
         known = [name for plan in plans for name in plan.depths]
         for name in self.options.depths:
             if name not in known:
                 raise InputError(f"--depth: there is no buffer {name!r}, only {', '.join(known)}.")
         return backend
+
+    def _keep_sources(self, plans: Sequence[Plan]) -> None:
+        """A stored script needs the Verilog files that lay beside it."""
+        if script := self.loaded.files.get(STORED_SCRIPT):
+            folder = script.resolve().parent
+            operators = (stage.operator for plan in plans for stage in plan.graph.stages.values())
+            for path in (path for op in operators for path in getattr(op, "files", ())):
+                if path.is_relative_to(folder):
+                    self.loaded.files[path.relative_to(folder).as_posix()] = path
 
     @contextmanager
     def blaming(self) -> Iterator[None]:
@@ -76,11 +137,12 @@ class Job:
     def report_head(self) -> dict[str, Any]:
         usable = self.pipeline.approximation.usable
         counts = ((len(frame.points), int(usable(frame.points).sum())) for frame in self.frames)
+        design = {"recipe": self.loaded.recipe, "options": asdict(self.options)}
         return {
             "format": FORMAT,
             "pipeline": self.loaded.name,
             "settings": self.pipeline.settings(),
-            "design": {"recipe": self.loaded.recipe, "options": asdict(self.options)},
+            "design": design | ({"workload": asdict(self.workload)} if self.workload else {}),
             "provenance": dict(self.provenance),
             "frames": [{"points": points, "skipped": points - used} for points, used in counts],
         }
@@ -94,23 +156,38 @@ def prepare(
     limit: int | None = None,
     seed: int = 0,
     reading: Mapping[str, Any] | None = None,
+    tech: str | PathLike[str] | None = None,
     **options: Any,
 ) -> Job:
-    """`reading` holds options of `read`, and `options` are fields of `DesignOptions`."""
+    """`reading` holds options of `read`, `tech` names a technology table, and `options` are fields
+    of `DesignOptions`.
+    """
     if unknown := set(options) - {option.name for option in fields(DesignOptions)}:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     loaded = load(pipeline)
-    given = {name: value for name, value in options.items() if value is not None}
-    design = DesignOptions(**{**loaded.options, **given})
+    design = _design_options(loaded.options, options)
     with blaming_script(loaded.files.get(STORED_SCRIPT)):
         chosen = loaded.pipeline.with_settings(settings or {})
         frames, hashes = _frames(inputs, limit, reading or {})
         if frames is None:
             frames = chosen.scene(whole("--seed", seed, 0))[:limit]
-        chosen = chosen.resolved(frames)
-    return Job(
-        loaded, chosen, frames, design, {"version": __version__, "seed": seed, "inputs": hashes}
-    )
+        chosen = profiled(chosen.resolved(frames), frames)
+    provenance = {"version": __version__, "seed": seed, "inputs": hashes}
+    return Job(loaded, chosen, frames, design, provenance, None if tech is None else Path(tech))
+
+
+def _design_options(stored: Mapping[str, Any], given: Mapping[str, Any]) -> DesignOptions:
+    """What is given replaces what a folder stored; a target does so part by part."""
+    chosen = {**stored, **{name: value for name, value in given.items() if value is not None}}
+    new = given.get("target") or Target()
+    if not isinstance(new, Target):
+        raise InputError(f"target={new!r} is impossible. Give a streamgrid.Target.")
+    no_rate = {"fps": None, "cycles_per_point": None} if new.has_rate else {}
+    try:
+        target = Target(**{**stored.get("target", {}), **no_rate, **new.given()})
+        return DesignOptions(**{**chosen, "target": target})
+    except TypeError as error:
+        raise InputError(f"the folder's design options are damaged: {error}.") from error
 
 
 def _frames(

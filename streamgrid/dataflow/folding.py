@@ -1,0 +1,49 @@
+"""The foldings of a graph, from the least hardware to the most."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from streamgrid.dataflow.graph import Graph, Stage
+from streamgrid.dataflow.operator import Operator
+
+
+def period_of(graph: Graph) -> int:
+    """The shortest period that every stage allows."""
+    operators = [stage.operator for stage in graph.stages.values()]
+    divisor = math.lcm(*(op.period_divisor() for op in operators))
+    return -(-max(op.busy_cycles() for op in operators) // divisor) * divisor
+
+
+def slowest_stage(graph: Graph) -> Stage:
+    return max(graph.stages.values(), key=lambda stage: stage.operator.busy_cycles())
+
+
+def foldings_of(graph: Graph) -> Iterator[Graph]:
+    """Ever faster forms of `graph`. In each, no stage has more hardware than that pace needs."""
+    choices = {name: _choices(stage.operator) for name, stage in graph.stages.items()}
+    fastest = max(min(op.busy_cycles() for op in ops.values()) for ops in choices.values())
+    pace = math.inf
+    while pace >= fastest:
+        chosen = {
+            name: next(folding for folding, op in ops.items() if op.busy_cycles() <= pace)
+            for name, ops in choices.items()
+        }
+        folded = copy.copy(graph)
+        folded.stages = {
+            name: replace(stage, operator=choices[name][chosen[name]], folding=chosen[name])
+            for name, stage in graph.stages.items()
+        }
+        yield folded
+        pace = slowest_stage(folded).operator.busy_cycles() - 1
+
+
+def _choices(operator: Operator) -> Mapping[int | None, Operator]:
+    choices: dict[int | None, Operator] = {}
+    for folding in operator.foldings():
+        choices[folding] = copy.copy(operator)
+        choices[folding].fold(folding)
+    return choices or {None: operator}
