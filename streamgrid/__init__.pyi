@@ -21,14 +21,14 @@ from .dataflow.operators.interpolate import interpolate as interpolate
 from .dataflow.operators.sample import sample as sample
 from .dataflow.operators.sort import sort as sort
 from .dataflow.operators.source import source as source
-from .dataflow.operators.stencil import stencil as stencil
-from .dataflow.operators.top_k import top_k as top_k
 from .dataflow.operators.voxelize import voxelize as voxelize
+from .dataflow.rounding import multiplier_and_shift as multiplier_and_shift
 from .dataflow.search import knn as knn
 from .dataflow.search import range_search as range_search
 from .dataflow.stream import Stream as Stream
 from .dataflow.target import Target as Target
 from .dataflow.types import fixed as fixed
+from .dataflow.weights import weight_image as weight_image
 from .errors import CheckError as CheckError
 from .errors import GraphError as GraphError
 from .errors import InputError as InputError

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-_LABEL_WIDTH = 14
+_LABEL_WIDTH = 16
 
 
 def show_lines(lines: Iterable[tuple[str, str]]) -> None:

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from streamgrid.dataflow.graph import Graph, Stage, identifier
+from streamgrid.dataflow.graph import Graph, Stage
 from streamgrid.dataflow.operators.output import Output
-from streamgrid.dataflow.operators.source import Parameters
+from streamgrid.dataflow.operators.source import Parameters, Source
 from streamgrid.dataflow.types import SLOT, XYZ, Field, Tokens
 from streamgrid.errors import InputError
 
@@ -85,7 +85,7 @@ class Port:
 def port_of(stage: Stage) -> Port:
     """The AXI4-Stream port of a source or an output."""
     side = "m" if isinstance(stage.operator, Output) else "s"
-    name = f"{side}_axis_{identifier(stage.operator.name)}"
+    name = f"{side}_axis_{stage.port}"
     return Port(name, stage.fields, stage.operator.type.lanes)
 
 
@@ -128,6 +128,8 @@ def _describe_port(stage: Stage, step: float | None) -> dict[str, Any]:
         described |= {"chunk": None, "chunks_per_frame": None, "beats_per_frame": 1}
         for field in described["fields"]:
             field["default"] = stage.operator.members[field["name"]].default
+    elif isinstance(stage.operator, Source):
+        described["origin_steps_multiple_of"] = stage.operator.align
     if isinstance(stage.operator, Output):
         place = f"n // chunk * chunk + {SLOT}" if given.shuffled else "n"
         described["order"] = {"of": given.order.of.name, "token_n_belongs_to": place}

@@ -40,7 +40,7 @@ class Node:
     @property
     def latency(self) -> int:
         if self.op == "divide":
-            return self.args[0].width + 1
+            return min(self.args[0].width, self.width) + 1
         return 0 if self.op in FREE else 1
 
 

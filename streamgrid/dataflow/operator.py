@@ -79,13 +79,17 @@ class Schedule:
 
 @dataclass(frozen=True)
 class Memory:
-    """A memory inside an operator, and its accesses in one period."""
+    """A memory inside an operator, and its accesses in one period.
+
+    Where a kernel counts `{name}_reads` and `{name}_writes`, all memories of that name share those.
+    """
 
     depth: int
     width: int
     reads: int
     writes: int
     holds_weights: bool = False
+    name: str = ""
 
     @property
     def bits(self) -> int:

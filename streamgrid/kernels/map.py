@@ -51,7 +51,7 @@ def map_tokens(op: Map, inputs: Mapping[str, Tokens], live: Set[str]) -> Tokens:
     count = len(inputs["in0"])
 
     def held(values: np.ndarray) -> np.ndarray:
-        return values if len(values) == count else np.repeat(values, count // len(values))
+        return values if len(values) == count else np.repeat(values, count // len(values), 0)
 
     def leaf(node: Node) -> np.ndarray:
         if node.op == "parameter":
@@ -59,12 +59,13 @@ def map_tokens(op: Map, inputs: Mapping[str, Tokens], live: Set[str]) -> Tokens:
         port, name, element = node.detail
         return held(inputs[port][name] if element is None else inputs[port][name][:, element])
 
-    values = evaluate_nodes(op.nodes(live), leaf)
+    copies = {name: source for name in live if (source := op.copied(name))}
+    values = evaluate_nodes(op.nodes(live - copies.keys()), leaf)
     valid = np.logical_and.reduce([held(inputs[port].valid) for port in op.inputs])
     if op.keep:
         valid &= values[op.keep] == 1
-    fields = {}
-    for name in live:
+    fields = {name: held(inputs[port][source]) for name, (port, source) in copies.items()}
+    for name in live - copies.keys():
         columns = [np.broadcast_to(values[node], count) for node in op.results[name]]
         is_vector = op.type.fields[name].count is not None
         fields[name] = (

@@ -13,6 +13,7 @@ from scipy.spatial import KDTree
 from streamgrid import Graph, Pipeline, PointCloud, fixed, knn, maximum, parameter, source
 from streamgrid.checks import positive, whole
 from streamgrid.cloud.approximation import AUTO
+from streamgrid.cloud.files import joined
 from streamgrid.cloud.fixed_point import bounding_box
 from streamgrid.errors import InputError
 from streamgrid.pipelines.knn import search_advice
@@ -129,7 +130,7 @@ class Denoise(Pipeline):
         draw_marked(frames[0].points[usable], dropped, "dropped", folder / "denoise.png")
 
     def cloud(self, frames: Frames, outputs: Arrays) -> PointCloud:
-        return PointCloud.concatenate(list(frames)).select(outputs["keep"])
+        return joined(frames).select(outputs["keep"])
 
     def _usable(self, frame: PointCloud) -> np.ndarray:
         return frame.points[self.approximation.usable(frame.points)].astype(np.float64)

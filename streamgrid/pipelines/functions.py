@@ -7,10 +7,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+import numpy as np
+
 from streamgrid.cloud.approximation import Approximation
+from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.dataflow.graph import Graph
 from streamgrid.errors import InputError
-from streamgrid.pipelines.pipeline import Pipeline
+from streamgrid.pipelines.pipeline import Frames, Pipeline
 
 _HOST_SIDE = ("split", "resolution")
 
@@ -53,13 +56,18 @@ class FunctionPipeline(Pipeline):
             raise InputError(f"{self.function.__name__}() must return a Graph, not {graph!r}.")
         return graph
 
-    def resolved(self, frames: Any) -> Self:
+    def resolved(self, frames: Frames) -> Self:
         if self.takes_approximation:
             return super().resolved(frames)
         given = self.approximation
         graph = self.graph().resolved(frames, given.split, given.resolution)
         chosen = next(iter(graph.approximations.values()), given)
         return replace(self, approximation=chosen)
+
+    def scene(self, seed: int) -> Frames:
+        """Declared sources make their own traffic, and need no points."""
+        declared = self.graph().only_declared_sources
+        return [PointCloud(np.empty((0, 3)))] if declared else super().scene(seed)
 
     def settings(self) -> dict[str, Any]:
         shared = Pipeline(approximation=self.approximation).settings()

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from streamgrid.cloud.approximation import Approximation
+from streamgrid.cloud.files import joined
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.cloud.scenes import street_scan
 from streamgrid.dataflow.graph import Graph
@@ -81,7 +82,7 @@ class Pipeline:
                         if n.startswith(f"{name}_")
                     }
                     return PointCloud(points, own.pop("offsets"), own)
-        cloud = PointCloud.concatenate(list(frames))
+        cloud = joined(frames)
         extra = {
             n: v for n, v in outputs.items() if "offsets" not in n and len(v) == len(cloud.points)
         }

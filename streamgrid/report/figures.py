@@ -31,6 +31,10 @@ def design_figures(tallies: Sequence[Tally], technology: Technology) -> dict[str
         "optimal": all(plan.optimal for plan in plans),
         "gap": max(plan.gap for plan in plans),
         "earliest_start_buffer_bits": sum(plan.earliest_bits for plan in plans),
+        "constraints": {
+            "pruned": sum(plan.constraints for plan in plans),
+            "unpruned": sum(plan.unpruned_constraints for plan in plans),
+        },
         "stages": stages,
         "buffers": buffers,
         "memory_bits": dict(memory),
@@ -55,6 +59,8 @@ def _stage(
         "activity": dict(operator.resources(stage.live)),
         "area": stage_area(plan, stage, technology),
     }
+    if stage.folding is not None:
+        row["folding"] = stage.folding
     if tally.periods:
         row["utilisation"] = operator.busy_cycles() * tally.periods / tally.cycles
         row["activity"] |= tally.activity(stage)

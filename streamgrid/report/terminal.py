@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+_MOST_NAMES = 8
+
 
 def kib(bits: float) -> str:
     return f"{bits / 8192:,.1f} KiB" if bits >= 8192 else f"{bits:,.0f} bits"
@@ -27,10 +29,14 @@ def setting_text(value: Any) -> str:
 def summary(report: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     """Labelled lines."""
     settings = {name: value for name, value in report["settings"].items() if value is not None}
-    yield "settings", " ".join(f"{name}={setting_text(value)}" for name, value in settings.items())
+    if settings:
+        yield (
+            "settings",
+            " ".join(f"{name}={setting_text(value)}" for name, value in settings.items()),
+        )
     frames = report.get("frames", [])
     points = sum(frame["points"] for frame in frames)
-    if frames:
+    if points or not any(stage.get("declared") for stage in report["stages"]):
         skipped = sum(frame["skipped"] for frame in frames)
         count = f"{len(frames):,} frame{'s' * (len(frames) != 1)}"
         yield "input", f"{count}, {points:,} points, {skipped:,} skipped"
@@ -43,6 +49,25 @@ def _design(report: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     timing = f"period {report['period']:,} cycles (set by {slowest})"
     timing += f", latency {report['latency_cycles']:,}"
     yield "schedule", f"{len(report['stages'])} stages, {timing}"
+    if declared := [stage["name"] for stage in report["stages"] if stage.get("declared")]:
+        shown = ", ".join(declared[:_MOST_NAMES]) + ", ..." * (len(declared) > _MOST_NAMES)
+        yield "only declared", f"{len(declared)} stages: {shown}"
+    if "target" in report:
+        yield "target", f"met, with {_named_numbers(report['target']['planned'], '.6g')}"
+    if report["buffers"]:
+        yield from _memory(report)
+
+
+def _named_numbers(numbers: Mapping[str, Any], format: str) -> str:
+    def shown(value: float) -> str:
+        return f"{value:,.0f}" if value > 1 and value % 1 == 0 else f"{value:{format}}"
+
+    return ", ".join(
+        f"{n.replace('_', ' ')} {shown(v)}" for n, v in numbers.items() if v is not None
+    )
+
+
+def _memory(report: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     memory = report["memory_bits"]
     parts = ", ".join(
         f"{part} {kib(bits)}" for part, bits in memory.items() if bits and part != "total"
@@ -78,10 +103,7 @@ def _run(report: Mapping[str, Any], points: int) -> Iterator[tuple[str, str]]:
     elif cycles:
         yield "cycles", f"{cycles['predicted']:,} predicted"
     if report.get("quality"):
-        yield (
-            "quality",
-            ", ".join(f"{name} {value:.4f}" for name, value in report["quality"].items()),
-        )
+        yield "quality", _named_numbers(report["quality"], ".4f")
     if energy := report.get("energy_pj"):
         parts = ", ".join(f"{part} {joules(pj)}" for part, pj in energy.items() if part != "total")
         area = f"area {report['area_um2'] / 1e6:.3g} mm2; modelled at {report['technology']}"

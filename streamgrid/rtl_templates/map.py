@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from amaranth import C, Cat, Module, Mux, Shape
+from amaranth import C, Cat, Module, Mux, Shape, Value
 
 from streamgrid.dataflow.nodes import Node
 from streamgrid.dataflow.operator import PARAMS
@@ -47,7 +47,9 @@ class Pipelined:
             elif node.op == "slice":
                 value = wire(m, args[0], shape, "sliced")
             elif node.op == "divide":
-                value = register(m, _quotient(m, *args), shape, "quotient")
+                value = register(
+                    m, _quotient(m, args[0], args[1], node.latency - 1), shape, "quotient"
+                )
             elif args:
                 value = register(m, _LOGIC[node.op](*args), shape, f"{node.op}_result")
             else:
@@ -64,13 +66,12 @@ class Pipelined:
         return line[cycle - node.ready]
 
 
-def _quotient(m: Module, top: Any, bottom: Any) -> Any:
-    """`top // bottom`, or 0 for a zero `bottom`, by long division at one bit a cycle."""
-    width = len(top)
+def _quotient(m: Module, top: Any, bottom: Any, width: int) -> Any:
+    """`top // bottom`, or 0 for a zero `bottom`, if it fits in `width`; one bit a cycle."""
     # The floor of a negative quotient is the complement of its complement's.
     negative = top[-1] if top.shape().signed else C(0)
-    bits = wire(m, Mux(negative, ~top, top), width)
-    remainder = C(0, len(bottom))
+    dividend = wire(m, Mux(negative, ~top, top), len(top))
+    bits, remainder = dividend[:width], wire(m, dividend >> width, len(bottom))
     for _ in range(width):
         grown = wire(m, Cat(bits[-1], remainder))
         fits = wire(m, grown >= bottom)
@@ -84,6 +85,8 @@ def _quotient(m: Module, top: Any, bottom: Any) -> Any:
 @hardware(Map)
 def map_tokens(op: Map, site: Site) -> Module:
     m = Module()
+    copies = {name: source for name in site.stage.fields if (source := op.copied(name))}
+    computed = [name for name in site.stage.fields if name not in copies]
     for lane, result in enumerate(site.output.lanes):
         tokens = {name: port.lanes[lane % len(port.lanes)] for name, port in site.ports.items()}
 
@@ -91,12 +94,14 @@ def map_tokens(op: Map, site: Site) -> Module:
             if node.op == "parameter":
                 return tokens[PARAMS][node.detail.key]
             port, name, element = node.detail
-            return elements(tokens[port][name])[element or 0]
+            return tokens[port][name] if element is None else tokens[port][name][element]
 
-        values = Pipelined(m, op.nodes(site.stage.live), leaf)
+        values = Pipelined(m, op.nodes(computed), leaf)
         valid = delayed(m, Cat(tokens[port][VALID] for port in op.inputs).all(), op.depth)
         m.d.comb += result[VALID].eq(valid & values.at(op.keep, op.depth) if op.keep else valid)
-        for name in site.stage.fields:
+        for name, (port, source) in copies.items():
+            m.d.comb += result[name].eq(delayed(m, Value.cast(tokens[port][source]), op.depth))
+        for name in computed:
             for element, node in zip(elements(result[name]), op.results[name], strict=True):
                 m.d.comb += element.eq(values.at(node, op.depth))
     m.d.comb += site.output.strobe.eq(strobe_after(m, site.ports["in0"].strobe, op.depth))

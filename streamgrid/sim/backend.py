@@ -89,7 +89,7 @@ class Backend:
     def plan(self, graph: Graph, frames: Sequence[Frame] = ()) -> Plan:
         """The graph's one plan; the first call's `frames` settle its `auto` settings."""
         if graph not in self.tallies:
-            clouds = _Lazy(frames, lambda frame: _all_points(graph, frame))
+            clouds = Lazy(frames, lambda frame: _all_points(graph, frame))
             resolved = graph.resolved(clouds, self._split, self._resolution)
             with self.timed("plan"):
                 self.tallies[graph] = Tally(self._planner(resolved))
@@ -113,7 +113,7 @@ class Backend:
                 plan.graph, frame, parameters(frame) if callable(parameters) else parameters
             )
 
-        for frame, outputs in self.simulate(tally, _Lazy(frames, encoded)):
+        for frame, outputs in self.simulate(tally, Lazy(frames, encoded)):
             periods += frame.periods
             self.host_steps.add_frame(frame)
             yield arrays_of(frame, outputs)
@@ -169,7 +169,7 @@ def _all_points(graph: Graph, frame: Frame) -> PointCloud:
     return PointCloud(np.concatenate([np.asarray(cloud.points, np.float64) for cloud in clouds]))
 
 
-class _Lazy(Sequence[Any]):
+class Lazy(Sequence[Any]):
     """`function` of each item, computed on access so that frames need not be held."""
 
     def __init__(self, items: Sequence[Any], function: Callable[[Any], Any]) -> None:
@@ -184,8 +184,11 @@ class _Lazy(Sequence[Any]):
     @overload
     def __getitem__(self, index: int) -> Any: ...
     @overload
-    def __getitem__(self, index: slice) -> _Lazy: ...
+    def __getitem__(self, index: slice) -> Lazy: ...
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
-            return _Lazy(self._items[index], self._function)
+            return Lazy(self._items[index], self._function)
         return self._function(self._items[index])
+
+
+_Lazy = Lazy

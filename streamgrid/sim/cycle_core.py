@@ -56,12 +56,13 @@ class _Events:
             frees = (random.done if random else edge.read.last).delayed(start)
             reads = random.accesses.delayed(start) if random else frees
             ends_segment = tap > segment_end
+            reads_memory = ends_segment or not buffer.is_chain
             self.rows += [
-                (reads, (_READ, row, random.addresses if random else reads.lanes, ends_segment)),
+                (reads, (_READ, row, random.addresses if random else reads.lanes, reads_memory)),
                 (frees, (_FREE, row, random.block if random else frees.lanes, 0)),
-                (write, (_WRITE, row, write.lanes, ends_segment and last_read is None)),
+                (write, (_WRITE, row, write.lanes, last_read is None)),
             ]
-            if ends_segment and last_read is not None:
+            if ends_segment and last_read is not None and buffer.is_chain:
                 passing = write.shifted(write.moved_before(last_read)).delayed(1)
                 self.rows.append((passing, (_PASS_ON, row, 0, 1)))
             if ends_segment:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 
@@ -67,11 +68,19 @@ def stage_area(plan: Plan, stage: Stage, technology: Technology) -> float:
     return logic / max(stage.operator.busy_cycles(), 1) + bits * technology.sram_bit_um2
 
 
-def _memory_traffic(tally: Tally, stage: Stage) -> Iterator[tuple[int, int, int]]:
+def _memory_traffic(tally: Tally, stage: Stage) -> Iterator[tuple[int, float, float]]:
     """Each memory's size, and the bits read from it and written to it."""
-    for memory in stage.operator.memories(stage.live):
-        bits = memory.width * tally.periods
-        yield memory.bits, memory.reads * bits, memory.writes * bits
+    memories, counted = stage.operator.memories(stage.live), tally.counted[stage.name]
+    sharing = Counter(memory.name for memory in memories)
+    for memory in memories:
+        reads, writes = (
+            counted[event] / sharing[memory.name] if event in counted else declared * tally.periods
+            for event, declared in (
+                (f"{memory.name}_reads", memory.reads),
+                (f"{memory.name}_writes", memory.writes),
+            )
+        )
+        yield memory.bits, reads * memory.width, writes * memory.width
     for buffer in _own_buffers(tally.plan, stage):
         edge, name = buffer.edges[0], buffer.name
         read = edge.read.random.accesses if edge.read.random else edge.read.last

@@ -68,6 +68,7 @@ class RtlBackend(Backend):
             self._progress("emitting Verilog", 0, None)
             with self.timed("emit"):
                 rtl = emit(plan, self._top)
+                rtl.test_parts()
                 monitor = Monitor(rtl.top)
                 files = harness_files(rtl, monitor) | rtl.sources
             self._benches[plan] = _Bench(rtl, files, monitor.messages)

@@ -8,6 +8,7 @@ and `top`.
 from __future__ import annotations
 
 import shutil
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ import numpy as np
 from streamgrid.cloud.files import check_writable, write
 from streamgrid.errors import CheckError, InputError
 from streamgrid.pipelines.loading import PipelineLike
+from streamgrid.pipelines.normalizing import as_given, restorer
 from streamgrid.report.figures import design_figures, run_figures
 from streamgrid.rtl_templates.verilog import emit
 from streamgrid.sim.backend import Backend, Progress
@@ -101,29 +103,32 @@ def run(
             simulator.trace.write(staged / TRACE)
         with job.blaming():
             if output is not None:
-                job.pipeline.draw(job.frames, result.outputs, staged)
+                job.pipeline.draw(as_given(job.frames), result.outputs, staged)
             if save is not None:
-                write(Path(save), job.pipeline.cloud(job.frames, result.outputs))
+                write(Path(save), job.pipeline.cloud(as_given(job.frames), result.outputs))
         return store(job, result, staged, simulator.designs())
 
 
 def technology_of(job: Job) -> Technology:
-    return load_technology(getattr(job, "tech", None))
+    technology, target = load_technology(job.tech), job.options.target
+    return replace(technology, clock_mhz=target.clock / 1e6) if target.clock else technology
 
 
 def planned(job: Job, backend: Backend, technology: Technology) -> Result:
     tallies = list(backend.tallies.values())
     report = {**job.report_head(), **design_figures(tallies, technology)}
     report["provenance"]["technology"] = technology.sha256
-    report["seconds"] = backend.seconds
-    return Result(report, [tally.plan for tally in tallies])
+    plans = [tally.plan for tally in tallies]
+    return Result({**report, **job.target_figures(plans), "seconds": backend.seconds}, plans)
 
 
 def simulated(job: Job, backend: Backend, technology: Technology) -> Result:
     """Runs the job's host function on `backend`, and scores what it gives."""
+    restore_units = restorer(job.frames, backend)
     with job.blaming():
         outputs = job.pipeline.host(backend, job.frames, *backend.tallies)
         quality = job.pipeline.quality(job.frames, outputs)
+    restore_units(outputs)
     result = planned(job, backend, technology)
     report = result.report | run_figures(backend, technology)
     outputs.setdefault("offsets", np.cumsum([0, *(frame["points"] for frame in report["frames"])]))

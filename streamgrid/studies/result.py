@@ -47,6 +47,7 @@ def store(job: Job, result: Result, staged: Path, designs: Sequence[Rtl] = ()) -
         target = staged.parent / name
         # A user's own original is not ours to list, and later to remove.
         if not (target.exists() and target.samefile(original)) or job.loaded.options:
+            (staged / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(original, staged / name)
     for number, rtl in enumerate(designs):
         folder = staged / "rtl" / (f"graph{number}" if len(designs) > 1 else "")

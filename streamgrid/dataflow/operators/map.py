@@ -116,6 +116,19 @@ class Map(Operator):
         roots = [node for name, column in self.results.items() if name in wanted for node in column]
         return nodes.in_order([*roots, self.keep] if self.keep else roots)
 
+    def copied(self, name: str) -> tuple[str, str] | None:
+        """The port and field of the input vector that field `name` repeats whole, if it does."""
+        column, field = self.results[name], self.type.fields[name]
+        if field.count is None or column[0].op != "input":
+            return None
+        port, source, _ = column[0].detail
+        in_place = all(
+            n.op == "input" and n.detail == (port, source, i) for i, n in enumerate(column)
+        )
+        return (
+            (port, source) if in_place and self.inputs[port].type.fields[source] == field else None
+        )
+
     def needs(self, live: Set[str]) -> Mapping[str, Set[str]]:
         needed: dict[str, set[str]] = {port: set() for port in self.inputs}
         if self.parameters:

@@ -25,7 +25,7 @@ LIST_LATENCY = 6
 
 
 def tiles(search: Search) -> Stream:
-    leaf, deadline, name = search.approximation.leaf, search.approximation.deadline, search.name
+    leaf, deadline, name = search.approximation.leaf, search.deadline, search.name
     for stream in (search.queries, search.references):
         if stream.type.chunk % leaf:
             raise GraphError(f"chunk={stream.type.chunk} must be a multiple of leaf={leaf}.")
