@@ -1,0 +1,117 @@
+"""`streamgrid train`."""
+
+from __future__ import annotations
+
+import argparse
+import ctypes
+import os
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from importlib.util import find_spec
+from typing import Any
+
+from streamgrid.cli.options import assignments
+from streamgrid.cli.showing import progress_bar, show_lines
+from streamgrid.errors import ToolError
+
+_PASSED_ON = (
+    *("preset", "exact", "init", "epochs", "batch_size", "learning_rate", "seed"),
+    *("validation", "device", "workers", "resume", "overwrite"),
+)
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def add_train_command(commands: Any) -> None:
+    summary = "train a PointNet++ under the hardware's approximations"
+    parser = commands.add_parser("train", help=summary, description=summary)
+    add = parser.add_argument
+    add("task", choices=["classify", "segment"])
+    add(
+        "-o", "--output", metavar="DIR", required=True, help="the model's folder, for run and build"
+    )
+    add(
+        "--data",
+        metavar="PATH",
+        help=".npz, ModelNet or ShapeNet-Part; by default generated shapes",
+    )
+    add("--preset", choices=["small", "standard"], help="the network's size (default: small)")
+    add("--exact", action="store_true", help="train in floats, with no split and no deadline")
+    add("--set", metavar="NAME=VALUE", action="append", default=[], help="change the approximation")
+    add("--init", metavar="DIR", help="fine-tune this model")
+    add(
+        "--epochs",
+        metavar="N",
+        type=int,
+        help="by default 30, or up to 100 on a small set of parts",
+    )
+    add("--batch-size", metavar="N", type=int, help="shapes in a step, over all processes")
+    add("--learning-rate", metavar="R", type=float, help="the peak rate")
+    add("--seed", metavar="N", type=int, default=0, help="of weights, order and augmentation")
+    held = "hold out this share of the training shapes, and score it instead of the test set"
+    add("--validation", metavar="SHARE", type=float, default=0.0, help=held)
+    add("--device", metavar="D", default="cpu", help="cpu (default), cuda or cuda:N")
+    add("--workers", metavar="N", type=int, default=0, help="processes that do the index work")
+    add("--resume", action="store_true", help="go on from the checkpoint in DIR, if there is one")
+    add("--overwrite", action="store_true", help="replace the model in DIR")
+    parser.set_defaults(handler=_train)
+
+
+def _train(args: argparse.Namespace) -> int:
+    for package in ("torch", "safetensors"):
+        if find_spec(package) is None:
+            raise ToolError(f'train needs {package}. In the checkout, run pip install ".[torch]".')
+    from streamgrid.training import train
+
+    _keep_freed_memory()
+    with progress_bar() as progress:
+        trained = train(
+            args.task,
+            args.data,
+            args.output,
+            settings=assignments("--set", args.set),
+            progress=progress,
+            on_epoch=_show_epoch,
+            **{name: getattr(args, name) for name in _PASSED_ON},
+        )
+    if os.environ.get("RANK", "0") == "0":
+        _show_result(trained.report, args.output)
+    return 0
+
+
+def _keep_freed_memory() -> None:
+    """glibc otherwise returns each step's tensors to the system, and page faults double its time."""
+    if sys.platform == "linux":
+        with suppress(OSError, AttributeError):
+            ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 2**30)
+            ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 2**25)
+
+
+def _figures(scores: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name.replace('_', ' ')} {value:.4f}" for name, value in scores.items())
+
+
+def _show_epoch(row: Mapping[str, Any]) -> None:
+    scores = {n: v for n, v in row.items() if n not in ("epoch", "quantized", "seconds")}
+    bits = ", in 8 bits" if row["quantized"] else ""
+    print(f"epoch {row['epoch']}: {_figures(scores)}, {row['seconds']:.1f} s{bits}", flush=True)
+
+
+def _show_result(report: Mapping[str, Any], folder: str) -> None:
+    from streamgrid.report.terminal import setting_text
+
+    run = report["training"]
+    settings = (f"{n}={setting_text(v)}" for n, v in report["settings"].items() if v is not None)
+    shapes = f"{run['shapes']['scored']:,} {run['scored_on']} shapes"
+    print(report["pipeline"])
+    show_lines(
+        [
+            ("settings", " ".join(settings)),
+            ("deadlines", ", ".join(f"{n} {setting_text(v)}" for n, v in run["deadlines"].items())),
+            *(
+                (kind, f"{_figures(scores)}; on {shapes}")
+                for kind, scores in run["quality"].items()
+            ),
+            ("written to", f"{folder}; try: streamgrid run {folder} -o out"),
+        ]
+    )

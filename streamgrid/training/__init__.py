@@ -1,0 +1,6 @@
+"""Training under the hardware's approximations. docs/training.md is the manual."""
+
+import lazy_loader
+
+# The public names are in __init__.pyi. They load on first use, since most of them need torch.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,99 @@
+"""The approximation of a PointNet++, from the few settings that a user gives."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+
+from streamgrid.checks import whole
+from streamgrid.cloud.approximation import AUTO, Approximation
+from streamgrid.cloud.grids import Grid
+from streamgrid.dataflow.operators.source import overridden
+from streamgrid.errors import InputError
+
+# Shapes are normalised to the unit ball, so `bits` decides the step, and no range applies.
+IMPLIED = ("resolution", "min_range", "max_range")
+DEFAULT = {"split": "axis", "chunks": 16, "window": 3, "leaf": 4, "bits": 12}
+EXACT = {"split": "serial", "chunks": 1, "window": 1, "deadline": None, "leaf": 16}
+_GRIDS = ("grid", "balanced")
+# Room in an even grid's cells for shapes that are more lopsided than those at hand.
+_HEADROOM = 1.2
+
+
+def approximation_for(
+    points: int, settings: Mapping[str, Any], shapes: Iterable[np.ndarray] = ()
+) -> Approximation:
+    """The default for shapes of `points`, changed by `settings`.
+
+    Unless they are given, `chunk` is what holds a shape, or the fullest grid cell of `shapes`, and
+    `deadline` is half of a window.
+    """
+    if implied := [name for name in IMPLIED if name in settings]:
+        raise InputError(f"{implied[0]} is not a setting here, since shapes are normalised.")
+    given = {name: value for name, value in settings.items() if value != AUTO}
+    if "chunk" in given and given.get("chunks") is None:
+        given["chunks"] = math.ceil(points / whole("chunk", given["chunk"]))
+    chosen = {**DEFAULT, "chunk": 1, **given}
+    if chosen["split"] in _GRIDS and settings.get("chunks") in (None, AUTO):
+        chosen["chunks"] = None
+    approximation = overridden(Approximation(), chosen)
+    approximation = approximation.splitter().pinned(approximation)
+    chunk = given.get("chunk") or _capacity(approximation, points, shapes)
+    approximation = replace(approximation, chunk=chunk)
+    if "deadline" not in given:
+        seen = int(approximation.chunk_window().members(approximation.chunks or 1).sum(1).max())
+        half = seen * min(chunk, math.ceil(points / (approximation.chunks or 1))) / 2
+        approximation = replace(approximation, deadline=_whole_leaves(half, approximation))
+    return for_unit_ball(approximation, points)
+
+
+def for_unit_ball(approximation: Approximation, points: int) -> Approximation:
+    """With fixed chunks that hold `points`, and the finest power of two as its step."""
+    split = DEFAULT["split"] if approximation.split == AUTO else approximation.split
+    approximation = replace(approximation, split=str(split))
+    approximation = approximation.splitter().pinned(approximation)
+    chunks = approximation.chunks or math.ceil(points / approximation.chunk)
+    if chunks * approximation.chunk < points:
+        raise InputError(
+            f"{chunks} chunks of {approximation.chunk} cannot hold a shape of {points} points. "
+            f"Use chunk={math.ceil(points / chunks)}, or more chunks."
+        )
+    step = 2.0 ** (2 - whole("bits", approximation.bits, 4, 20))
+    return replace(approximation, chunks=chunks, resolution=step, min_range=None, max_range=None)
+
+
+def changed(
+    approximation: Approximation, points: int, settings: Mapping[str, Any]
+) -> Approximation:
+    """With `settings`. A new split or count of chunks frees what followed from the old one."""
+    kept = settings_of(approximation)
+    moved = {name for name, value in settings.items() if kept[name] != value}
+    if moved & {"split", "grid", "chunks", "chunk"}:
+        gridded = approximation.grid or settings.get("grid") or settings.get("split") in _GRIDS
+        freed = ["chunk", *(["chunks"] if gridded or "chunk" in moved else [])]
+        if "split" in moved and approximation.grid:
+            freed += ["grid", "window"]
+        if isinstance(approximation.deadline, int):
+            freed.append("deadline")
+        kept = {name: value for name, value in kept.items() if name not in freed}
+    return approximation_for(points, {**kept, **settings})
+
+
+def settings_of(approximation: Approximation) -> dict[str, Any]:
+    return {name: value for name, value in asdict(approximation).items() if name not in IMPLIED}
+
+
+def _capacity(approximation: Approximation, points: int, shapes: Iterable[np.ndarray]) -> int:
+    split, needed = approximation.splitter(), points / whole("chunks", approximation.chunks)
+    if type(split) is Grid:
+        fullest = max((split.capacity(shape) for shape in shapes if len(shape)), default=points)
+        needed = min(max(fullest * _HEADROOM, needed), points)
+    return _whole_leaves(needed, approximation)
+
+
+def _whole_leaves(points: float, approximation: Approximation) -> int:
+    return math.ceil(points / approximation.leaf) * approximation.leaf

@@ -1,0 +1,148 @@
+"""The shape of a PointNet++, and the bundled presets."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from streamgrid.checks import positive, whole
+from streamgrid.errors import InputError
+
+TASKS = ("classify", "segment")
+PRESETS = ("small", "standard")
+Widths = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Level:
+    """`centers` sampled points, each pooling an MLP of `widths` over `k` points within `radius`."""
+
+    centers: int
+    radius: float
+    k: int
+    widths: Widths
+
+    def __post_init__(self) -> None:
+        whole("centers", self.centers)
+        whole("k", self.k)
+        positive("radius", self.radius)
+        object.__setattr__(self, "widths", _widths(self.widths))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Architecture:
+    """A single-scale PointNet++ on shapes of `points` points in the unit ball.
+
+    summary: the MLP that is pooled over the whole shape.
+    ups: to segment, the MLP at each level on the way back, and last the one at the points.
+    head: the hidden layers before the `outputs` logits.
+    positions: whether a point's own coordinates are its first features.
+    """
+
+    points: int
+    levels: tuple[Level, ...]
+    summary: Widths
+    ups: tuple[Widths, ...] = ()
+    head: Widths = ()
+    outputs: int
+    positions: bool = False
+    dropout: float = 0.0
+
+    def __post_init__(self) -> None:
+        whole("points", self.points, 2)
+        whole("outputs", self.outputs, most=4096)
+        object.__setattr__(self, "levels", tuple(self.levels))
+        object.__setattr__(self, "summary", _widths(self.summary))
+        object.__setattr__(self, "ups", tuple(map(_widths, self.ups)))
+        object.__setattr__(self, "head", _widths(self.head) if self.head else ())
+        if positive("dropout", self.dropout, or_zero=True) >= 1:
+            raise InputError(f"dropout={self.dropout} is impossible. Use a number below 1.")
+        counts = [self.points, *(level.centers for level in self.levels)]
+        if not self.levels or counts != sorted(counts, reverse=True):
+            raise InputError(
+                f"levels of {counts[1:]} centers cannot be sampled from {self.points} points. Give "
+                "one or more levels, each with no more points than the one before."
+            )
+        if len(self.ups) not in (0, len(counts)):
+            raise InputError(
+                f"{len(self.levels)} levels need {len(counts)} ups, or none to classify."
+            )
+
+    @property
+    def task(self) -> str:
+        return "segment" if self.ups else "classify"
+
+    def blocks(self) -> dict[str, Widths]:
+        """Each MLP by name, in the order of use: its inputs, and then its layers' widths."""
+        features = [3 * self.positions, *(level.widths[-1] for level in self.levels)]
+        blocks = {
+            f"levels.{i}": (3 + features[i], *each.widths) for i, each in enumerate(self.levels)
+        }
+        blocks["summary"] = (3 + features[-1], *self.summary)
+        carried = self.summary[-1]
+        for i, (widths, skipped) in enumerate(zip(self.ups, [*features[:0:-1], 3], strict=False)):
+            blocks[f"ups.{i}"] = (carried + skipped, *widths)
+            carried = widths[-1]
+        return blocks | {"head": (carried, *self.head, self.outputs)}
+
+    @classmethod
+    def preset(cls, task: str, name: str = "small", outputs: int = 2) -> Architecture:
+        """`small` trains on a CPU in minutes; `standard` has the PointNet++ paper's sizes."""
+        for what, given, known in (("task", task, TASKS), ("preset", name, PRESETS)):
+            if given not in known:
+                raise InputError(f"{what}={given} is unknown. Use {' or '.join(known)}.")
+        return replace(_PRESETS[task, name], outputs=outputs)
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Architecture:
+        return cls(**{**stored, "levels": tuple(Level(**level) for level in stored["levels"])})
+
+
+def _widths(given: Widths) -> Widths:
+    if not isinstance(given, tuple | list) or not given:
+        raise InputError(f"widths={given} is impossible. Give the width of one or more layers.")
+    return tuple(whole("width", width, most=4096) for width in given)
+
+
+def _standard_levels() -> tuple[Level, ...]:
+    return Level(512, 0.2, 32, (64, 64, 128)), Level(128, 0.4, 64, (128, 128, 256))
+
+
+_PRESETS = {
+    ("classify", "small"): Architecture(
+        points=1024,
+        levels=(Level(64, 0.3, 16, (16, 48)), Level(32, 0.6, 8, (48, 96))),
+        summary=(128, 256),
+        head=(128,),
+        outputs=2,
+        positions=True,
+        dropout=0.3,
+    ),
+    ("segment", "small"): Architecture(
+        points=2048,
+        levels=(Level(256, 0.2, 16, (16, 32)), Level(64, 0.4, 12, (32, 64))),
+        summary=(64, 128),
+        ups=((64,), (32,), (32,)),
+        head=(16,),
+        outputs=2,
+        positions=True,
+    ),
+    ("classify", "standard"): Architecture(
+        points=1024,
+        levels=_standard_levels(),
+        summary=(256, 512, 1024),
+        head=(512, 256),
+        outputs=2,
+        dropout=0.5,
+    ),
+    ("segment", "standard"): Architecture(
+        points=2048,
+        levels=_standard_levels(),
+        summary=(256, 512, 1024),
+        ups=((256, 256), (256, 128), (128, 128, 128)),
+        head=(128,),
+        outputs=2,
+        dropout=0.5,
+    ),
+}

@@ -1,0 +1,104 @@
+"""PointNet++'s two layers, for any model. Gradients flow through gathered values alone."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from streamgrid.cloud.approximation import Approximation
+from streamgrid.cloud.pointcloud import PointCloud
+from streamgrid.dataflow.rounding import WEIGHT_FRACTION
+from streamgrid.training import neighbors
+from streamgrid.training.architecture import Level
+from streamgrid.training.clouds import Batch, Points
+from streamgrid.training.dense import mlp
+from streamgrid.training.formats import offset_step
+from streamgrid.training.gathering import members, refilled
+
+
+class SetAbstraction(nn.Module):
+    """Samples `centers` points, and pools an MLP over the `k` nearest within `radius` of each.
+
+    The MLP's inputs are a neighbour's offset, in radii, and then its `channels` features.
+    """
+
+    def __init__(
+        self,
+        channels: int,
+        widths: Sequence[int],
+        *,
+        centers: int,
+        radius: float,
+        k: int,
+        approximation: Approximation | None = None,
+    ) -> None:
+        super().__init__()
+        level = Level(centers, radius, k, tuple(widths))
+        self.centers, self.radius, self.k = level.centers, level.radius, level.k
+        self.approximation, self.quantized = approximation, False
+        self.mlp = mlp((3 + channels, *level.widths), pooled=True)
+
+    def forward(
+        self, points: Points, features: Tensor | None = None, batch: Tensor | None = None
+    ) -> tuple[Points, Tensor]:
+        """The centres and their features: dense for dense `points`, and otherwise packed."""
+        given = Batch.of(points, batch, "points")
+        picks = neighbors.sampled(given, self.centers, self.approximation)
+        centers = given.subset(picks)
+        ball = neighbors.searched(given, centers, self.k, self.approximation, self.radius).rows
+        features = None if features is None else given.per_point(features, "features")
+        pooled = self.pool(given.points, centers.points, given.tensor(ball), features)
+        if not given.dense:
+            return PointCloud(centers.points, centers.offsets.tolist()), pooled
+        places = given.tensor(neighbors.padded_places(picks))
+        return centers.points[places], pooled[places]
+
+    def pool(
+        self, points: Tensor, centers: Tensor, ball: Tensor, features: Tensor | None
+    ) -> Tensor:
+        """On packed rows, with the index work done. A centre with no neighbour gets zeros."""
+        rows, found = refilled(ball)
+        features = points[:, :0].detach() if features is None else features
+        step = offset_step(self.radius) if self.quantized else 0.0
+        return self.mlp(members(points, centers, rows, features, self.radius, step)) * found
+
+
+class FeaturePropagation(nn.Module):
+    """Blends the three nearest centres' features by 1 / distance², and runs an MLP.
+
+    The MLP's `channels` inputs are the blended features, and then each point's own.
+    """
+
+    def __init__(
+        self, channels: int, widths: Sequence[int], *, approximation: Approximation | None = None
+    ) -> None:
+        super().__init__()
+        self.approximation = approximation
+        self.mlp = mlp((channels, *widths))
+
+    def forward(
+        self,
+        points: Points,
+        centers: Points,
+        features: Tensor | None,
+        center_features: Tensor,
+        batch: Tensor | None = None,
+        center_batch: Tensor | None = None,
+    ) -> Tensor:
+        """Features for each of `points`, in their order."""
+        fine, coarse = Batch.of(points, batch, "points"), Batch.of(centers, center_batch, "centers")
+        nearest, weights = neighbors.blended(coarse, fine, self.approximation)
+        own = None if features is None else fine.per_point(features, "features")
+        above = coarse.per_point(center_features, "center_features")
+        result = self.blend(above, fine.tensor(nearest), fine.tensor(weights), own)
+        return fine.as_given(result)
+
+    def blend(self, above: Tensor, nearest: Tensor, weights: Tensor, own: Tensor | None) -> Tensor:
+        """On packed rows, with the index work done. `weights` are the hardware's integers."""
+        shares = weights.to(above.dtype) * 2.0**-WEIGHT_FRACTION
+        blended = nn.functional.embedding_bag(
+            nearest.clamp(min=0), above, mode="sum", per_sample_weights=shares
+        )
+        return self.mlp(blended if own is None else torch.cat([blended, own], -1))

@@ -1,0 +1,241 @@
+"""Sampling and search on batches of any shape, by the hardware's kernels or exactly."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from streamgrid.checks import positive, whole
+from streamgrid.cloud.approximation import Approximation
+from streamgrid.cloud.pointcloud import PointCloud
+from streamgrid.cloud.splits import slots_of
+from streamgrid.dataflow.encoding import Placed
+from streamgrid.dataflow.graph import Graph
+from streamgrid.dataflow.operators.sample import sample
+from streamgrid.dataflow.operators.source import source
+from streamgrid.dataflow.rounding import inverse_distance_weights
+from streamgrid.dataflow.search import MAX_K, knn, range_search
+from streamgrid.errors import InputError
+from streamgrid.geometry.sampling import farthest_point_sample
+from streamgrid.geometry.search import nearest_rows
+from streamgrid.training.batched import evaluate_batch, looked_up
+from streamgrid.training.clouds import Batch
+from streamgrid.training.searches import BLENDED, with_common_leaf
+
+# An exact search's distances become integers of this many bits, for the hardware's weights.
+_EXACT_DISTANCE_BITS = 46
+
+
+class Found(NamedTuple):
+    """For each query: packed `rows` or -1, and their squared distances in units of `area`."""
+
+    rows: np.ndarray
+    distances2: np.ndarray
+    area: float
+
+
+def sampled(points: Batch, count: int, approximation: Approximation | None) -> np.ndarray:
+    """(frames, count) packed rows, chunk by chunk, and then -1 where a frame has too few."""
+    count, frames = whole("count", count), points.frames()
+    if approximation is None:
+        return farthest_point_sample(_cloud(points), count)
+    result = np.full((len(frames), count), -1)
+    for chosen, numbers, slots in by_chunks(frames, settled(approximation, frames)):
+        chunks = chosen.chunks or 1
+        share = min(math.ceil(count / chunks), chosen.chunk)
+        placed = [Placed(frames[n], own) for n, own in zip(numbers, slots, strict=True)]
+        picks = evaluate_batch(_sampling(chosen, share), placed)["picks"]
+        rows = looked_up(packed_slots(points, numbers, slots), picks).reshape(len(numbers), -1)
+        turns = np.tile(np.arange(share), chunks)
+        for number, own in zip(numbers, rows, strict=True):
+            # Where the shares come to more than `count`, the latest picks go.
+            kept = np.argsort(np.where(own < 0, share, turns), kind="stable")[:count]
+            kept = own[np.sort(kept[own[kept] >= 0])]
+            result[number, : len(kept)] = kept
+    return result
+
+
+def padded_places(picks: np.ndarray) -> np.ndarray:
+    """Each of `picks` as a row among the valid ones; an empty slot repeats its frame's first."""
+    places = np.cumsum(picks >= 0).reshape(picks.shape) - 1
+    return np.where(picks >= 0, places, places[:, :1])
+
+
+def searched(
+    points: Batch,
+    queries: Batch,
+    k: int,
+    approximation: Approximation | None,
+    radius: float | None = None,
+) -> Found:
+    """The larger cloud is split; each point of the other joins its nearest point's chunk."""
+    k, radius = whole("k", k), None if radius is None else positive("radius", radius)
+    _check_frames(points, queries)
+    if approximation is None:
+        return Found(*nearest_rows(_cloud(points), _cloud(queries), k, radius or np.inf), 1.0)
+    references, asking = points.frames(), queries.frames()
+    queries_lead, same = len(queries.points) > len(points.points), queries is points
+    leads, others = (asking, references) if queries_lead else (references, asking)
+    approximation = settled(approximation, leads, others)
+    groups = defaultdict(list)
+    for chosen, numbers, slots in by_chunks(leads, approximation):
+        for n, own in zip(numbers, slots, strict=True):
+            joined = own if same else _joining(others[n], leads[n], own, chosen)
+            pair = (joined, own) if queries_lead else (own, joined)
+            chunks = (len(each) // (chosen.chunks or 1) for each in pair)
+            groups[_search(chosen, *chunks, same, k, radius)].append((n, *pair))
+    rows, distances2 = np.full((2, len(queries.points), k), -1)
+    for graph, members in groups.items():
+        frames = [
+            {"points": Placed(references[n], searched), "queries": Placed(asking[n], searching)}
+            for n, searched, searching in members
+        ]
+        found = evaluate_batch(graph, frames)
+        group, reference_slots, query_slots = map(np.array, zip(*members, strict=True))
+        asked = packed_slots(queries, group, query_slots)
+        hits = looked_up(packed_slots(points, group, reference_slots), found["index"])
+        rows[asked[asked >= 0]] = hits[asked >= 0]
+        distances2[asked[asked >= 0]] = found["distance2"][asked >= 0]
+    return Found(rows, distances2, float(approximation.resolution) ** 2)
+
+
+def first_in_ball(
+    points: Batch, queries: Batch, k: int, approximation: Approximation | None, radius: float
+) -> np.ndarray:
+    """The `k` lowest rows within `radius`, of those that the search reaches."""
+    k, radius = whole("k", k), positive("radius", radius)
+    _check_frames(points, queries)
+    if approximation is None:
+        rows = nearest_rows(_cloud(points), _cloud(queries), None, radius)[0]
+    else:
+        deadline, leaf = approximation.deadline, approximation.leaf
+        reach = (
+            deadline // leaf * leaf if approximation.engine == "tiles" and deadline else deadline
+        )
+        listed = max(min(int(reach or MAX_K), MAX_K), 1)
+        rows = searched(points, queries, listed, approximation, radius).rows
+        if listed != reach and (rows[:, -1] >= 0).any():
+            raise InputError(
+                f"select='first' needs every point in the ball, but one holds {MAX_K} or more, the "
+                f"longest list. Use a smaller radius, or a deadline of at most {MAX_K}."
+            )
+    beyond = len(points.points)
+    rows = np.pad(np.where(rows < 0, beyond, rows), ((0, 0), (0, k)), constant_values=beyond)
+    first = np.sort(rows, axis=1)[:, :k]
+    return np.where(first == beyond, -1, first)
+
+
+def _check_frames(points: Batch, queries: Batch) -> None:
+    if len(points.offsets) != len(queries.offsets):
+        raise InputError(
+            f"the points have {len(points.offsets) - 1} frames and the queries have "
+            f"{len(queries.offsets) - 1}. Frames are paired by position, so give as many of each."
+        )
+
+
+def blended(
+    points: Batch, queries: Batch, approximation: Approximation | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each query's three nearest rows, and the hardware's integer weights for them."""
+    rows, distances2, _ = searched(points, queries, BLENDED, approximation)
+    if approximation is None:
+        distances2 = np.where(rows >= 0, distances2, 0)
+        distances2 = (
+            distances2 / (distances2.max(1, keepdims=True) + 1e-300) * 2**_EXACT_DISTANCE_BITS
+        )
+    return rows, inverse_distance_weights(distances2, rows >= 0)
+
+
+def settled(approximation: Approximation, *sources: list[np.ndarray]) -> Approximation:
+    """With `auto` settings chosen from this batch."""
+    if not isinstance(approximation, Approximation):
+        raise InputError(f"{approximation!r} is not a streamgrid.Approximation, or None.")
+    chosen = approximation.resolved([PointCloud(frame) for frame in sources[0]])
+    if chosen.resolution != approximation.resolution and len(sources) > 1:
+        both = [PointCloud(np.concatenate(pair)) for pair in zip(*sources, strict=True)]
+        chosen = replace(chosen, resolution=approximation.resolution).resolved(both)
+    return chosen.splitter().pinned(chosen)
+
+
+def by_chunks(
+    frames: list[np.ndarray], approximation: Approximation
+) -> Iterator[tuple[Approximation, list[int], np.ndarray]]:
+    """Frames of as many chunks: the approximation with that count, their numbers and their slots."""
+    groups: dict[int, dict[int, np.ndarray]] = defaultdict(dict)
+    split, chunk = approximation.splitter(), approximation.chunk
+    for number, frame in enumerate(frames):
+        usable = np.flatnonzero(approximation.usable(frame))
+        rows = looked_up(usable, slots_of(split, frame[usable], chunk))
+        needed = math.ceil(len(rows) / chunk)
+        chunks = approximation.chunks or needed
+        if needed > chunks:
+            raise InputError(
+                f"frame {number} has {len(rows):,} points, but {chunks} chunks of {chunk} hold "
+                f"{chunks * chunk:,}. Use chunks={needed}, or a larger chunk."
+            )
+        if needed:
+            groups[chunks][number] = np.append(rows, np.full(chunks * chunk - len(rows), -1))
+    for chunks, slots in groups.items():
+        yield replace(approximation, chunks=chunks), list(slots), np.stack(list(slots.values()))
+
+
+def packed_slots(batch: Batch, numbers: list[int] | np.ndarray, slots: np.ndarray) -> np.ndarray:
+    return np.where(slots < 0, -1, slots + batch.offsets[numbers, None]).ravel()
+
+
+def _joining(
+    points: np.ndarray, lead: np.ndarray, slots: np.ndarray, approximation: Approximation
+) -> np.ndarray:
+    """Slots for `points`, in their own order, each in the chunk of the nearest point of `lead`."""
+    chunks, filled = approximation.chunks or 1, np.flatnonzero(slots >= 0)
+    usable = np.flatnonzero(approximation.usable(points))
+    tree = KDTree(lead[slots[filled]], balanced_tree=False, compact_nodes=False)
+    homes = filled[tree.query(points[usable])[1]] // approximation.chunk
+    counts = np.bincount(homes, minlength=chunks)
+    size, held = (
+        max(int(counts.max()), 1),
+        np.bincount(filled // approximation.chunk, minlength=chunks),
+    )
+    # A sample keeps the chunk that it has in hardware; anything else gets whole leaves and groups.
+    if (counts != np.minimum(held, size)).any():
+        granule = math.lcm(approximation.leaf, approximation.group)
+        size = math.ceil(size / granule) * granule
+    order, rows = np.argsort(homes, kind="stable"), np.full(chunks * size, -1)
+    gaps = np.arange(chunks) * size - (np.cumsum(counts) - counts)
+    rows[np.arange(len(order)) + gaps[homes[order]]] = usable[order]
+    return rows
+
+
+def _cloud(batch: Batch) -> PointCloud:
+    return PointCloud(np.concatenate(batch.frames()), batch.offsets)
+
+
+@lru_cache(64)
+def _sampling(approximation: Approximation, count: int) -> Graph:
+    return Graph(picks=sample(source("points", approximation), count).index)
+
+
+@lru_cache(64)
+def _search(
+    approximation: Approximation,
+    reference_chunk: int,
+    query_chunk: int,
+    same: bool,
+    k: int,
+    radius: float | None,
+) -> Graph:
+    points = source("points", approximation, chunk=reference_chunk)
+    queries = points if same else source("queries", approximation, chunk=query_chunk)
+    chosen = with_common_leaf(approximation, query_chunk, reference_chunk)
+    if radius is None:
+        found = knn(queries, points, k=k, approximation=chosen)
+    else:
+        found = range_search(queries, points, radius=radius, k=k, approximation=chosen)
+    return Graph(index=found.index, distance2=found.distance2)
