@@ -11,6 +11,8 @@ from streamgrid.dataflow.layer import WEIGHT, Layer
 
 # Terms that one level of a row's adder tree sums between registers.
 TREE_RADIX = 4
+# This keeps a word of biases, multipliers and shifts within what tools take.
+MAX_ROWS = 512
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class Tiling:
     def of(cls, layer: Layer, multipliers: int) -> Tiling:
         """Fills one row before it adds another, since each row needs its own requantiser."""
         steps = math.ceil(layer.inputs / multipliers)
-        passes = math.ceil(layer.outputs / max(multipliers // layer.inputs, 1))
+        passes = math.ceil(layer.outputs / min(max(multipliers // layer.inputs, 1), MAX_ROWS))
         rows, columns = math.ceil(layer.outputs / passes), math.ceil(layer.inputs / steps)
         return cls(rows, columns, passes, steps)
 

@@ -6,7 +6,7 @@ import functools
 import operator
 from typing import Any
 
-from amaranth import Cat, Module, Mux, Signal, Value
+from amaranth import C, Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -25,6 +25,7 @@ from streamgrid.rtl_templates.parts import (
     wire,
 )
 from streamgrid.rtl_templates.site import Site, hardware
+from streamgrid.rtl_templates.weight_memory import words_in_turn
 
 
 class Row(wiring.Component):
@@ -101,13 +102,13 @@ def dense_layer(op: Dense, site: Site) -> Module:
     first = strobe_after(m, opening)
     finished = strobe_after(m, working & (step == tiling.steps - 1), op.latency - tiling.cycles - 1)
 
-    weights, channels = (site.weights.memory(m, site.stage.name, table) for table in op.tables())
-    m.d.comb += [weights.en.eq(working), weights.addr.eq(counter(m, working, tiling.cycles))]
-    m.d.comb += [channels.en.eq(opening), channels.addr.eq(counter(m, opening, tiling.passes))]
+    weight_table, channel_table = op.tables()
+    weights = words_in_turn(m, site, weight_table, working)
+    channels = words_in_turn(m, site, channel_table, opening)
     operands = _operands(m, op, port.token, step)
     rows = [site.shared(m, "row", lambda: Row(op)) for _ in range(tiling.rows)]
-    m.d.comb += Cat(row.weights for row in rows).eq(weights.data)
-    m.d.comb += Cat(row.channel for row in rows).eq(channels.data)
+    m.d.comb += Cat(row.weights for row in rows).eq(weights)
+    m.d.comb += Cat(row.channel for row in rows).eq(channels)
     for row in rows:
         m.d.comb += [row.operands.eq(operands), row.first.eq(first)]
 
@@ -127,14 +128,20 @@ def _operands(m: Module, op: Dense, token: Any, step: Signal) -> Signal:
     """The inputs of one `step` side by side, a cycle later."""
     width, columns = op.operand.width, op.tiling.columns
 
-    def widened(number: Any) -> Any:
-        extension = number[-1] if number.shape().signed else Value.cast(0)
-        return Cat(number, extension.replicate(width - len(number)))
+    def widened(name: str) -> Any:
+        field = op.inputs["tokens"].type.fields[name]
+        if field.width == width:
+            return token[name]
+        # Slices of a named signal are far quicker to emit than slices of slices of the token.
+        numbers = elements(wire(m, token[name], shape_of(field), name))
+        return Cat(
+            Cat(n, (n[-1] if field.signed else C(0)).replicate(width - len(n))) for n in numbers
+        )
 
-    numbers = [widened(n) for name in op.inputs["tokens"].names for n in elements(token[name])]
+    inputs = wire(m, Cat(widened(name) for name in op.inputs["tokens"].names), name="inputs")
     chosen = wire(m, 0, width * columns, "chosen")
     with m.Switch(step):
         for i in range(op.tiling.steps):
             with m.Case(i):
-                m.d.comb += chosen.eq(Cat(numbers[i * columns : (i + 1) * columns]))
+                m.d.comb += chosen.eq(inputs[i * len(chosen) : (i + 1) * len(chosen)])
     return register(m, chosen, name="operands")

@@ -1,11 +1,11 @@
-"""Memories of weights: preset, or filled through `s_axis_weights` after a reset."""
+"""The `s_axis_weights` port, which fills the memories of loaded layers after a reset."""
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any
 
-from amaranth import C, Cat, ClockDomain, ClockSignal, Module, Signal
-from amaranth.lib import memory
+from amaranth import C, Cat, Module, Signal
 
 from streamgrid.dataflow.graph import Graph
 from streamgrid.dataflow.tiling import Table
@@ -13,6 +13,15 @@ from streamgrid.dataflow.weights import BEAT_BYTES, WEIGHTS_PORT, beats_per_word
 from streamgrid.rtl_templates.parts import delayed, strobe_after, wire
 
 _BEAT_BITS = 8 * BEAT_BYTES
+
+
+@dataclass(frozen=True)
+class Write:
+    """What drives the write port of one table's memory; `address` and `data` may be wider."""
+
+    strobe: Any
+    address: Any
+    data: Any
 
 
 class WeightPort:
@@ -24,7 +33,7 @@ class WeightPort:
     def __init__(self, free: Module, graph: Graph) -> None:
         self.pins: list[Signal] = []
         self.loaded: Any = C(1)
-        self._writes: dict[tuple[str, str], tuple[Any, Any, Any]] = {}
+        self.writes: dict[tuple[str, str], Write] = {}
         if tables := loaded_tables(graph):
             self._load(free, tables)
 
@@ -52,24 +61,4 @@ class WeightPort:
                 with m.If(word == table.depth - 1):
                     m.d.sync += [word.eq(0), filling.eq(2 << i)]
             data = gathered[-size * _BEAT_BITS :]
-            self._writes[stage, table.name] = strobe_after(m, complete), address, data
-
-    def memory(self, m: Module, stage: str, table: Table) -> Any:
-        """The synchronous read port of a new memory that holds `table`."""
-        loading = self._writes.get((stage, table.name))
-        init = [] if loading else [int.from_bytes(word.tobytes(), "little") for word in table.words]
-        cells = memory.Memory(
-            shape=table.width, depth=table.depth, init=init, attrs={"nomem2reg": 1}
-        )
-        m.submodules[table.name] = holder = Module()
-        holder.submodules.cells = cells
-        if loading:
-            # The same clock under another name, which the core's enable does not stop.
-            holder.domains.load = load = ClockDomain(reset_less=True, local=True)
-            write = cells.write_port(domain="load")
-            holder.d.comb += load.clk.eq(ClockSignal())
-            holder.d.comb += [
-                pin.eq(value)
-                for pin, value in zip((write.en, write.addr, write.data), loading, strict=True)
-            ]
-        return cells.read_port()
+            self.writes[stage, table.name] = Write(strobe_after(m, complete), address, data)

@@ -19,7 +19,9 @@ from streamgrid.dataflow.types import MAX_WIDTH, SLOT, Field, check_field_name
 from streamgrid.errors import GraphError
 
 DEFAULT_MULTIPLIERS = 16
-MAX_MULTIPLIERS = 2**16
+MAX_MULTIPLIERS = 4096
+# No tool takes a much wider signal, and a token must fit in one.
+MAX_TOKEN_BITS = 60_000
 
 
 def dense(
@@ -91,6 +93,12 @@ class Dense(Operator):
             low, high = output_range(layer.bits, layer.relu)
         fields = {field: Field(low, high, count=layer.outputs), **given.only([SLOT]).fields}
         self.type = replace(given, fields=fields, lanes=1)
+        widest = max(fields[field].bits, layer.inputs * self.operand.width)
+        if widest > MAX_TOKEN_BITS:
+            raise self.refuse(
+                f"a token needs {widest:,} bits, above the limit of {MAX_TOKEN_BITS:,}. "
+                "Use fewer channels, or requantise them to fewer bits."
+            )
         self._free = multipliers is None
         wanted = DEFAULT_MULTIPLIERS if multipliers is None else multipliers
         self.fold(whole("multipliers", wanted, most=MAX_MULTIPLIERS))

@@ -29,11 +29,10 @@ def interpolate(
     """
     with blaming(name):
         index = index_field(found, references)
-        lists = unshuffled(found[index, "distance2"])
-        k = lists.type.fields[index].count
-        if k is None or k != lists.type.fields["distance2"].count:
+        k, distance2 = found.type.fields[index].count, found.type.fields.get("distance2")
+        if k is None or distance2 is None or distance2.count != k:
             raise GraphError("it takes the lists of a search: index and distance2, of one length.")
-        fields = _numbers(references)
+        lists, fields = unshuffled(found[index, "distance2"]), _numbers(references)
         if fraction is None:
             # The weights fall short of 1 by less than k units, which must stay under half a step.
             widest = max(field.width for field in fields.values())
