@@ -23,8 +23,7 @@ from streamgrid.dataflow.operators.sort import ways_of
 from streamgrid.dataflow.operators.voxelize import MAX_CELL_BITS
 from streamgrid.errors import InputError
 from streamgrid.pipelines.pipeline import Frames
-from streamgrid.sim.backend import Arrays, Backend
-from streamgrid.sim.backend import _Lazy as Lazy
+from streamgrid.sim.backend import Arrays, Backend, Lazy
 
 POINTS_IN_AUTO_VOXEL = 3
 # Up to this many tokens for each voxel, the host has next to nothing left to merge.

@@ -88,3 +88,11 @@ def test_the_room_equals_plain_numpy(data, plain_room, color, deferred):
         voxels.insert(frame.points, frame["color"])
     np.testing.assert_array_equal(voxels.centers, plain_room[0])
     np.testing.assert_array_equal(voxels.colors, plain_room[1][color])
+
+
+def test_summed_colours_and_first_rows():
+    voxels = VoxelMap(1, "mean")
+    voxels.insert([[np.nan] * 3, [1, 1, 1]], [[0] * 3, [765, 1, 7]], [1, 3], summed=True)
+    voxels.insert([[1.0, 1, 1], [0, 0, 0]], [[255, 1, 7], [9, 9, 9]])
+    assert voxels.colors.tolist() == [[9, 9, 9], [255, 0, 4]]
+    assert voxels.firsts.tolist() == [3, 1]

@@ -96,8 +96,11 @@ def named(table: Sequence[np.ndarray], names: Sequence[str]) -> Columns:
     return {name: column for name, column in zip(names, table, strict=True) if name != "_"}
 
 
-def to_cloud(columns: Mapping[str, np.ndarray]) -> PointCloud:
-    """One frame from named columns. Its arrays are writable and in native byte order."""
+def to_cloud(columns: Mapping[str, np.ndarray], *, owned: bool = False) -> PointCloud:
+    """One frame from named columns. Its arrays are writable and in native byte order.
+
+    Columns that are `owned` are fresh arrays, which it may keep instead of copying.
+    """
     rest = dict(zip(standard_names(list(columns)), columns.values(), strict=True))
     missing = [axis for axis in "xyz" if axis not in rest]
     if missing:
@@ -122,7 +125,8 @@ def to_cloud(columns: Mapping[str, np.ndarray]) -> PointCloud:
             for part in parts:
                 del rest[part]
     for name, values in _regroup(rest).items():
-        attributes[name] = np.array(values, values.dtype.newbyteorder("="), order="C")
+        native = values.dtype.newbyteorder("=")
+        attributes[name] = np.array(values, native, order="C", copy=None if owned else True)
     return PointCloud(points, attributes=attributes)
 
 

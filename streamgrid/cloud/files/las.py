@@ -16,7 +16,8 @@ from streamgrid.cloud.files.options import ReadOptions, check_count
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.errors import InputError
 
-_BLOCK_BYTES = 32 << 20
+# Each field is one strided pass over a block, so a block should stay in the cache.
+_BLOCK_BYTES = 1 << 20
 _SHORTEST_HEADER = 227
 _VLR_HEADER = 54
 _LONGEST_NAME = 32
@@ -59,7 +60,7 @@ def read(path: Path, options: ReadOptions) -> PointCloud:
     for name in list(columns):
         if name.startswith(_EXACT) and name.removeprefix(_EXACT) in columns:
             columns[name.removeprefix(_EXACT)] = columns.pop(name)
-    return to_cloud(columns)
+    return to_cloud(columns, owned=True)
 
 
 def _check_layout(path: Path) -> None:
@@ -112,13 +113,18 @@ def _chunk_table_start(path: Path, header: laspy.LasHeader) -> int:
 def _read_points(reader: laspy.LasReader) -> Columns:
     header = reader.header
     names = ["x", "y", "z", *list(header.point_format.dimension_names)[3:]]
-    blocks: dict[str, list[np.ndarray]] = {name: [] for name in names}
-    step = _BLOCK_BYTES // header.point_format.size
-    for _ in range(max(math.ceil(header.point_count / step), 1)):
+    columns: Columns = {}
+    step = max(_BLOCK_BYTES // header.point_format.size, 1)
+    for start in range(0, max(header.point_count, 1), step):
         points = reader.read_points(step)
+        if len(points) != min(step, header.point_count - start):
+            raise EOFError(f"it ends after {start + len(points):,} points")
         for name in names:
-            blocks[name].append(np.array(points[name]))
-    return {name: np.concatenate(blocks.pop(name)) for name in names}
+            values = np.asarray(points[name])
+            if name not in columns:
+                columns[name] = np.empty((header.point_count, *values.shape[1:]), values.dtype)
+            columns[name][start : start + len(values)] = values
+    return columns
 
 
 def write_las(file: BinaryIO, points: np.ndarray, attributes: Columns) -> None:

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from streamgrid.cloud.files import describe, read, read_frames
+from streamgrid.cloud.files import describe, read, read_frames, write
+from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.errors import InputError
 
 
@@ -59,3 +60,16 @@ def test_bad_requests(folder, name, options, message):
     (folder / "mesh.obj").write_text("v 1 2 3")
     with pytest.raises(InputError, match=message):
         read(folder / name, **options)
+
+
+def test_attributes_of_different_types_are_promoted(tmp_path):
+    for name, values in (("a.ply", np.uint8([200])), ("b.pcd", np.float32([0.5])), ("c.npy", [-3])):
+        write(tmp_path / name, PointCloud(np.ones((1, 3)), attributes={"intensity": values}))
+    assert read(tmp_path)["intensity"].tolist() == [200, 0.5, -3]
+
+
+def test_attributes_that_cannot_be_joined_are_named(tmp_path):
+    for name, values in (("a.npy", [1]), ("b.npy", ["car"])):
+        write(tmp_path / name, PointCloud(np.ones((1, 3)), attributes={"label": np.array(values)}))
+    with pytest.raises(InputError, match="'label' is numbers in frame 0, but text in frame 1"):
+        read(tmp_path)

@@ -2,11 +2,12 @@
 
 import streamgrid as sg
 from streamgrid.dataflow.operators.voxelize import MergeVoxels
-from tests.conformance.case import Case, awkward_frames, pick
+from tests.conformance.case import Case, awkward_frames, pick, seeds
 
 INTENSITY = {"intensity": sg.fixed(8)}
 
 
+@seeds(1)
 def case_sort(rng):
     chunk = pick(rng, 5, 8)
     points = sg.source(chunk=chunk, bits=5, lanes=pick(rng, 1, chunk), attributes=INTENSITY)
@@ -17,8 +18,9 @@ def case_sort(rng):
     return Case(sg.Graph(even=even, odd=odd), awkward_frames(rng, chunk))
 
 
+@seeds(1)
 def case_sort_and_voxelize_tiny_chunks_of_fixed_frames(rng):
-    chunk = pick(rng, 1, 2, 3) if rng.random() < 0.5 else 1
+    chunk = pick(rng, 3, 2, 1)
     points = sg.source(chunk=chunk, chunks=7, bits=4, resolution=1, attributes=INTENSITY)
     graph = sg.Graph(
         even=sg.sort(points, "intensity", window=2, index="row"),
@@ -28,6 +30,7 @@ def case_sort_and_voxelize_tiny_chunks_of_fixed_frames(rng):
     return Case(graph, awkward_frames(rng, chunk, most=7 * chunk))
 
 
+@seeds(1)
 def case_voxelize(rng):
     chunk = pick(rng, 6, 8)
     points = sg.source(chunk=chunk, bits=5, resolution=0.5, attributes=INTENSITY)
