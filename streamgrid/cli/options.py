@@ -25,7 +25,7 @@ def add_pipeline_command(commands: Any, name: str, summary: str) -> argparse.Arg
     add(
         "pipeline",
         metavar="PIPELINE",
-        help="a bundled name, file.py[:function], a .toml of declared stages, or a DIR written earlier",
+        help="a bundled name, file.py[:function], declared stages in a .toml, or an earlier DIR",
     )
     add("inputs", metavar="INPUT", nargs="*", help="a frame each; by default a generated scene")
     add("-o", "--output", metavar="DIR", required=True, help="the folder for the results")
@@ -35,6 +35,7 @@ def add_pipeline_command(commands: Any, name: str, summary: str) -> argparse.Arg
     add("--depth", metavar="BUFFER=N", action="append", default=[], help="force a buffer's depth")
     add("--top", metavar="NAME", help="the top module's name (default: streamgrid_top)")
     add("--tech", metavar="FILE", help="a technology table for energy and area, in TOML")
+    add("--normalize", metavar="VARIANT", help="normalise each frame as a pointmap, and map back")
     _add_target_options(parser)
     add_reader_options(parser)
     return parser
@@ -93,6 +94,7 @@ def job_options(args: argparse.Namespace) -> dict[str, Any]:
         "depths": assignments("--depth", args.depth) or None,
         "top": args.top,
         "tech": args.tech,
+        "normalize": args.normalize,
         "target": _target(args),
     }
 

@@ -16,6 +16,7 @@ from streamgrid.rtl_templates.marks import FrameMarks
 from streamgrid.rtl_templates.parts import strobe_after
 from streamgrid.rtl_templates.sequencer import strobe_at
 from streamgrid.rtl_templates.site import Library, Link, ReadPort, Site, hardware
+from streamgrid.rtl_templates.weights import WeightPort
 
 
 def module_names(plan: Plan) -> dict[str, str]:
@@ -40,6 +41,7 @@ class Top(Elaboratable):
             for stage in plan.graph.stages.values()
         }
         self.ports = {stage.name: self._read_ports(stage) for stage in plan.graph.stages.values()}
+        self.weights = WeightPort(self._free, plan.graph)
         self.inlets = self._inlets()
         sources = [
             inlet for name, inlet in self.inlets.items() if name in plan.graph.approximations
@@ -59,7 +61,7 @@ class Top(Elaboratable):
     @property
     def pins(self) -> list[Signal]:
         ends: list[Inlet | Outlet] = [*self.inlets.values(), *self.outlets.values()]
-        return [signal for end in ends for signal in end.pins.signals]
+        return [signal for end in ends for signal in end.pins.signals] + self.weights.pins
 
     def _read_ports(self, stage: Stage) -> dict[str, ReadPort]:
         m, ports = self._stages[stage.name], {}
@@ -88,7 +90,8 @@ class Top(Elaboratable):
             for s in sources
         }
         leader, *followers = inlets.values()
-        self._ahead.d.comb += leader.start.eq(Cat(inlet.offered for inlet in inlets.values()).all())
+        offered = Cat(inlet.offered for inlet in inlets.values()).all()
+        self._ahead.d.comb += leader.start.eq(offered & self.weights.loaded)
         for inlet in followers:
             began = leader.begins.taps(self._ahead, inlet.begins.cycle, [0])[0]
             self._ahead.d.comb += inlet.start.eq(began)
@@ -118,6 +121,7 @@ class Top(Elaboratable):
             self._marks,
             self.library,
         )
+        site.weights = self.weights
         self._stages[name].submodules.operator = hardware.of(stage.operator)(stage.operator, site)
 
     def _buffers(self) -> dict[str, BufferProbes]:

@@ -15,6 +15,7 @@ from amaranth.lib import wiring
 from streamgrid.dataflow.beats import describe_ports
 from streamgrid.dataflow.dispatch import Registry
 from streamgrid.dataflow.plan import Plan
+from streamgrid.dataflow.weights import describe_weights, image_files
 from streamgrid.errors import InputError
 from streamgrid.rtl_templates.top import Top
 
@@ -49,8 +50,9 @@ def emit(plan: Plan, name: str = TOP) -> Rtl:
     files = {f"{name}.v": convert(top, name, top.pins)}
     for module, component in top.library.components.items():
         files[f"{module}.v"] = _shared_module(module, component)
-    files |= top.library.verilog
-    files["ports.json"] = json.dumps(describe_ports(plan.graph, name), indent=2) + "\n"
+    files |= top.library.verilog | image_files(plan.graph)
+    ports = describe_ports(plan.graph, name) | describe_weights(plan.graph)
+    files["ports.json"] = json.dumps(ports, indent=2) + "\n"
     return Rtl(name, top, files)
 
 

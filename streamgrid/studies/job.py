@@ -22,6 +22,7 @@ from streamgrid.dataflow.plan import Plan, schedule
 from streamgrid.dataflow.target import Target
 from streamgrid.errors import InputError
 from streamgrid.pipelines.loading import STORED_SCRIPT, Loaded, PipelineLike, blaming_script, load
+from streamgrid.pipelines.normalizing import normalized
 from streamgrid.pipelines.pipeline import Frames, Pipeline
 from streamgrid.pipelines.profiling import profiled
 from streamgrid.report.stored import FORMAT
@@ -48,6 +49,7 @@ class DesignOptions:
     depths: Mapping[str, int] = field(default_factory=dict)
     top: str = TOP
     target: Target = Target()
+    normalize: str | None = None
 
     def planner(self, graph: Graph, longest_period: int | None = None) -> Plan:
         plan = schedule(
@@ -171,6 +173,7 @@ def prepare(
         frames, hashes = _frames(inputs, limit, reading or {})
         if frames is None:
             frames = chosen.scene(whole("--seed", seed, 0))[:limit]
+        frames = normalized(chosen, frames, design.normalize)
         chosen = profiled(chosen.resolved(frames), frames)
     provenance = {"version": __version__, "seed": seed, "inputs": hashes}
     return Job(loaded, chosen, frames, design, provenance, None if tech is None else Path(tech))
