@@ -59,7 +59,8 @@ class Grid(Split):
     def fitted(self, approximation: Approximation, frames: Iterable[np.ndarray]) -> Approximation:
         """Without a `grid`, refines the widest cells until they fit in a chunk or waste too much.
 
-        A `chunk` that was left at its default then grows to hold the fullest cell.
+        A `chunk` that was left at its default then grows to hold the fullest cell, and a default
+        `deadline` with its square root, since the leaves of a larger chunk are thinner.
         """
         if approximation.grid is not None:
             return approximation
@@ -83,10 +84,14 @@ class Grid(Split):
             cells = np.array(trial.cells)
             cells[np.argmax(extent / cells)] += 1
             trial = type(self)(cells.tolist(), self.granule)
-        chunk = approximation.chunk
-        if chunk == type(approximation).chunk:
+        chunk, deadline, defaults = approximation.chunk, approximation.deadline, type(approximation)
+        if chunk == defaults.chunk:
             chunk = max(chunk, *map(best.capacity, clouds))
-        return replace(approximation, grid=best.cells, chunks=best.chunks, chunk=chunk)
+        if deadline is not None and deadline == defaults.deadline:
+            deadline *= math.isqrt(chunk // approximation.chunk)
+        return replace(
+            approximation, grid=best.cells, chunks=best.chunks, chunk=chunk, deadline=deadline
+        )
 
     def chunk_of(self, points: np.ndarray) -> np.ndarray:
         """Each point's chunk."""

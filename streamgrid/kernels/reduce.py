@@ -46,11 +46,14 @@ def reduce_runs(op: Reduce, inputs: Mapping[str, Tokens], live: Set[str]) -> Tok
             fields[name] = counts
             continue
         code, start = {"sum": (_SUM, 0), "min": (_MIN, field.high), "max": (_MAX, field.low)}[how]
-        columns = [
-            _reduce_runs(np.ascontiguousarray(column).reshape(valid.shape), valid, code, start)
-            for column in tokens[of].reshape(len(tokens), -1).T
-        ]
-        fields[name] = np.stack(columns, 1) if field.count else columns[0]
+        if field.count:
+            # Whole rows at a time: a wide vector's columns lie far apart in memory.
+            runs = tokens[of].reshape(*valid.shape, field.count)
+            combine = (np.add, np.minimum, np.maximum)[code]
+            fields[name] = combine.reduce(runs, axis=1, where=valid[:, :, None], initial=start)
+        else:
+            runs = np.ascontiguousarray(tokens[of]).reshape(valid.shape)
+            fields[name] = _reduce_runs(runs, valid, code, start)
     totals = Tokens(counts > 0, fields)
     if op.at_frame_end:
         periods = len(tokens) // op.size

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from amaranth import C, Module, Mux, Signal
+from amaranth import C, Cat, Module, Mux, Shape, Signal
 
 from streamgrid.dataflow.operators.reduce import Reduce
 from streamgrid.dataflow.types import VALID
@@ -71,9 +71,14 @@ def reduce_runs(op: Reduce, site: Site) -> Module:
     for name, field in site.stage.fields.items():
         how, of = op.terms[name]
         start = {"min": field.high, "max": field.low}.get(how, 0)
-        for i, target in enumerate(elements(result[name])):
-            values = [C(1) if how == "count" else elements(t[of])[i] for t in port.lanes]
-            m.d.comb += target.eq(accumulated(how, target.shape(), start, values))
+        # Slices of a named signal are far quicker to emit than slices of slices of the token.
+        lanes = [
+            [C(1)] if how == "count" else elements(wire(m, token[of], token[of].shape(), of))
+            for token in port.lanes
+        ]
+        shape = Shape(field.width, field.signed)
+        totals = [accumulated(how, shape, start, [*values]) for values in zip(*lanes, strict=True)]
+        m.d.comb += result[name].eq(Cat(totals))
     m.d.comb += site.output.strobe.eq(strobe_after(m, runs.reports, op.levels + 1))
     return m
 
