@@ -12,7 +12,7 @@ from streamgrid.dataflow.nodes import Node
 from streamgrid.dataflow.operator import PARAMS
 from streamgrid.dataflow.operators.map import Map
 from streamgrid.dataflow.types import VALID
-from streamgrid.rtl_templates.parts import delayed, elements, register, strobe_after, wire
+from streamgrid.rtl_templates.parts import delayed, register, strobe_after, wire
 from streamgrid.rtl_templates.site import Site, hardware
 
 _LOGIC: dict[str, Callable[..., Any]] = {
@@ -89,6 +89,11 @@ def map_tokens(op: Map, site: Site) -> Module:
     computed = [name for name in site.stage.fields if name not in copies]
     for lane, result in enumerate(site.output.lanes):
         tokens = {name: port.lanes[lane % len(port.lanes)] for name, port in site.ports.items()}
+        # Slices of a named signal are far quicker to emit than slices of slices of the token.
+        tokens = {
+            name: {f: wire(m, token[f], token[f].shape(), f) for f in token.shape().members}
+            for name, token in tokens.items()
+        }
 
         def leaf(node: Node, tokens: dict[str, Any] = tokens) -> Any:
             if node.op == "parameter":
@@ -102,7 +107,8 @@ def map_tokens(op: Map, site: Site) -> Module:
         for name, (port, source) in copies.items():
             m.d.comb += result[name].eq(delayed(m, Value.cast(tokens[port][source]), op.depth))
         for name in computed:
-            for element, node in zip(elements(result[name]), op.results[name], strict=True):
-                m.d.comb += element.eq(values.at(node, op.depth))
+            width = site.stage.fields[name].width
+            numbers = [wire(m, values.at(node, op.depth), width) for node in op.results[name]]
+            m.d.comb += result[name].eq(Cat(numbers))
     m.d.comb += site.output.strobe.eq(strobe_after(m, site.ports["in0"].strobe, op.depth))
     return m
