@@ -23,7 +23,8 @@ def main(folder):
         simulate = json.loads((folder / "out/report.json").read_text())["seconds"]["simulate"]
         print(
             f"{frames:3} frames: simulate {simulate:5.1f} s, whole command "
-            f"{usage.ru_utime + usage.ru_stime:5.1f} s of CPU, peak {usage.ru_maxrss / 1024:.0f} MiB"
+            f"{usage.ru_utime + usage.ru_stime:5.1f} s of CPU, "
+            f"peak {usage.ru_maxrss / 1024:.0f} MiB"
         )
 
 

@@ -10,7 +10,9 @@ import streamgrid as sg
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
-@pytest.mark.parametrize("script", sorted(path.name for path in EXAMPLES.glob("*.py")))
+@pytest.mark.parametrize(
+    "script", sorted(str(path.relative_to(EXAMPLES)) for path in EXAMPLES.rglob("*.py"))
+)
 def test_a_script_runs(script, tmp_path):
     environment = {**os.environ, "OMP_NUM_THREADS": "1"}
     finished = subprocess.run(
@@ -24,6 +26,8 @@ def test_a_script_runs(script, tmp_path):
     assert finished.stdout
 
 
-@pytest.mark.parametrize("file", sorted(path.name for path in EXAMPLES.glob("*.toml")))
+@pytest.mark.parametrize(
+    "file", sorted(str(path.relative_to(EXAMPLES)) for path in EXAMPLES.rglob("*.toml"))
+)
 def test_declared_stages_plan(file):
     assert sg.plan(EXAMPLES / file).report["optimal"]

@@ -5,14 +5,16 @@ from __future__ import annotations
 import json
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from streamgrid.dataflow.plan import Plan
 from streamgrid.errors import InputError
+from streamgrid.report.page import PAGE, render_page
 
 FORMAT = 1
 REPORT = "report.json"
@@ -55,9 +57,11 @@ def staging(folder: Path) -> Iterator[Path]:
                 folder.rmdir()
 
 
-def publish(staged: Path, report: Mapping[str, Any]) -> None:
-    """Moves the staged files and `report` up, in place of the files of the folder's last report."""
+def publish(staged: Path, report: Mapping[str, Any], plans: Sequence[Plan] = ()) -> None:
+    """Moves the staged files, `report` and its page up, in place of the last report's files."""
     folder = staged.parent
+    page = render_page(json.loads(json.dumps(report, default=_plain)), plans, staged)
+    (staged / PAGE).write_text(page, encoding="utf-8", errors="replace")
     files = sorted(p.relative_to(staged).as_posix() for p in staged.rglob("*") if p.is_file())
     text = json.dumps({**report, "files": files}, indent=2, default=_plain)
     (staged / REPORT).write_text(text + "\n", encoding="utf-8")

@@ -36,11 +36,12 @@ def summary(report: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         )
     frames = report.get("frames", [])
     points = sum(frame["points"] for frame in frames)
-    if points or not any(stage.get("declared") for stage in report["stages"]):
+    if points or (frames and not any(s.get("declared") for s in report.get("stages", []))):
         skipped = sum(frame["skipped"] for frame in frames)
         count = f"{len(frames):,} frame{'s' * (len(frames) != 1)}"
         yield "input", f"{count}, {points:,} points, {skipped:,} skipped"
-    yield from _design(report)
+    if "stages" in report:
+        yield from _design(report)
     yield from _run(report, points)
 
 
@@ -111,4 +112,8 @@ def _run(report: Mapping[str, Any], points: int) -> Iterator[tuple[str, str]]:
     if steps := report.get("host_steps"):
         costs = (f"{s['name']} ({kib(8 * s['bytes'])}, {joules(s['energy_pj'])})" for s in steps)
         yield "on the host", f"{', '.join(costs)}; modelled"
-    yield "seconds", ", ".join(f"{task} {spent:.1f}" for task, spent in report["seconds"].items())
+    if isinstance(report.get("seconds"), Mapping):
+        yield (
+            "seconds",
+            ", ".join(f"{task} {spent:.1f}" for task, spent in report["seconds"].items()),
+        )

@@ -18,6 +18,7 @@ from streamgrid.dataflow.types import Field
 from streamgrid.rtl_templates.marks import FrameMarks
 from streamgrid.rtl_templates.parts import counter, token_layout
 from streamgrid.rtl_templates.sequencer import strobe_at
+from streamgrid.rtl_templates.weights import WeightPort
 
 # `@hardware(Op)` registers `f(operator, site: Site) -> Elaboratable`.
 hardware = Registry("streamgrid.rtl_templates", "RTL; it can run with --backend cycle")
@@ -70,6 +71,7 @@ class Site:
     enable: Signal
     marks: FrameMarks
     library: Library
+    weights: WeightPort = field(init=False)
 
     @property
     def period(self) -> int:

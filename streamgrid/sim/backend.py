@@ -189,6 +189,3 @@ class Lazy(Sequence[Any]):
         if isinstance(index, slice):
             return Lazy(self._items[index], self._function)
         return self._function(self._items[index])
-
-
-_Lazy = Lazy

@@ -10,6 +10,7 @@ from __future__ import annotations
 import numpy as np
 
 from streamgrid.dataflow.beats import Port, port_of
+from streamgrid.dataflow.weights import WEIGHTS_PORT
 from streamgrid.rtl_templates.verilog import Rtl, convert
 from streamgrid.sim.monitor import Monitor
 
@@ -26,14 +27,14 @@ _PORT = """
     if (!$value$plusargs("{p}_threshold=%d", {p}_threshold)) {p}_threshold = 0;
     {p}_file = $fopen("{p}.bin", "{mode}");
   end
-  always @(posedge clk) if (!rst) {p}_state <= {p}_b ^ ({p}_b << 5);
+  always @(posedge clk) if ({running}) {p}_state <= {p}_b ^ ({p}_b << 5);
 """
 _INPUT = """
   reg [{bits}-1:0] {p}_tdata;
   reg [{padded}+31:0] {p}_record;
   reg {p}_tvalid = 0, {p}_tlast;
   wire {p}_tready;
-  always @(posedge clk) if (!rst && (!{p}_tvalid || {p}_tready)) begin
+  always @(posedge clk) if ({running} && (!{p}_tvalid || {p}_tready)) begin
     {p}_tvalid <= 0;
     if (!{p}_paused) begin
       if ($fread({p}_record, {p}_file) > 0) {p}_tvalid <= 1;
@@ -115,9 +116,18 @@ def harness_files(rtl: Rtl, monitor: Monitor) -> dict[str, str]:
     graph = rtl.top.plan.graph
     inputs, outputs = ([port_of(s) for s in stages] for stages in (graph.sources, graph.outputs))
     sides = [(port, _INPUT, "rb") for port in inputs] + [(port, _OUTPUT, "wb") for port in outputs]
+    running = "!rst"
+    if rtl.top.weights.pins:
+        # The other ports wait for the weights, so that loading changes no count of cycles.
+        sides.insert(0, (WEIGHTS_PORT, _INPUT, "rb"))
+        running += f" && !{WEIGHTS_PORT.name}_tready"
     ports = [
         (_PORT + side).format(
-            p=p.name, mode=mode, bits=8 * p.beat_bytes, padded=8 * _padded_bytes(p)
+            p=p.name,
+            mode=mode,
+            bits=8 * p.beat_bytes,
+            padded=8 * _padded_bytes(p),
+            running="!rst" if p is WEIGHTS_PORT else running,
         )
         for p, side, mode in sides
     ]

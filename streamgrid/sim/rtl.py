@@ -18,6 +18,7 @@ from streamgrid.dataflow.encoding import Encoded
 from streamgrid.dataflow.graph import Stage
 from streamgrid.dataflow.plan import Plan
 from streamgrid.dataflow.types import Tokens
+from streamgrid.dataflow.weights import BEAT_BYTES, WEIGHTS_PORT, weight_image
 from streamgrid.errors import CheckError
 from streamgrid.rtl_templates.verilog import TOP, Rtl, emit
 from streamgrid.sim import verilator
@@ -112,8 +113,13 @@ class RtlBackend(Backend):
 
         # After a stall, a frame may wait out a filler period before it starts.
         limit = int((predicted + frames * plan.period) * self.stalls.slowdown()) + 1000
+        ports = [port_of(stage).name for stage in (*plan.graph.sources, *plan.graph.outputs)]
+        if image := weight_image(plan.graph):
+            (folder / f"{WEIGHTS_PORT.name}.bin").write_bytes(input_records(WEIGHTS_PORT, image))
+            limit += int(len(image) // BEAT_BYTES * self.stalls.slowdown())
+            ports.append(WEIGHTS_PORT.name)
         plusargs = [f"+frames={frames}", f"+limit={limit}"]
-        for port in (port_of(stage).name for stage in (*plan.graph.sources, *plan.graph.outputs)):
+        for port in ports:
             plusargs.append(f"+{port}_state={self.stalls.first_state(port)}")
             plusargs.append(f"+{port}_threshold={self.stalls.threshold(port)}")
         with self.timed("simulate"), ThreadPoolExecutor(1) as pool:

@@ -56,7 +56,7 @@ def store(job: Job, result: Result, staged: Path, designs: Sequence[Rtl] = ()) -
             (folder / name).write_text(text, encoding="utf-8")
     if result.outputs:
         _save_arrays(staged / "outputs.npz", result.outputs)
-    publish(staged, result.report)
+    publish(staged, result.report, result.plans)
     return result
 
 
