@@ -37,6 +37,8 @@ class _Events(NamedTuple):
     offers: int
     pushes: int
     returns: int
+    stack_reads: int
+    list_writes: int
 
 
 @njit(cache=True)
@@ -50,7 +52,7 @@ def _walk(
     rules: _Rules,
     lists: np.ndarray,
     rounds: np.ndarray,
-) -> tuple[int, int, int, int, int, int, int]:
+) -> tuple[int, ...]:
     """Fills `lists`, and the `rounds` that each group is busy for; returns the `_Events`.
 
     `trees[chunk, turn]` is a tree's first node, its points and its first index. `tables[place]` is
@@ -61,7 +63,8 @@ def _walk(
     state = np.empty((group, 5), np.int64)
     far_places, far_gaps = np.empty((2, group, height + 1), np.int64)
     granted, granted_in = np.empty(256, np.int64), np.full(256, -1)
-    visits = reads = conflicts = elided = offers = pushes = returns = clock = 0
+    visits = reads = conflicts = elided = offers = pushes = returns = 0
+    stack_reads = list_writes = clock = 0
     for first in range(0, len(queries), group):
         window = trees[first // chunk]
         start = 0
@@ -99,6 +102,7 @@ def _walk(
                                 lists[query, i] = lists[query, i - 1]
                                 i -= 1
                             lists[query, i] = key
+                            list_writes += k - i
                             limit = min(limit, lists[query, k - 1] >> shift)
                     if level:
                         half, room = 1 << (level - 1), window[turn, 1] - 1 - place
@@ -121,13 +125,14 @@ def _walk(
                         following = place
                 if following < 0:
                     returns += 1
-                    level = 0
-                    while pending and following < 0:
-                        level += 1
+                    for level in range(1, height + 1):
                         if pending >> level & 1:
-                            pending ^= 1 << level
-                            if far_gaps[unit, level] <= limit:
+                            stack_reads += 1
+                            if far_gaps[unit, level] > limit:
+                                pending ^= 1 << level
+                            elif following < 0:
                                 following = far_places[unit, level]
+                                pending ^= 1 << level
                 if following < 0:
                     turn, following = turn + 1, 0
                     while turn < turns and window[turn, 1] == 0:
@@ -138,7 +143,7 @@ def _walk(
                 busy -= turn == turns
                 state[unit, _TURN], state[unit, _PLACE] = turn, following
                 state[unit, _LIMIT], state[unit, _PENDING] = limit, pending
-    return visits, reads, conflicts, elided, offers, pushes, returns
+    return visits, reads, conflicts, elided, offers, pushes, returns, stack_reads, list_writes
 
 
 @kernel(WalkTrees)
@@ -192,6 +197,11 @@ def _counted(
         "point_reads": events.reads,
         "bank_conflicts": events.conflicts,
         "subtrees_elided": events.elided,
+        "query_reads": events.visits + 2 * len(asking),
+        "list_reads": (events.offers + len(asking)) * op.search.k,
+        "list_writes": events.list_writes + len(asking) * op.search.k,
+        "stack_reads": events.stack_reads,
+        "stack_writes": events.pushes,
     }
     if op.is_static:
         return Counted(activity)

@@ -47,5 +47,9 @@ def search_advice(pipeline: Pipeline) -> str:
     """Settings that let a search see more."""
     chosen = pipeline.approximation
     wider = f"--set chunk={4 * chosen.chunk} or --set window={chosen.chunk_window().span + 4}"
+    if chosen.grid is not None:
+        wider = "a coarser grid or a wider window"
     longer = f", with --set deadline={2 * chosen.deadline}" if chosen.deadline else ""
-    return f"Try {wider}{longer}, or another split than {chosen.split}."
+    elides = chosen.engine == "kdtree" and chosen.deadline and chosen.elision
+    patient = " With --set elision=0 no subtree is skipped." if elides else ""
+    return f"Try {wider}{longer}, or another split than {chosen.split}.{patient}"

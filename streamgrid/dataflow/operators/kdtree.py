@@ -143,35 +143,28 @@ class WalkTrees(Operator):
             "trees": {*XYZ, AXIS, SLOT} if "index" in live else {*XYZ, AXIS},
         }
 
-    def port_fields(self, name: str, live: Set[str]) -> Mapping[str, Field]:
+    def _port_fields(self, name: str, live: Set[str]) -> Mapping[str, Field]:
         return self.inputs[name].type.only(self.needs(live)[name]).fields
 
     def key_bits(self, live: Set[str]) -> int:
         """A list's entry: a distance, and below it the index if that is read."""
         return sum(self.type.fields[name].width for name in {"distance2", *live} - {SLOT})
 
-    def memory_kinds(self, live: Set[str]) -> dict[str, tuple[int, Memory]]:
-        """How many there are of each kind of memory, and its accesses if no step is idle."""
-        units, window = self.replicas * self.group, self.search.window
+    def memories(self, live: Set[str]) -> list[Memory]:
+        """The accesses are for walks that use every step; the kernel counts the true ones."""
+        units, contexts = self.replicas * self.group, self.contexts
         queries = self.type.tokens // units
         steps, far_child = queries * self.steps, 2 * self.search.coordinate_bits + self.height
-        node_bits = token_bits(self.port_fields("trees", live)) - 1
-        query_bits = token_bits(self.port_fields("queries", live))
+        node_bits = token_bits(self._port_fields("trees", live)) - 1
+        query_bits = token_bits(self._port_fields("queries", live))
+        rows, loaded = self.search.window.span * self.rows, self.type.chunks * self.rows
         bank_reads = steps * min(self.group, self.banks) // self.banks
-        bank = Memory(window.span * self.rows, node_bits, bank_reads, self.type.chunks * self.rows)
-        entry = Memory(self.contexts, self.key_bits(live), steps + queries, steps + queries)
-        return {
-            "bank": (self.replicas * self.banks, bank),
-            "query": (units, Memory(self.contexts, query_bits, steps + 2 * queries, queries)),
-            "list": (units * self.search.k, entry),
-            "stack": (
-                units * self.height,
-                Memory(self.contexts, far_child, steps, steps // self.height),
-            ),
-        }
-
-    def memories(self, live: Set[str]) -> list[Memory]:
-        return [memory for count, memory in self.memory_kinds(live).values() for _ in range(count)]
+        bank = Memory(rows, node_bits, bank_reads, loaded, name="point")
+        query = Memory(contexts, query_bits, steps + 2 * queries, queries, name="query")
+        entry = Memory(contexts, self.key_bits(live), steps + queries, steps + queries, name="list")
+        level = Memory(contexts, far_child, steps, steps // self.height, name="stack")
+        in_unit = [query, *[entry] * self.search.k, *[level] * self.height]
+        return [bank] * self.banks * self.replicas + in_unit * units
 
     def logic(self, live: Set[str], visits: int, offers: int, returns: int) -> dict[str, int]:
         """A visit is a distance, an offer is compared with the list, a return with the stack."""
