@@ -24,7 +24,8 @@ if TYPE_CHECKING:
     from streamgrid.dataflow.plan import Plan
 
 _BOX_WIDTH, _BOX_HEIGHT, _ROW, _GAP, _MARGIN = 150, 24, 62, 14, 20
-_SWEEPS = 4
+_SWEEPS, _PULL = 4, 0.3
+_LETTER_WIDTH = 6.5
 Link = tuple[str, str]
 # A stage's name, or a link that passes through a row.
 Place = str | tuple[Link, int]
@@ -45,9 +46,9 @@ def _routes(graph: Graph) -> tuple[dict[str, int], dict[Link, list[Place]]]:
 
 
 def _centres(
-    rows: dict[str, int], routes: dict[Link, list[Place]]
+    rows: dict[str, int], routes: dict[Link, list[Place]], widths: dict[Place, float]
 ) -> dict[Place, tuple[float, float]]:
-    """Sweeps down and up, moving each place to the mean of its neighbours and then apart."""
+    """Sweeps down and up, moving each place towards its neighbours and the middle, then apart."""
     by_row: dict[int, dict[Place, None]] = defaultdict(dict)
     neighbours: dict[Place, list[Place]] = defaultdict(list)
     for route in routes.values():
@@ -64,11 +65,11 @@ def _centres(
             }
             right = float("-inf")
             for place in sorted(wanted, key=wanted.__getitem__):
-                half = (_BOX_WIDTH if isinstance(place, str) else 0) / 2 + _GAP / 2
+                half = (widths.get(place, 0) + _GAP) / 2
                 x[place] = max(wanted[place], right + half)
                 right = x[place] + half
             drift = mean(x[place] - goal for place, goal in wanted.items())
-            x |= {place: x[place] - drift for place in wanted}
+            x |= {place: x[place] - drift - _PULL * mean(wanted.values()) for place in wanted}
     left = min(x.values()) - _BOX_WIDTH / 2 - _MARGIN
     return {p: (x[p] - left, _MARGIN + row * _ROW + 0.0) for row, ps in by_row.items() for p in ps}
 
@@ -83,6 +84,10 @@ def _held(plan: Plan | None) -> dict[Link, list[tuple[str, int, int]]]:
             (buffer.name, plan.depths[buffer.name], buffer.width)
         )
     return held
+
+
+def _label(buffers: list[tuple[str, int, int]]) -> str:
+    return " + ".join(f"{depth:,}×{width}" for _, depth, width in buffers if depth > 1)
 
 
 def _link(
@@ -108,8 +113,8 @@ def _link(
         stroke_width=weight,
         opacity="0.7",
     )
-    if label := " + ".join(f"{depth:,}×{width}" for _, depth, width in buffers if depth > 1):
-        (x0, y0), (x1, y1) = points[(len(points) - 1) // 2 :][:2]
+    if label := _label(buffers):
+        (x0, y0), (x1, y1) = points[len(points) // 2], points[len(points) // 2 - (len(points) == 2)]
         halo = {"stroke": "white", "stroke_width": 4, "paint_order": "stroke", "font_size": 11}
         yield text(
             label, (x0 + x1) / 2, (y0 + y1) / 2 + 4, 26, text_anchor="middle", fill=colour, **halo
@@ -119,7 +124,13 @@ def _link(
 def draw_graph(graph: Graph, plan: Plan | None = None) -> str:
     """With a `plan`, links are labelled depth × width, and the one with most bits is orange."""
     rows, routes = _routes(graph)
-    centres, held = _centres(rows, routes), _held(plan)
+    held = _held(plan)
+    widths: dict[Place, float] = {
+        route[len(route) // 2]: _LETTER_WIDTH * min(len(_label(held[link])), 26)
+        for link, route in routes.items()
+    }
+    widths.update((name, _BOX_WIDTH) for name in rows)
+    centres = _centres(rows, routes, widths)
     most = max((sum(d * w for _, d, w in buffers) for buffers in held.values()), default=0) or 1
     links = [
         [*_link([centres[p] for p in route], held[link], most)] for link, route in routes.items()

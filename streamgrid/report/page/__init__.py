@@ -52,7 +52,7 @@ def _graph(report: Mapping[str, Any], plan: Plan, prefix: str) -> dict[str, Any]
     for buffer in plan.buffers:
         bits = buffer.width * plan.depths[buffer.name]
         memory[buffer.writer] += bits
-        occupancy = Markup(draw_occupancy(plan, buffer))
+        occupancy = Markup(draw_occupancy(plan, buffer) if plan.depths[buffer.name] > 1 else "")
         buffers.append(
             {**reported["buffers"][prefix + buffer.name], "bits": bits, "occupancy": occupancy}
         )
