@@ -67,9 +67,8 @@ def main() -> None:
     force_error = np.linalg.norm(rtl_forces - forces) / np.linalg.norm(forces)
     print(f"pairs:  {len(exact[0]) // 2} exact, {len(hardware[0]) // 2} from RTL")
     print(f"energy: {energy:.4f} exact, {rtl_energy:.4f} from RTL")
-    print(
-        f"relative difference: {abs(rtl_energy / energy - 1):.1e} in energy, {force_error:.1e} in forces"
-    )
+    energy_error = abs(rtl_energy / energy - 1)
+    print(f"relative difference: {energy_error:.1e} in energy, {force_error:.1e} in forces")
 
 
 if __name__ == "__main__":

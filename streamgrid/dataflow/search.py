@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -81,6 +84,19 @@ class Search:
         if queries.shuffled:
             fields[SLOT] = queries.fields[SLOT]
         return replace(queries, fields=fields, lanes=1)
+
+
+_ADJUST: ContextVar[Callable[[Search], Search]] = ContextVar("adjust", default=lambda same: same)
+
+
+@contextmanager
+def adjusting(change: Callable[[Search], Search]) -> Iterator[None]:
+    """Every search that is built inside goes through `change` first, whoever's graph it is in."""
+    token = _ADJUST.set(change)
+    try:
+        yield
+    finally:
+        _ADJUST.reset(token)
 
 
 def knn(
@@ -173,6 +189,7 @@ def _asked(
     count = whole("units", chosen.leaf if units is None else units, most=MAX_UNITS)
     k = whole("k", k, most=MAX_K)
     search = Search(name, queries, searched, k, chosen, count, units_free=units is None)
+    search = _ADJUST.get()(search)
     _check(search)
     return search
 
