@@ -15,7 +15,8 @@ from streamgrid.kernels.sort import chunks_in_frame, ranks_of, sorted_places
 def _morton(cells: Tokens, bits: int) -> np.ndarray:
     """x has the lowest bit."""
     spread = sum(((np.arange(2**bits) >> bit) & 1) << 3 * bit for bit in range(bits))
-    return sum(np.take(spread, cells[a], mode="clip") << i for i, a in enumerate(XYZ))
+    x, y, z = (np.take(spread, cells[axis], mode="clip") for axis in XYZ)
+    return x | y << 1 | z << 2
 
 
 @kernel(MergeVoxels)

@@ -243,7 +243,8 @@ def _best_split(points: np.ndarray, voxel: float, approximation: Approximation) 
     def emitted(split: str) -> int:
         streamed = cells[slots_of(split_named(split), points, chunk)]
         order = np.argsort(streamed, kind="stable")
-        return 1 + np.count_nonzero(np.diff(streamed[order]) | (np.diff(order // chunk) >= ways))
+        opens = (np.diff(streamed[order]) != 0) | (np.diff(order // chunk) >= ways)
+        return 1 + int(opens.sum())
 
     if len(points) == 0 or emitted("serial") <= FEW_REPEATS * len(np.unique(cells)):
         return "serial"

@@ -1,0 +1,109 @@
+"""Co-training for splatting: fine-tunes a scene under the order that the hardware gives it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+
+from streamgrid.checks import whole
+from streamgrid.cloud.arrays import to_numpy
+from streamgrid.cloud.pointcloud import PointCloud
+from streamgrid.errors import InputError
+from streamgrid.pipelines.splat import differentiable
+from streamgrid.pipelines.splat.blending import render
+from streamgrid.pipelines.splat.cameras import Camera
+from streamgrid.pipelines.splat.differentiable import torch
+from streamgrid.pipelines.splat.images import read_image
+from streamgrid.pipelines.splat.pipeline import Splat
+from streamgrid.sim.backend import Backend
+
+# Adam's first step sizes, which fall to nothing along a cosine.
+_RATES = {"sh": 0.005, "opacity": 0.05, "scale": 0.01, "rotation": 0.002}
+_SUFFIXES = ("", ".png", ".jpg", ".jpeg", ".PNG", ".JPG", ".JPEG")
+
+Images = Sequence[np.ndarray] | np.ndarray | str | PathLike[str] | None
+
+
+def fine_tune(
+    scene: PointCloud,
+    cameras: Sequence[Camera],
+    images: Images = None,
+    *,
+    pipeline: Splat | None = None,
+    steps: int = 200,
+    seed: int = 0,
+    device: str = "cpu",
+) -> PointCloud:
+    """`scene` with colours, opacities and shapes that suit the split order of `pipeline`.
+
+    Each step renders one of `cameras` in the order that the hardware's kernels give, and lowers the
+    squared error against its image. `images` are arrays in 0..1, or a folder with a file for each
+    camera's name; without them, the scene's exactly sorted renderings are the goal. The centres
+    stay, and with them the cells.
+    """
+    whole("steps", steps)
+    if len(cameras) == 0:
+        raise InputError("there are no cameras to train on. Use orbit() or read_cameras().")
+    design = replace(pipeline or Splat(), cameras=None, orbit=1).resolved([scene])
+    goals = _goals(scene, cameras, images, design.background)
+    split = design.split(scene)
+    backend, graph = Backend(), design.graph()
+
+    try:
+        points = torch.tensor(scene.points, device=device)
+    except (RuntimeError, AssertionError) as error:
+        raise InputError(f"device={device} cannot be used ({error}). Use cpu.") from error
+    tuned = {
+        name: torch.tensor(scene[name], dtype=torch.float32, device=device, requires_grad=True)
+        for name in _RATES
+    }
+    # Gradients of a mean over pixels are tiny, and the usual epsilon would swamp them.
+    adam = torch.optim.Adam([{"params": [tuned[n]], "lr": r} for n, r in _RATES.items()], eps=1e-15)
+    slowing = torch.optim.lr_scheduler.CosineAnnealingLR(adam, steps)
+    random = np.random.default_rng(whole("seed", seed, 0))
+    rounds = [random.permutation(len(cameras)) for _ in range(0, steps, len(cameras))]
+    for view in np.concatenate(rounds)[:steps]:
+        (order,) = split.orders(backend, graph, to_numpy(tuned["scale"]), [cameras[view]])
+        image = differentiable.render(
+            PointCloud(points, attributes=tuned), cameras[view], order, background=design.background
+        )
+        adam.zero_grad()
+        (image.clamp(max=1) - image.new_tensor(goals[view])).square().mean().backward()
+        adam.step()
+        slowing.step()
+    changed = {name: to_numpy(values) for name, values in tuned.items()}
+    return PointCloud(scene.points, attributes=scene.attributes | changed)
+
+
+def _goals(
+    scene: PointCloud, cameras: Sequence[Camera], images: Images, background: Sequence[float]
+) -> list[np.ndarray]:
+    if images is None:
+        return [render(scene, camera, background=background) for camera in cameras]
+    if isinstance(images, str | PathLike):
+        return [_photograph(Path(images), camera, background) for camera in cameras]
+    if len(images) != len(cameras):
+        raise InputError(f"there are {len(images)} images for {len(cameras)} cameras.")
+    goals = [np.asarray(image, np.float32) for image in images]
+    for number, (goal, camera) in enumerate(zip(goals, cameras, strict=True)):
+        shape = (camera.height, camera.width, 3)
+        if goal.shape != shape or not ((goal >= 0) & (goal <= 1)).all():
+            raise InputError(
+                f"image {number} must have its camera's shape {shape}, with values in 0..1. "
+                "Divide 8-bit values by 255."
+            )
+    return goals
+
+
+def _photograph(folder: Path, camera: Camera, background: Sequence[float]) -> np.ndarray:
+    for path in (folder / f"{camera.name}{suffix}" for suffix in _SUFFIXES):
+        if path.is_file():
+            return read_image(path, camera.width, camera.height, np.asarray(background))
+    raise InputError(
+        f"{folder} has no PNG or JPEG for the camera named {camera.name!r}. Name each file as its "
+        "camera's img_name."
+    )
