@@ -1,0 +1,36 @@
+"""A fully associative cache that evicts the line least recently used."""
+
+from __future__ import annotations
+
+import numpy as np
+from numba import njit
+
+# One burst of eight on a 32-bit LPDDR channel.
+LINE_BITS = 256
+
+
+def lines_of(first_bits: np.ndarray, bits: np.ndarray | int) -> np.ndarray:
+    """The lines that reads of `bits` from each of `first_bits` touch, in turn."""
+    first = first_bits // LINE_BITS
+    counts = (first_bits + bits - 1) // LINE_BITS - first + 1
+    return np.repeat(first - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())
+
+
+@njit(cache=True)
+def misses(lines: np.ndarray, capacity: int) -> int:
+    """From an empty cache of `capacity` lines."""
+    if len(lines) == 0:
+        return 0
+    last_use = np.full(lines.max() + 1, -1)
+    # The cache holds the lines last used at `oldest` or later.
+    oldest = missed = 0
+    for now in range(len(lines)):
+        hit = last_use[lines[now]] >= oldest
+        last_use[lines[now]] = now
+        if not hit:
+            missed += 1
+            if missed > capacity:
+                while last_use[lines[oldest]] != oldest:
+                    oldest += 1
+                oldest += 1
+    return missed
