@@ -7,6 +7,7 @@ last read. A reader's lag is its start cycle less the writer's.
 from __future__ import annotations
 
 import math
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from streamgrid.dataflow.types import VALID, Field
 
 # A buffer of up to this many words is too small for a block of its own.
 FEW_WORDS = 16
+_GUESSES = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,11 +47,14 @@ class Edge:
     def depth(self, lag: int) -> int:
         """The most tokens that are live at once."""
         token = 0
-        while True:
+        for _ in range(_GUESSES):
             depth = self.write.moved_before(self.read.last.at(token) + lag) - token
             allowed, token = self.most_lag(depth)
             if allowed >= lag:
                 return depth
+        # Around idle cycles the guesses creep. Tokens differ by under two periods' worth.
+        deeper = range(depth + 1, depth + 2 * self.write.tokens + 1)
+        return deeper[bisect_left(deeper, lag, key=lambda depth: self.most_lag(depth)[0])]
 
     @cached_property
     def in_step(self) -> bool:

@@ -1,0 +1,232 @@
+"""Simulates a user's block on its own, to hold it to its declaration or to stand in for a model."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from streamgrid.dataflow.types import Field
+from streamgrid.errors import CheckError, InputError, ToolError
+from streamgrid.extend.circuit import Circuit
+from streamgrid.sim import verilator
+
+Numbers = dict[str, np.ndarray]
+
+_BENCH = "streamgrid_block_bench"
+_TRIALS = 32
+_FLAG = Field(0, 1)
+_TEXT = """
+module {bench};
+  reg clk = 0, rst = 1, done = 0;
+  reg [63:0] cycles = 0;
+  reg [{taken}-1:0] taken = 1, line;
+  wire [{given}-1:0] given;
+  integer stimulus, results;
+  always #1 clk = !clk;
+  {module} {parameters} dut ({pins});
+  initial begin
+    stimulus = $fopen("stimulus.txt", "r");
+    results = $fopen("results.txt", "w");
+    $fdisplay(results, {widths});
+    #4 rst = 0;
+  end
+  always @(posedge clk) if (!rst && !done) begin
+    if (cycles != 0) $fdisplay(results, "%b", given);
+    cycles <= cycles + 1;
+    if ($fscanf(stimulus, "%b", line) == 1) taken <= line;
+    else begin $fclose(results); done <= 1; end
+  end
+endmodule
+"""
+_PUBLIC = "`verilator_config\n" + "".join(
+    f'public_flat_rd -module "{_BENCH}" -var "{name}"\n' for name in ("done", "cycles")
+)
+
+
+@dataclass(frozen=True)
+class Contract:
+    """What a block declares. `inputs` are by port, and `outputs` by field."""
+
+    stage: str
+    circuit: Circuit
+    inputs: Mapping[str, Field]
+    outputs: Mapping[str, Field]
+    latency: int
+    interval: int
+    group: int
+
+    @property
+    def has_strobe(self) -> bool:
+        return "out_strobe" in self.circuit.ports
+
+    def check_ports(self, offered: Iterable[str]) -> None:
+        ports, module = self.circuit.ports, self.circuit.module
+        needed = {f"out_{name}" for name in self.outputs}
+        needed |= {"enable"} if "clk" in ports else set()
+        if missing := needed - ports:
+            why = " The design stalls through it." * ("enable" in missing)
+            raise InputError(f"module {module} needs the port {', '.join(sorted(missing))}.{why}")
+        known = {"clk", "rst", "in_strobe", "in_valid", "out_strobe", "enable", *needed, *offered}
+        if unknown := ports - known:
+            raise InputError(
+                f"nothing connects to the port {', '.join(sorted(unknown))} of module {module}. "
+                f"Use {', '.join(sorted(known))}."
+            )
+
+    def failure(self, reason: str) -> CheckError:
+        return CheckError(f"stage {self.stage!r} (module {self.circuit.module}): {reason}")
+
+
+def results_of(contract: Contract, given: Numbers) -> Numbers:
+    """The block's own results for tokens at its full rate, taken at the declared latency."""
+    cycles = np.arange(len(given["in_valid"])) * contract.interval
+    seen = _simulate(contract, given, cycles, contract.latency + 1)
+    due = cycles[contract.group - 1 :: contract.group] + contract.latency
+    return {name: seen[name][due] for name in contract.outputs}
+
+
+def check_alone(contract: Contract, model: Callable[[Numbers], Numbers] | None) -> None:
+    """Seeded groups go in far apart to measure the latency, then at full rate, then with stalls."""
+    random, tokens = np.random.default_rng(0), np.arange(_TRIALS * contract.group)
+    given = {
+        pin: random.integers(f.low, f.high + 1, (len(tokens), f.count) if f.count else len(tokens))
+        for pin, f in contract.inputs.items()
+    }
+    given["in_valid"] = np.ones(len(tokens), bool)
+    wait = 2 * (contract.latency + contract.interval) + 64
+    dense = tokens * contract.interval
+    apart = dense + (tokens // contract.group + 1) * wait
+    seen = _simulate(contract, given, apart, wait)
+    after = apart[contract.group - 1 :: contract.group, None] + np.arange(wait)
+    expected = model(given) if model else None
+    latency = _latency(contract, {name: each[after] for name, each in seen.items()}, expected)
+    if latency != contract.latency:
+        real = f"{latency} cycles. Declare that, or change the block."
+        raise contract.failure(
+            f"it declares a latency of {contract.latency}, but its real latency is "
+            + (real if latency is not None else f"not constant, or over {wait} cycles.")
+        )
+    own = {name: seen[name][after[:, latency]] for name in contract.outputs}
+    if difference := _difference(own, expected or own, "its model"):
+        raise contract.failure(difference)
+
+    hurried = _simulate(contract, given, dense, wait, stalls=random)
+    due = dense[contract.group - 1 :: contract.group] + latency
+    if _difference({name: hurried[name][due] for name in own}, own, ""):
+        if difference := _difference(results_of(contract, given), own, "with time to spare"):
+            raise contract.failure(f"it cannot keep up interval={contract.interval}: {difference}")
+        raise contract.failure("it goes on while `enable` is low. Every register must take it.")
+
+
+def _latency(contract: Contract, after: Numbers, expected: Numbers | None) -> int | None:
+    """`after` has trials x cycles. With no strobe, a result is there once right, or steady."""
+    if contract.has_strobe:
+        first = np.flatnonzero(after["strobe"].any(axis=0))
+        return int(first[0]) if len(first) == 1 and after["strobe"][:, first].all() else None
+
+    def equal_to(results: Numbers) -> np.ndarray:
+        same = [np.swapaxes(after[name], 0, 1) == values for name, values in results.items()]
+        return np.logical_and.reduce([each.reshape(len(each), -1).all(axis=1) for each in same])
+
+    if expected is not None and (right := equal_to(expected)).any():
+        return int(np.argmax(right))
+    if all((values == values[0, 0]).all() for values in after.values()):
+        return contract.latency
+    settled = equal_to({name: after[name][:, -1] for name in contract.outputs})
+    return int(np.flatnonzero(~settled).max(initial=-1)) + 1 if settled[-2] else None
+
+
+def _difference(got: Numbers, wanted: Numbers, other: str) -> str | None:
+    for name, values in wanted.items():
+        if len(rows := np.argwhere(got[name] != values)):
+            shown = [each[rows[0, 0]].tolist() for each in (got[name], values)]
+            return f"it gives {name} = {shown[0]}, and {other} {shown[1]}."
+    return None
+
+
+def _simulate(
+    contract: Contract,
+    given: Numbers,
+    cycles: np.ndarray,
+    tail: int,
+    stalls: np.random.Generator | None = None,
+) -> Numbers:
+    """Its outputs in each enabled cycle. Token `n` comes in `cycles[n]`, and stays."""
+    steps = np.arange(cycles[-1] + tail)
+    enabled = steps if stalls is None else steps + stalls.integers(0, 2, len(steps)).cumsum()
+    clocks = np.arange(enabled[-1] + 1)
+    step = np.searchsorted(enabled, clocks)
+    token = np.maximum(np.searchsorted(cycles, step, "right") - 1, 0)
+    taken = {"enable": _FLAG, "in_strobe": _FLAG, "in_valid": _FLAG, **contract.inputs}
+    values = {pin: each[token] for pin, each in given.items()}
+    values |= {"enable": enabled[step] == clocks, "in_strobe": cycles[token] == step}
+    made = {**contract.outputs, **({"strobe": _FLAG} if contract.has_strobe else {})}
+    bits = np.hstack([_bits(values[pin], field) for pin, field in taken.items()])
+    lines = _run(contract, taken, {f"out_{name}": field for name, field in made.items()}, bits)
+    parts = np.split(
+        lines[enabled], np.cumsum([field.bits for field in made.values()])[:-1], axis=1
+    )
+    return {n: _numbers(part, f) for (n, f), part in zip(made.items(), parts, strict=True)}
+
+
+def _bits(values: np.ndarray, field: Field) -> np.ndarray:
+    """A row of bits for each token, lowest first."""
+    numbers = values.astype(np.int64).reshape(len(values), -1)
+    bits = [(numbers >> bit & 1).astype(np.uint8) for bit in range(field.width)]
+    return np.stack(bits, axis=2).reshape(len(values), -1)
+
+
+def _numbers(bits: np.ndarray, field: Field) -> np.ndarray:
+    weights = 1 << np.arange(field.width)
+    weights[-1] *= -1 if field.signed else 1
+    numbers = bits.reshape(len(bits), -1, field.width) @ weights
+    return numbers if field.count else numbers[:, 0]
+
+
+def _run(
+    contract: Contract, taken: Mapping[str, Field], given: Mapping[str, Field], bits: np.ndarray
+) -> np.ndarray:
+    """The bits of the ports `given`, for those of the ports `taken`, cycle by cycle."""
+    circuit = contract.circuit
+    widths = {pin: f.bits for pin, f in {**taken, **given}.items() if pin in circuit.ports}
+    files = {"public.vlt": _PUBLIC, f"{_BENCH}.sv": _bench(circuit, taken, given, widths)}
+    try:
+        built = verilator.build({**files, circuit.file_name: circuit.text}, _BENCH, fast=False)
+    except ToolError as error:
+        raise ToolError(f"stage {contract.stage!r} has to be simulated alone: {error}") from error
+    with tempfile.TemporaryDirectory(prefix="streamgrid-") as name:
+        text = np.pad(bits[:, ::-1] + ord("0"), ((0, 0), (0, 1)), constant_values=ord("\n"))
+        Path(name, "stimulus.txt").write_bytes(text.tobytes())
+        verilator.run_test(built, _BENCH, "streamgrid.sim.cocotb_bench", Path(name))
+        header, _, lines = Path(name, "results.txt").read_bytes().partition(b"\n")
+    for (pin, width), real in zip(widths.items(), map(int, header.split()), strict=True):
+        if real != width:
+            raise contract.failure(f"its port {pin} has {real} bits, but that field has {width}.")
+    return np.frombuffer(lines, np.uint8).reshape(len(bits), -1)[:, -2::-1] & 1
+
+
+def _bench(
+    circuit: Circuit,
+    taken: Mapping[str, Field],
+    given: Mapping[str, Field],
+    measured: Iterable[str],
+) -> str:
+    pins, sizes = {"clk": "clk", "rst": "rst"}, {}
+    for bus, fields in (("taken", taken), ("given", given)):
+        sizes[bus] = 0
+        for pin, field in fields.items():
+            pins[pin] = f"{bus}[{sizes[bus]} +: {field.bits}]"
+            sizes[bus] += field.bits
+    parameters = ", ".join(f".{name}({value})" for name, value in circuit.parameters.items())
+    return _TEXT.format(
+        bench=_BENCH,
+        module=circuit.module,
+        parameters=f"#({parameters})" if parameters else "",
+        pins=", ".join(f".{pin}({to})" for pin, to in pins.items() if pin in circuit.ports),
+        widths=', " ", '.join(f"$bits(dut.{pin})" for pin in measured),
+        **sizes,
+    )
