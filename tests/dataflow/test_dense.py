@@ -6,6 +6,7 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+from amaranth import Fragment
 from amaranth.sim import Simulator
 from hypothesis import given
 from hypothesis import strategies as st
@@ -150,6 +151,9 @@ def test_no_frame_starts_before_the_weights_are_in():
         await context.tick()
         assert context.get(top.enable) and not context.get(tready)
 
+    # The rows are separate Verilog modules, which Amaranth warns of unless they are elaborated.
+    for row in top.library.components.values():
+        Fragment.get(row, None)
     simulator = Simulator(top)
     simulator.add_clock(1e-6)
     simulator.add_testbench(bench)
