@@ -39,6 +39,8 @@ from .pipelines.pipeline import Pipeline as Pipeline
 from .studies.commands import build as build
 from .studies.commands import plan as plan
 from .studies.commands import run as run
+from .studies.compare import compare as compare
+from .studies.explore import explore as explore
 from .studies.result import Result as Result
 
 __version__: str

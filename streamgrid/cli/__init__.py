@@ -9,9 +9,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from streamgrid import __version__
+from streamgrid.cli.compare import add_compare_command
 from streamgrid.cli.design import add_design_commands
+from streamgrid.cli.explore import add_explore_command
 from streamgrid.cli.files import add_info_command
 from streamgrid.cli.listing import add_list_command
+from streamgrid.cli.train import add_train_command
 from streamgrid.errors import CheckError, StreamGridError
 
 
@@ -25,6 +28,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     add_list_command(commands)
     add_info_command(commands)
     add_design_commands(commands)
+    add_compare_command(commands)
+    add_explore_command(commands)
+    add_train_command(commands)
     args, rest = parser.parse_known_args(arguments)
     # argparse stops collecting INPUTs at the first option.
     if rest and (not hasattr(args, "inputs") or any(word.startswith("-") for word in rest)):

@@ -82,6 +82,7 @@ class Memory:
     """A memory inside an operator, and its accesses in one period.
 
     Where a kernel counts `{name}_reads` and `{name}_writes`, all memories of that name share those.
+    One of `banks` behind a crossbar costs as much to reach as a memory of their whole size.
     """
 
     depth: int
@@ -90,6 +91,7 @@ class Memory:
     writes: int
     holds_weights: bool = False
     name: str = ""
+    banks: int = 1
 
     @property
     def bits(self) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -40,6 +40,8 @@ class Denoise(Pipeline):
     near: float | str = AUTO
     sensor: tuple[float, ...] | str = AUTO
     units: int | None = None
+
+    monotone: ClassVar[bool] = True
 
     def graph(self) -> Graph:
         bits = self.approximation.bits

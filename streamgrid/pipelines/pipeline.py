@@ -35,6 +35,10 @@ class Pipeline:
 
     # Fields of the approximation that make no difference here, and so are not settings.
     unused: ClassVar[tuple[str, ...]] = ()
+    # The frames that `quality` needs, one after another.
+    least_frames: ClassVar[int] = 1
+    # Whether quality cannot fall when a search sees more, which lets `explore` prune.
+    monotone: ClassVar[bool] = False
 
     def graph(self) -> Graph:
         raise InputError(f"{type(self).__name__} needs a graph() method, or plan() and host().")
@@ -63,6 +67,21 @@ class Pipeline:
     def warnings(self, quality: Mapping[str, float]) -> list[str]:
         """What to tell the user about a poor result."""
         return []
+
+    def space(self, frames: Frames) -> dict[str, list[Any]]:
+        """The values of each setting that `explore` searches by default."""
+        if self.approximation.chunks is not None:
+            deadline = self.approximation.deadline or 256
+            deadlines = [max(int(deadline * share), 1) for share in (0.5, 1, 2, 4)]
+            return {"window": [1, 3, 5], "deadline": deadlines}
+        most = max(len(frame.points) for frame in frames)
+        return {
+            "split": ["serial", "azimuth", "axis", "morton"],
+            "chunk": [2**n for n in range(7, 14) if 2**n < max(most, 256)],
+            "window": [1, 3, 5, 7, 9],
+            "deadline": [64, 128, 192, 256, 384, 512, 1024],
+            "engine": ["tiles", "kdtree"],
+        }
 
     def scene(self, seed: int) -> Frames:
         """The frames to use when no input is given."""

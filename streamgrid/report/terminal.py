@@ -40,9 +40,21 @@ def summary(report: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         skipped = sum(frame["skipped"] for frame in frames)
         count = f"{len(frames):,} frame{'s' * (len(frames) != 1)}"
         yield "input", f"{count}, {points:,} points, {skipped:,} skipped"
+    if "exploration" in report:
+        yield from _exploration(report)
     if "stages" in report:
         yield from _design(report)
     yield from _run(report, points)
+
+
+def _exploration(report: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    study, best = report["exploration"], report["best"]
+    effort = f"{study['evaluations']:,} evaluations in a space of {study['points']:,}"
+    yield "explored", f"{effort}; {len(report['front'])} settings are on the Pareto front"
+    cost = f"{kib(best['memory_bits'])}, {best['cycles']:,} cycles, {joules(best['energy_pj'])}"
+    yield "best", f"{cost}; modelled, on {study['searched_frames']:,} of the frames"
+    if "quality" in (checked := study.get("held_out", {})):
+        yield "other frames", _named_numbers(checked["quality"], ".4f")
 
 
 def _design(report: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
@@ -53,7 +65,7 @@ def _design(report: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     if declared := [stage["name"] for stage in report["stages"] if stage.get("declared")]:
         shown = ", ".join(declared[:_MOST_NAMES]) + ", ..." * (len(declared) > _MOST_NAMES)
         yield "only declared", f"{len(declared)} stages: {shown}"
-    if "target" in report:
+    if "planned" in report.get("target", {}):
         yield "target", f"met, with {_named_numbers(report['target']['planned'], '.6g')}"
     if report["buffers"]:
         yield from _memory(report)

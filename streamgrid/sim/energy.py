@@ -80,7 +80,7 @@ def _memory_traffic(tally: Tally, stage: Stage) -> Iterator[tuple[int, float, fl
                 (f"{memory.name}_writes", memory.writes),
             )
         )
-        yield memory.bits, reads * memory.width, writes * memory.width
+        yield memory.bits * memory.banks, reads * memory.width, writes * memory.width
     for buffer in _own_buffers(tally.plan, stage):
         edge, name = buffer.edges[0], buffer.name
         read = edge.read.random.accesses if edge.read.random else edge.read.last

@@ -26,6 +26,9 @@ OLDEST = (5, 36)
 _KEPT_BUILDS = 200
 _INSTALL = "Install it with `micromamba install -c conda-forge verilator`, or use --backend cycle."
 _FLAGS = ["--timing", "-Wno-fatal", "-Wno-lint", "-Wno-style", "--x-assign", "fast", "-O3"]
+# g++ takes far longer on one huge function than on its parts.
+_FLAGS += ["--output-split-cfuncs", "300"]
+_LARGE_DESIGN_BYTES = 4 * 2**20
 
 
 def verilator_version() -> str:
@@ -125,7 +128,8 @@ def build(
             for name, text in files.items():
                 (folder / name).write_text(text, encoding="utf-8")
             runner = _Runner()
-            runner.optimisation = "-O2" if fast else "-O0"
+            is_large = sum(map(len, files.values())) > _LARGE_DESIGN_BYTES
+            runner.optimisation = "-O0" if not fast else "-O1" if is_large else "-O2"
             log = folder / "build.log"
             try:
                 runner.build(

@@ -1,0 +1,64 @@
+"""`streamgrid explore`."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Sequence
+from typing import Any
+
+from streamgrid.cli.options import add_pipeline_command, job_options, parse_value
+from streamgrid.cli.showing import progress_bar, show_report
+from streamgrid.errors import InputError
+
+_KIB = 8192
+
+
+def add_explore_command(commands: Any) -> None:
+    parser = add_pipeline_command(
+        commands, "explore", "find the cheapest settings that reach a quality"
+    )
+    add = parser.add_argument_group("exploring").add_argument
+    axis: dict[str, Any] = {"metavar": "NAME=A,B,...", "action": "append"}
+    add("--min-quality", metavar="Q", type=float, help="the least recall, accuracy or the like")
+    add("--max-memory", metavar="KIB", type=float, help="the most on-chip memory")
+    add("--max-cycles", metavar="N", type=float, help="the most cycles for a frame")
+    add("--minimise", default="product", help="memory, cycles, or by default their product")
+    add("--space", **axis, help="search these values of a setting")
+    add("--sweep", **axis, help="instead, evaluate every point into sweep.csv")
+    add("--fine-tune", metavar="DATA", help="train a model on under the finalists; or generated")
+    add("--epochs", metavar="N", type=int, default=5, help="of that fine-tuning")
+    add("--scheduler", metavar="ADDRESS", help="of a Dask cluster (default: start a local one)")
+    add("--workers", metavar="N", type=int, help="processes of the local cluster; 0 is this one")
+    parser.set_defaults(handler=_explore)
+
+
+def _axes(flag: str, texts: Sequence[str] | None) -> dict[str, list[Any]] | None:
+    axes = {}
+    for text in texts or ():
+        name, _, values = text.partition("=")
+        if not name or "" in values.split(","):
+            raise InputError(f"{flag} {text} is not of the form NAME=A,B,...")
+        axes[name.strip()] = [parse_value(value) for value in values.split(",")]
+    return axes or None
+
+
+def _explore(args: argparse.Namespace) -> int:
+    from streamgrid import explore
+
+    same = ("min_quality", "max_cycles", "minimise", "fine_tune", "epochs", "scheduler", "workers")
+    with progress_bar() as progress:
+        result = explore(
+            args.pipeline,
+            args.inputs,
+            args.output,
+            max_memory_bits=None if args.max_memory is None else args.max_memory * _KIB,
+            space=_axes("--space", args.space),
+            sweep=_axes("--sweep", args.sweep),
+            progress=progress,
+            **{name: getattr(args, name) for name in same},
+            **job_options(args),
+        )
+    show_report(result, args.output)
+    if "command" in result.report:
+        print(f"To run the best setting:\n{result.report['command']}")
+    return 0

@@ -1,0 +1,51 @@
+"""Results on disk as they arrive, so that an interrupted study resumes."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from contextlib import suppress
+from pathlib import Path
+from threading import Lock
+from typing import Any
+
+from streamgrid.errors import InputError
+
+JOURNAL = "evaluations.jsonl"
+FORMAT = 1
+
+
+def fingerprint(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=repr).encode()).hexdigest()[:32]
+
+
+class Journal:
+    """One JSON object a line. A line that a kill cut short is passed over."""
+
+    def __init__(self, folder: Path) -> None:
+        self._path, self._lock = folder / JOURNAL, Lock()
+        self.results: dict[str, dict[str, Any]] = {}
+        text = (
+            self._path.read_text(encoding="utf-8", errors="replace") if self._path.exists() else ""
+        )
+        self._cut_short = bool(text) and not text.endswith("\n")
+        for line in text.splitlines():
+            with suppress(json.JSONDecodeError, KeyError, TypeError):
+                record = json.loads(line)
+                if record["format"] > FORMAT:
+                    raise InputError(
+                        f"{self._path} has format {record['format']}; upgrade StreamGrid."
+                    )
+                self.results[record["key"]] = record["result"]
+
+    def add(self, key: str, about: dict[str, Any], result: dict[str, Any]) -> dict[str, Any]:
+        """Gives `result` as it will read back."""
+        line = json.dumps({"format": FORMAT, "key": key, **about, "result": result})
+        with self._lock, self._path.open("a", encoding="utf-8") as file:
+            file.write("\n" * self._cut_short + line + "\n")
+            file.flush()
+            os.fsync(file.fileno())
+            self._cut_short = False
+            self.results[key] = json.loads(line)["result"]
+        return self.results[key]

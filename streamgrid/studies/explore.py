@@ -1,0 +1,194 @@
+"""`explore`: the settings that reach a quality at the least cost."""
+
+from __future__ import annotations
+
+import math
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from streamgrid.errors import CheckError, InputError
+from streamgrid.pipelines.loading import PipelineLike
+from streamgrid.pipelines.pipeline import Frames
+from streamgrid.report.terminal import kib, setting_text
+from streamgrid.sim.backend import Progress
+from streamgrid.studies.commands import planned, technology_of
+from streamgrid.studies.exploration.cluster import Evaluator, connected
+from streamgrid.studies.exploration.finalists import FineTuning
+from streamgrid.studies.exploration.goal import Goal, Point, pareto_front, quality_of
+from streamgrid.studies.exploration.journal import Journal
+from streamgrid.studies.exploration.measures import Settings, with_settings
+from streamgrid.studies.exploration.outputs import draw_front, write_table
+from streamgrid.studies.exploration.pruning import Pruner, Space, grid_of
+from streamgrid.studies.job import DesignOptions, Inputs, Job, prepare
+from streamgrid.studies.result import Folder, Result, store, workspace
+
+MOST_POINTS = 100_000
+_MOST_SEARCH_FRAMES = 4
+
+
+def explore(
+    pipeline: PipelineLike,
+    inputs: Inputs = None,
+    output: Folder = None,
+    *,
+    min_quality: float | None = None,
+    max_memory_bits: float | None = None,
+    max_cycles: float | None = None,
+    minimise: str = "product",
+    space: Space | None = None,
+    sweep: Space | None = None,
+    fine_tune: str | PathLike[str] | None = None,
+    epochs: int = 5,
+    scheduler: str | None = None,
+    workers: int | None = None,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Result:
+    """Searches the pipeline's own space, with the axes of `space` in place of its own.
+
+    With `sweep`, it evaluates every point of that grid instead. `max_cycles` is for a frame.
+    `minimise` is memory, cycles or their product. `fine_tune` is a data set, or "generated", on
+    which a model trains for `epochs` more under each finalist. `output` holds the best design; if
+    that misses the goal, it is written all the same, and then `CheckError` is raised.
+    """
+    if (sweep is None and min_quality is None) or (sweep is not None and space is not None):
+        raise InputError("give either --min-quality, with any --space, or --sweep.")
+    goal = Goal(min_quality, max_memory_bits, max_cycles, minimise)
+    tuning = None if fine_tune is None else FineTuning.of(pipeline, fine_tune, epochs)
+    job = prepare(pipeline, inputs, **options)
+    axes = _checked(job, sweep or _space(job, space or {}, options.get("settings") or {}))
+    searched, held_out = (job.frames, None) if sweep else _split_frames(job)
+    goal = replace(goal, max_cycles=max_cycles and max_cycles * len(searched))
+
+    with workspace(output) as staged, connected(scheduler, workers) as client:
+        journal = Journal(staged.parent)
+
+        def evaluator(job: Job, frames: Frames) -> Evaluator:
+            return Evaluator(client, replace(job, frames=frames), journal, progress)
+
+        evaluate = evaluator(job, searched)
+        if sweep:
+            grid = grid_of(axes)
+            write_table(staged / "sweep.csv", grid, evaluate.each("everything", grid))
+        else:
+            Pruner(evaluate, axes, goal, _is_monotone(job, evaluate)).run()
+        points = _possible(evaluate.asked["everything"].values())
+        models = {}
+        for model, tuned in (
+            tuning.tuned(job, pareto_front(points), goal, [*axes], staged.parent) if tuning else ()
+        ):
+            models[model.name] = tuned
+            points.append({**evaluator(tuned, searched)("everything", {}), "finalist": model.name})
+
+        best = goal.best(points) or max(points, key=lambda p: (goal.affordable(p), quality_of(p)))
+        settings = {name: _as_setting(best["settings"][name]) for name in axes}
+        job = models.get(best.get("finalist", ""), job)
+        study = {
+            "space": axes,
+            "points": math.prod(map(len, axes.values())),
+            "evaluations": len(points) + len(evaluate.asked["quality"]),
+            "plans": len(evaluate.asked["cost"]),
+            "searched_frames": len(searched),
+            "min_quality": min_quality,
+            "minimise": minimise,
+        }
+        shortfall = _shortfall(goal, best, "the best found")
+        if held_out and not shortfall:
+            checked = evaluator(job, held_out)("quality", settings)
+            study["held_out"] = {"frames": len(held_out), **checked}
+            shortfall = _shortfall(
+                Goal(min_quality), {**best, **checked}, "on other frames, the best"
+            )
+        front, winner = pareto_front(points), with_settings(job, settings)
+        if best["quality"]:
+            draw_front(staged / "front.png", points, front, best, goal)
+        result = planned(winner, winner.backend(), technology_of(winner))
+        result.report.update(best=best, front=front, exploration=study, quality=best["quality"])
+        start = output if "finalist" in best or job.options != DesignOptions() else pipeline
+        if output is not None and job.loaded.recipe is not None:
+            result.report["command"] = _command(start, inputs, Path(output), settings, options)
+        store(winner, result, staged)
+    if shortfall:
+        shown = " ".join(f"{name}={setting_text(value)}" for name, value in settings.items())
+        raise CheckError(f"{shortfall}: {shown}.")
+    return result
+
+
+def _space(job: Job, given: Space, pinned: Mapping[str, Any]) -> Space:
+    own = job.pipeline.space(job.frames)
+    known = job.pipeline.settings()
+    return {**{n: v for n, v in own.items() if n in known and n not in pinned}, **given}
+
+
+def _checked(job: Job, space: Space) -> dict[str, list[Any]]:
+    known = job.pipeline.settings()
+    for name, values in space.items():
+        if name not in known or isinstance(values, str) or not values:
+            raise InputError(f"{name} needs values, and must be a setting: {', '.join(known)}.")
+    if not space:
+        raise InputError("this pipeline has no setting to search. Name some with --space.")
+    if math.prod(map(len, space.values())) > MOST_POINTS:
+        raise InputError(f"the space has more than {MOST_POINTS:,} points, the limit.")
+    return {name: list(dict.fromkeys(map(_as_setting, values))) for name, values in space.items()}
+
+
+def _as_setting(value: Any) -> Any:
+    return tuple(value) if isinstance(value, list) else value
+
+
+def _split_frames(job: Job) -> tuple[Frames, Frames | None]:
+    """The first half of the frames to search on, and the rest to check on."""
+    count = -(-len(job.frames) // 2)
+    if job.pipeline.approximation.chunks is None:
+        count = min(count, _MOST_SEARCH_FRAMES)
+    if len(job.frames) - count < job.pipeline.least_frames:
+        return job.frames, None
+    return job.frames[:count], job.frames[count:]
+
+
+def _is_monotone(job: Job, evaluate: Evaluator) -> bool:
+    if job.pipeline.monotone:
+        return True
+    measured = evaluate("quality", {})
+    if not measured.get("quality"):
+        cause = measured.get("error", "the pipeline gives no quality on this input")
+        raise InputError(f"there is nothing to search for: {cause}. --sweep needs no quality.")
+    return False
+
+
+def _possible(points: Iterable[Point]) -> list[Any]:
+    every = list(points)
+    if possible := [point for point in every if "error" not in point]:
+        return possible
+    raise InputError(f"no setting of the space is possible. For one: {every[0]['error']}")
+
+
+def _shortfall(goal: Goal, point: Point, subject: str) -> str | None:
+    if "error" in point:
+        return f"{subject} fails ({point['error']})"
+    if not goal.good_enough(point):
+        score = next(iter(point["quality"]), "quality")
+        return f"{subject} has {score} {quality_of(point):.4f}, short of {goal.min_quality:g}"
+    if not goal.affordable(point):
+        cost = f"{kib(point['memory_bits'])} and {point['cycles']:,} cycles"
+        return f"{subject} needs {cost}, over the limit"
+    return None
+
+
+def _command(
+    pipeline: Any, inputs: Inputs, output: Path, chosen: Settings, options: Mapping[str, Any]
+) -> str:
+    """How to run the best setting. `output` stands in for a pipeline that has no name."""
+    given: Sequence[Any] = inputs if isinstance(inputs, list | tuple) else [inputs]
+    paths = [str(each) for each in given if isinstance(each, str | PathLike)]
+    named = pipeline if isinstance(pipeline, str | PathLike) else output
+    words = ["streamgrid", "run", str(named), *paths, "-o", str(output / "best")]
+    for name, value in {**(options.get("settings") or {}), **chosen}.items():
+        words += ["--set", f"{name}={setting_text(value)}"]
+    for name, value in (options.get("reading") or {}).items():
+        words += [f"--{name.replace('_', '-')}", str(value)]
+    return shlex.join(words)
