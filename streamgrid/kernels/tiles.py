@@ -160,6 +160,6 @@ def scan_leaves(op: ScanLeaves, inputs: Mapping[str, Tokens], live: Set[str]) ->
         (op.type.fields["distance2"].width, op.type.fields["index"].width),
         (distances, indices),
     )
-    counted = Counted({"distance_evaluations": np.count_nonzero(queries.valid) * op.job_cycles})
+    counted = Counted({"distance_evaluations": int(queries.valid.sum()) * op.job_cycles})
     fields = {**queries.fields, "distance2": distances, "index": indices}
     return Tokens(queries.valid, fields, counted)

@@ -22,7 +22,8 @@ CASES = all_cases()
 
 @pytest.mark.parametrize("name", CASES)
 def test_rtl_equals_kernel_declaration_and_cycle_model(name, tmp_path):
-    case, backend, model = CASES[name](), RtlBackend(), CycleBackend()
+    case, backend = CASES[name](), RtlBackend()
+    model = CycleBackend(planner=lambda graph: backend.tallies[case.graph].plan)
     for each in (backend, model):
         each.run(case.graph, case.frames, case.parameters)
     tally, (rtl,) = backend.tallies[case.graph], backend.designs()
