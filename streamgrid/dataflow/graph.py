@@ -92,6 +92,11 @@ class Graph:
     def outputs(self) -> list[Stage]:
         return [stage for stage in self.stages.values() if isinstance(stage.operator, Output)]
 
+    def _repr_svg_(self) -> str:
+        from streamgrid.dataflow.drawing.diagram import draw_graph
+
+        return draw_graph(self)
+
     def resolved(
         self, frames: Iterable[PointCloud], split: str = AUTO, resolution: float | str = AUTO
     ) -> Graph:

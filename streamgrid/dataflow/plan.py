@@ -100,6 +100,11 @@ class Plan:
             counts.update({e: n * periods for e, n in stage.operator.activity(stage.live).items()})
         return counts
 
+    def _repr_html_(self) -> str:
+        from streamgrid.dataflow.drawing.explain import plan_html
+
+        return plan_html(self)
+
     def with_depths(self, forced: Mapping[str, int]) -> Plan:
         """The same schedule with some depths replaced, for experiments."""
         for name, depth in forced.items():
@@ -161,8 +166,8 @@ def _longest_wait(plan: Plan) -> tuple[str, int]:
     while path:
         stage = max(path, key=plan.latency_of)
         path = list(plan.graph.stages[stage].producers.values())
-        arrived = max(map(plan.latency_of, path), default=BOUNDARY_CYCLES)
-        waits.append((stage, plan.latency_of(stage) - arrived))
+        if path:
+            waits.append((stage, plan.latency_of(stage) - max(map(plan.latency_of, path))))
     return max(waits, key=lambda wait: wait[1])
 
 

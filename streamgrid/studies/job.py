@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
+from itertools import count
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -51,7 +52,8 @@ class DesignOptions:
     target: Target = Target()
     normalize: str | None = None
 
-    def planner(self, graph: Graph, longest_period: int | None = None) -> Plan:
+    def planner(self, graph: Graph, longest_period: int | None = None, prefix: str = "") -> Plan:
+        """A forced depth may name its buffer with the graph's `prefix`, as reports do."""
         plan = schedule(
             graph,
             longest_period=longest_period,
@@ -59,7 +61,10 @@ class DesignOptions:
             block_words=self.target.block_words,
             seconds=self.target.seconds,
         )
-        return plan.with_depths({n: depth for n, depth in self.depths.items() if n in plan.depths})
+        given = {
+            name: self.depths.get(prefix + name, self.depths.get(name)) for name in plan.depths
+        }
+        return plan.with_depths({name: depth for name, depth in given.items() if depth is not None})
 
 
 @dataclass(frozen=True)
@@ -89,20 +94,26 @@ class Job:
             return workload_of(self.pipeline, self.frames, self._sketch, points)
 
     def _planner(self) -> Callable[[Graph], Plan]:
-        if self.workload is None or not self.options.target.has_rate:
-            return self.options.planner
-        with self.blaming():
-            graphs = self._sketch.tallies
-        periods = iter(longest_periods(self.options.target, self.workload, graphs))
-        return lambda graph: self.options.planner(graph, next(periods))
+        """For the pipeline's graphs, in the order in which it plans them."""
+        numbers, periods = count(), {}
+        if self.workload is not None and self.options.target.has_rate:
+            with self.blaming():
+                graphs = self._sketch.tallies
+            periods = dict(enumerate(longest_periods(self.options.target, self.workload, graphs)))
+
+        def planner(graph: Graph) -> Plan:
+            number = next(numbers)
+            return self.options.planner(graph, periods.get(number), f"{number}/")
+
+        return planner
 
     def target_figures(self, plans: Sequence[Plan]) -> dict[str, Any]:
-        """The report's `target`, if there is one."""
-        asked = self.options.target.given()
-        if self.workload is None:
-            return {"target": {"asked": asked}} if asked else {}
-        planned = planned_rates(self.options.target, self.workload, plans)
-        return {"target": {"asked": asked, "planned": planned}}
+        """The report's `target`, if there is a clock, a rate or a latency."""
+        target = self.options.target
+        planned = planned_rates(target, self.workload, plans) if self.workload else {}
+        if target.latency is not None:
+            planned["latency"] = max(plan.latency for plan in plans)
+        return {"target": {"asked": target.given(), "planned": planned}} if planned else {}
 
     def backend(self, kind: type[Backend] = Backend, **options: Any) -> Backend:
         """A backend on which every graph of the pipeline is planned."""
@@ -117,8 +128,9 @@ class Job:
             plans = self.pipeline.plan(backend, self.frames)
         self._keep_sources(plans)
         known = [name for plan in plans for name in plan.depths]
+        numbered = [f"{i}/{name}" for i, plan in enumerate(plans) for name in plan.depths]
         for name in self.options.depths:
-            if name not in known:
+            if name not in known + numbered:
                 raise InputError(f"--depth: there is no buffer {name!r}, only {', '.join(known)}.")
         return backend
 
