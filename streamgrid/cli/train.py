@@ -80,38 +80,23 @@ def _train(args: argparse.Namespace) -> int:
 
 
 def _keep_freed_memory() -> None:
-    """glibc otherwise returns each step's tensors to the system, and page faults double its time."""
+    """glibc otherwise hands each step's tensors back to the system, which costs page faults."""
     if sys.platform == "linux":
         with suppress(OSError, AttributeError):
             ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 2**30)
             ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 2**25)
 
 
-def _figures(scores: Mapping[str, Any]) -> str:
-    return ", ".join(f"{name.replace('_', ' ')} {value:.4f}" for name, value in scores.items())
-
-
 def _show_epoch(row: Mapping[str, Any]) -> None:
+    from streamgrid.training.curves import figures
+
     scores = {n: v for n, v in row.items() if n not in ("epoch", "quantized", "seconds")}
     bits = ", in 8 bits" if row["quantized"] else ""
-    print(f"epoch {row['epoch']}: {_figures(scores)}, {row['seconds']:.1f} s{bits}", flush=True)
+    print(f"epoch {row['epoch']}: {figures(scores)}, {row['seconds']:.1f} s{bits}", flush=True)
 
 
 def _show_result(report: Mapping[str, Any], folder: str) -> None:
-    from streamgrid.report.terminal import setting_text
+    from streamgrid.training.curves import summary
 
-    run = report["training"]
-    settings = (f"{n}={setting_text(v)}" for n, v in report["settings"].items() if v is not None)
-    shapes = f"{run['shapes']['scored']:,} {run['scored_on']} shapes"
     print(report["pipeline"])
-    show_lines(
-        [
-            ("settings", " ".join(settings)),
-            ("deadlines", ", ".join(f"{n} {setting_text(v)}" for n, v in run["deadlines"].items())),
-            *(
-                (kind, f"{_figures(scores)}; on {shapes}")
-                for kind, scores in run["quality"].items()
-            ),
-            ("written to", f"{folder}; try: streamgrid run {folder} -o out"),
-        ]
-    )
+    show_lines([*summary(report), ("written to", f"{folder}; try: streamgrid run {folder} -o out")])

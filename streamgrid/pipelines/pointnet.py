@@ -71,22 +71,22 @@ class _PointNet(Pipeline):
         shared = {n: v for n, v in settings.items() if n in Approximation.__dataclass_fields__}
         own = {name: value for name, value in settings.items() if name not in shared}
         chosen = changed(self.approximation, self.architecture.points, shared)
-        stale = {} if chosen == self.approximation else {"deadlines": None}
+        stale: dict[str, Any] = {} if chosen == self.approximation else {"deadlines": None}
         return replace(self, approximation=chosen, **(stale | own))
 
     def resolved(self, frames: Frames) -> Self:
         chosen, searches = self, self._searches()
-        if self.multipliers == AUTO:
-            tokens = [stream.type.tokens for stream in searches.streams().points]
-            work = sum(multiply_accumulates(self.architecture, tokens).values())
-            count = min(math.ceil(work / _FRAME_CYCLES), _MOST_MULTIPLIERS)
-            chosen = replace(chosen, multipliers=count)
         if isinstance(self.approximation.deadline, float):
             sample = [frames[i] for i in range(min(len(frames), _PROFILED_FRAMES))]
             searches = searches.profiled([shape for *_, shape in self._passes(sample)])
             steps = tuple(int(each or 0) for each in searches.deadlines().values())
             approximation = replace(self.approximation, deadline=steps[0])
             chosen = replace(chosen, approximation=approximation, deadlines=steps)
+        if self.multipliers == AUTO:
+            tokens = [stream.type.tokens for stream in searches.streams().points]
+            work = sum(multiply_accumulates(self.architecture, tokens).values())
+            count = min(math.ceil(work / _FRAME_CYCLES), _MOST_MULTIPLIERS)
+            chosen = replace(chosen, multipliers=count)
         return chosen
 
     def _searches(self) -> Searches:
@@ -230,5 +230,5 @@ def trained(path: Path) -> Classify | Segment:
 
 def _label(frame: PointCloud) -> int | None:
     """The frame's class, if all its points have one and the same `label`."""
-    labels = np.unique(frame["label"]) if "label" in frame else ()
+    labels = np.unique(frame["label"]) if "label" in frame else np.empty(0)
     return int(labels[0]) if len(labels) == 1 else None

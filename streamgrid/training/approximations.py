@@ -19,6 +19,7 @@ from streamgrid.errors import InputError
 IMPLIED = ("resolution", "min_range", "max_range")
 DEFAULT = {"split": "axis", "chunks": 16, "window": 3, "leaf": 4, "bits": 12}
 EXACT = {"split": "serial", "chunks": 1, "window": 1, "deadline": None, "leaf": 16}
+PAPER = {"split": "grid", "grid": (3, 3, 1), "window": (2, 2), "engine": "kdtree", "deadline": 0.25}
 _GRIDS = ("grid", "balanced")
 # Room in an even grid's cells for shapes that are more lopsided than those at hand.
 _HEADROOM = 1.2

@@ -112,7 +112,7 @@ def _standard_levels() -> tuple[Level, ...]:
 _PRESETS = {
     ("classify", "small"): Architecture(
         points=1024,
-        levels=(Level(64, 0.3, 16, (16, 48)), Level(32, 0.6, 8, (48, 96))),
+        levels=(Level(128, 0.25, 8, (16, 48)), Level(32, 0.6, 12, (48, 96))),
         summary=(128, 256),
         head=(128,),
         outputs=2,

@@ -25,7 +25,7 @@ class Example(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Epoch(Dataset[Example]):
-    """One pass over `shapes` in whole batches of `size`; each of `ranks` processes takes a share."""
+    """One pass over `shapes` in whole batches of `size`, which `ranks` processes share."""
 
     shapes: Shapes
     linker: Linker
@@ -44,7 +44,7 @@ class Epoch(Dataset[Example]):
         ]
         rng = np.random.default_rng((*self.seed, step + 1, self.rank))
         architecture, stored = self.linker.searches.architecture, chosen.points.shape[1]
-        # A new order gives sampling another start, and a new subset where there are points to spare.
+        # A new order gives sampling another start, and a new subset if there are points to spare.
         rows = rng.permutation(stored)[: architecture.points]
         links = self.linker(_augmented(chosen.points.take(rows, 1), rng))
         if architecture.ups:

@@ -20,7 +20,7 @@ Points: TypeAlias = PointCloud | Tensor | np.ndarray
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """Frames end to end. `order` has the caller's row behind each row, if a `batch` was unsorted."""
+    """Frames end to end. If a `batch` was unsorted, `order` has the caller's row behind each."""
 
     points: Tensor
     offsets: np.ndarray

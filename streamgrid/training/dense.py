@@ -70,7 +70,8 @@ class Dense(nn.Module):
 
         Each input's own step is folded into its weights, so inputs of any steps can be joined.
         """
-        weight, bias = self.linear.weight * self.input_steps, self.linear.bias
+        bias: Tensor = self.linear.bias
+        weight = self.linear.weight * self.input_steps
         if self.norm is not None:
             assert self.norm.running_var is not None and self.norm.running_mean is not None
             gain = self._gain() * torch.rsqrt(self.norm.running_var + self.norm.eps)

@@ -25,7 +25,8 @@ WEIGHTS = "weights.safetensors"
 NETWORK = "network.npz"
 CURVES = "curves.png"
 REPORT = "report.json"
-RESULTS = (REPORT, NETWORK, WEIGHTS, CURVES)
+PAGE = "report.html"
+RESULTS = (REPORT, PAGE, NETWORK, WEIGHTS, CURVES)
 
 
 def digest(tensors: Mapping[str, Tensor], text: str = "") -> str:

@@ -31,7 +31,7 @@ def snapped(lengths: Tensor, step: float) -> Tensor:
 def members(
     points: Tensor, centers: Tensor, rows: Tensor, features: Tensor, radius: float, step: float
 ) -> Tensor:
-    """For (M, k) `rows`: the offset from the centre, snapped and in radii, and then the features."""
+    """For (M, k) `rows`: the offset from the centre, snapped and in radii, then the features."""
     plain = points.is_cpu and points.dtype == centers.dtype == features.dtype
     if plain and points.element_size() >= 4 and not (points.requires_grad or centers.requires_grad):
         return _Members.apply(features, points, centers, rows, radius, step)
@@ -54,7 +54,8 @@ class _Members(torch.autograd.Function):
             raise IndexError(f"a neighbour is not among the {len(features)} rows of features")
         result = features.new_empty(*rows.shape, 3 + features.shape[1])
         tensors = (features, points, centers.view(len(rows), 3), rows, result)
-        _collect(*(tensor.detach().contiguous().numpy() for tensor in tensors), 1 / radius, step)
+        arrays: list[Any] = [tensor.detach().contiguous().numpy() for tensor in tensors]
+        _collect(1 / radius, step, *arrays)
         context.save_for_backward(rows)
         context.shape = features.shape
         return result
@@ -69,13 +70,13 @@ class _Members(torch.autograd.Function):
 
 @njit(cache=True, nogil=True)
 def _collect(
+    scale: float,
+    step: float,
     features: np.ndarray,
     points: np.ndarray,
     centers: np.ndarray,
     rows: np.ndarray,
     result: np.ndarray,
-    scale: float,
-    step: float,
 ) -> None:
     per_step = 1 / step if step else 0.0
     for center in range(len(rows)):

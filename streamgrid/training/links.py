@@ -75,7 +75,8 @@ class Linker:
         levels = range(len(self.searches.architecture.levels))
         # For each level: its row in each slot, its slot for each row, and its rows with features.
         rows, slots = [inputs], [_slots_of(inputs, len(points))]
-        alive, centers, balls = [np.ones(len(points), bool)], [], []
+        alive: list[Array] = [np.ones(len(points), bool)]
+        centers, balls = [], []
         for i in levels:
             picks = found[f"centers{i}"]
             slots.append(np.flatnonzero(picks >= 0))
@@ -86,7 +87,9 @@ class Linker:
         last = rows[-1].reshape(len(frames), -1)
         members = _among(np.arange(len(alive[-1])), alive[-1], last)
 
-        answered, nearest, weights = (members >= 0).any(1), [], []
+        answered = (members >= 0).any(1)
+        nearest: list[Array] = []
+        weights: list[Array] = []
         if self.searches.architecture.ups:
             answered = alive[-1]
             for i in reversed(levels):

@@ -22,7 +22,7 @@ from streamgrid.training import folder as files
 from streamgrid.training.approximations import EXACT, approximation_for, settings_of
 from streamgrid.training.architecture import Architecture
 from streamgrid.training.atomic import write_atomically
-from streamgrid.training.curves import curves_png
+from streamgrid.training.curves import curves_png, page
 from streamgrid.training.datasets import Data, load_data
 from streamgrid.training.datasets.shapes import DataSet, normalized, passes
 from streamgrid.training.evaluation import scored
@@ -106,7 +106,7 @@ def train(
             validation=validation,
             processes=team.count,
             data=_digest(shapes),
-            init=start and files.digest(start.state_dict()),
+            init=files.digest(start.state_dict()) if start else None,
         )
         torch.manual_seed(seed)
         architecture = replace(architecture, outputs=len(labels.names))
@@ -219,5 +219,7 @@ def _save_checkpoint(trainer: Trainer, folder: Path) -> None:
 def _save_results(result: Trained, folder: Path) -> None:
     files.save_model(result.model, folder)
     result.network.save(folder / files.NETWORK)
-    write_atomically(folder / files.CURVES, curves_png(result.report["training"]["history"]))
+    curves = curves_png(result.report["training"]["history"])
+    write_atomically(folder / files.CURVES, curves)
+    write_atomically(folder / files.PAGE, page(result.report, curves))
     write_atomically(folder / files.REPORT, (json.dumps(result.report, indent=2) + "\n").encode())

@@ -84,7 +84,7 @@ def searched(
     queries_lead, same = len(queries.points) > len(points.points), queries is points
     leads, others = (asking, references) if queries_lead else (references, asking)
     approximation = settled(approximation, leads, others)
-    groups = defaultdict(list)
+    groups: dict[Graph, list[tuple[int, np.ndarray, np.ndarray]]] = defaultdict(list)
     for chosen, numbers, slots in by_chunks(leads, approximation):
         for n, own in zip(numbers, slots, strict=True):
             joined = own if same else _joining(others[n], leads[n], own, chosen)
@@ -167,7 +167,7 @@ def settled(approximation: Approximation, *sources: list[np.ndarray]) -> Approxi
 def by_chunks(
     frames: list[np.ndarray], approximation: Approximation
 ) -> Iterator[tuple[Approximation, list[int], np.ndarray]]:
-    """Frames of as many chunks: the approximation with that count, their numbers and their slots."""
+    """For each count of chunks: the approximation with it, and its frames' numbers and slots."""
     groups: dict[int, dict[int, np.ndarray]] = defaultdict(dict)
     split, chunk = approximation.splitter(), approximation.chunk
     for number, frame in enumerate(frames):

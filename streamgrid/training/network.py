@@ -61,7 +61,7 @@ class Network:
             shapes = [layer.weights.shape[::-1] for layer in self.blocks.get(name, ())]
             if shapes != list(pairwise(widths)):
                 raise InputError(
-                    f"block {name} has layers of {shapes}, but its architecture has widths {widths}."
+                    f"block {name} has layers of {shapes}, but needs the widths {widths}."
                 )
 
     @property

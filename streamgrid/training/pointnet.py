@@ -60,11 +60,11 @@ class PointNet2(nn.Module):
         self.head = nn.Sequential()
         for hidden in mlp(blocks["head"][:-1]):
             self.head.extend([hidden, nn.Dropout(architecture.dropout)])
-        self.head.append(Dense(*blocks["head"][-2:], logits=True))
+        self.head.append(Dense(blocks["head"][-2], architecture.outputs, logits=True))
         self._linker: Linker | None = None
 
     def linker(self) -> Linker:
-        """The index work as a function of a batch of shapes, which a DataLoader's workers can run."""
+        """The index work as a function of a batch of shapes, for a DataLoader's workers."""
         layers = [
             (n, m)
             for n, m in self.named_modules()
@@ -122,24 +122,15 @@ class PointNet2(nn.Module):
 
     def blocks(self) -> Iterator[tuple[str, list[Dense]]]:
         """The layers of each MLP, by its name. Refuses a layer that the hardware does not have."""
+        for path, layer in self.named_modules():
+            if path and type(layer) not in _known_at(path, self):
+                raise InputError(
+                    f"layer {path} ({type(layer).__name__}) cannot be exported: the hardware has "
+                    "only linear layers with batch norm and ReLU, and maximum pooling, in the "
+                    "places that the architecture gives them. Remove it."
+                )
         for name in self.architecture.blocks():
-            block = self.get_submodule(name)
-            if type(block) in (SetAbstraction, FeaturePropagation):
-                path, block = f"{name}.mlp", block.get_submodule("mlp")
-            else:
-                path = name
-            layers = block.named_children() if type(block) is nn.Sequential else [("", block)]
-            kept = []
-            for child, layer in layers:
-                if type(layer) is Dense and child:
-                    kept.append(layer)
-                elif type(layer) not in (nn.Dropout, nn.Identity) or not child:
-                    raise InputError(
-                        f"layer {f'{path}.{child}'.rstrip('.')} ({type(layer).__name__}) cannot be "
-                        "exported: the hardware has only linear layers with batch norm and ReLU, "
-                        "and maximum pooling. Remove it, or use the model's own layers."
-                    )
-            yield name, kept
+            yield name, [each for each in self.get_submodule(name).modules() if type(each) is Dense]
 
     @torch.no_grad()
     def quantize(self, batches: Iterable[Shapes]) -> None:
@@ -192,6 +183,21 @@ class PointNet2(nn.Module):
         for i, skipped in enumerate([*features[:0:-1], position][: len(self.ups)]):
             steps = through(f"ups.{i}", steps + skipped)
         through("head", steps)
+
+
+def _known_at(path: str, model: nn.Module) -> tuple[type, ...]:
+    """The kinds of module that the hardware has at `path`."""
+    parent, _, name = path.rpartition(".")
+    if type(model.get_submodule(parent)) is nn.Sequential:
+        return Dense, nn.Dropout, nn.Identity
+    by_parent = {"levels": SetAbstraction, "ups": FeaturePropagation}
+    by_name = {
+        **dict.fromkeys(("levels", "ups"), nn.ModuleList),
+        **dict.fromkeys(("summary", "head", "mlp"), nn.Sequential),
+        **{"linear": nn.Linear, "norm": nn.BatchNorm1d},
+    }
+    known = by_parent.get(parent) or by_name.get(name)
+    return (known,) if known else ()
 
 
 def on_device(links: Links, device: torch.device | str) -> Links:

@@ -30,7 +30,7 @@ _SETTLING_BATCHES = 32
 
 
 class Trainer:
-    """Every random choice follows from the seed and the epoch, so a checkpoint needs no generator."""
+    """Random choices follow from the seed and the epoch, so a checkpoint needs no generator."""
 
     def __init__(self, model: PointNet2, shapes: Shapes, recipe: Recipe, team: Processes) -> None:
         self.model, self.shapes, self.recipe, self.team = (

@@ -47,5 +47,6 @@ def _read(path: Path, task: str, points: int) -> DataSet:
         return folders.read_modelnet_meshes(path, points)
     raise InputError(
         "it is not a data set. Give an .npz file, a folder of .h5 files, or the top folder of "
-        f"ModelNet (CLASS/train/*.off, or *_shape_names.txt) or ShapeNet-Part ({folders.CATEGORIES})."
+        "ModelNet (with CLASS/train/*.off or *_shape_names.txt) or of ShapeNet-Part "
+        f"(with {folders.CATEGORIES})."
     )
