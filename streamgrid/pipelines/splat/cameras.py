@@ -76,7 +76,7 @@ class Camera:
         """`fov` is the degrees across the image's longer side."""
         eye, sight = point("eye", eye), point("target", target) - point("eye", eye)
         forward = _unit(sight, "the eye is at the target. Move one of them.")
-        right = _unit(np.cross(forward, _up(up)), "the camera looks along up. Give another up.")
+        right = _unit(np.cross(forward, upward(up)), "the camera looks along up. Give another up.")
         if positive("fov", fov) > MAX_FOV:
             raise InputError(f"fov={fov} is impossible. Use up to {MAX_FOV} degrees.")
         focal = max(whole("width", width), whole("height", height)) / 2 / _slope(fov)
@@ -110,7 +110,7 @@ def _unit(vector: np.ndarray, otherwise: str) -> np.ndarray:
     return vector / length
 
 
-def _up(given: Any) -> np.ndarray:
+def upward(given: Any) -> np.ndarray:
     return _unit(point("up", given), "up has no direction. Use one such as 0,-1,0.")
 
 
@@ -132,7 +132,7 @@ def orbit(
     `radii`, in its picture. An image side that is not given follows the shape of the points.
     """
     radii = np.broadcast_to(radii, len(points))[finite := np.isfinite(points).all(axis=1)]
-    points, up = points[finite].astype(np.float64), _up(up)
+    points, up = points[finite].astype(np.float64), upward(up)
     if len(points) == 0:
         points, radii = np.zeros((1, 3)), np.zeros(1)
     middle = np.quantile(points, [1 - _FRAMED, _FRAMED], axis=0).mean(0)

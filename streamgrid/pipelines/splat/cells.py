@@ -10,11 +10,14 @@ import numpy as np
 MOST_AUTO_CELLS = 80 * 60 * 75
 MOST_ON_AXIS = 4096
 _STRAYS = 0.002
+_TYPICAL_TILT = np.radians(15)
 
 
-def cubic_grid(points: np.ndarray) -> tuple[int, ...]:
-    """As many cells as the paper has, at most, in proportion to the sides of the scene."""
-    sides = np.ptp(_bounds(points), axis=0)
+def auto_grid(points: np.ndarray, up: np.ndarray) -> tuple[int, ...]:
+    """At most the paper's number of cells, shaped to be shallow for cameras that are near level."""
+    # The root mean square of each axis's part in the directions of an orbit.
+    level, steep = np.cos(_TYPICAL_TILT) ** 2 / 2, np.sin(_TYPICAL_TILT) ** 2
+    sides = np.ptp(_bounds(points), axis=0) * np.sqrt(level * (1 - up**2) + steep * up**2)
     if not sides.any():
         return (1, 1, 1)
     along_longest = np.arange(1, MOST_ON_AXIS + 1)[:, None]

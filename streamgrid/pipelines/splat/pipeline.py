@@ -20,7 +20,7 @@ from streamgrid.pipelines.pipeline import Frames
 from streamgrid.pipelines.splat import cameras as optics
 from streamgrid.pipelines.splat.blending import BLACK, exact_order, render
 from streamgrid.pipelines.splat.cameras import Camera
-from streamgrid.pipelines.splat.cells import MOST_ON_AXIS, cubic_grid
+from streamgrid.pipelines.splat.cells import MOST_ON_AXIS, auto_grid
 from streamgrid.pipelines.splat.gaussians import check_gaussians, knot_scene
 from streamgrid.pipelines.splat.images import psnr, write_png
 from streamgrid.pipelines.splat.ordering import ELLIPSE_NUMBERS, SplitScene, splat_graph
@@ -94,7 +94,7 @@ class Splat(Pipeline):
         for scene in frames:
             check_gaussians(scene)
             largest = max(largest, scene.points[self.approximation.usable(scene.points)], key=len)
-        grid = cubic_grid(largest) if self.grid == AUTO else self.grid
+        grid = auto_grid(largest, optics.upward(self.up)) if self.grid == AUTO else self.grid
         # Every view of every scene has the first one's size, so that they stack.
         views = self.views(frames[0])
         width, height = views[0].width, views[0].height
