@@ -100,9 +100,9 @@ def _solve_block(
     best, best_bits = dict(earliest), total_bits(buffers, earliest)
     bound = least = sum(buffer.width * least_depth(buffer) for buffer in buffers)
     program = Program(buffers, earliest, most_delays, best_bits - least)
-    bounds, share = [least], _EARLY_SHARE
+    bounds, share, exactly = [least], _EARLY_SHARE, False
     while bound < best_bits and (seconds := deadline - time.monotonic()) > 0:
-        found, extra = program.solve(seconds * share)
+        found, extra = program.solve(seconds * share, exactly=exactly)
         found = found or best
         in_time = all(found[s] - earliest[s] <= most_delays[s] for s in found.keys() & most_delays)
         if in_time and (bits := total_bits(buffers, found)) < best_bits:
@@ -111,7 +111,7 @@ def _solve_block(
         # A bound above a real schedule is the solver's rounding error, and proves nothing.
         bound = max(each for each in bounds if each <= best_bits)
         if not program.add_violated_tokens():
-            if program.finished or share == 1:
+            if exactly or (share == 1 and not program.finished):
                 break
-            share = 1
+            share, exactly = 1, program.finished
     return Solution(best, bound, program.rows)

@@ -19,6 +19,8 @@ from streamgrid.dataflow.buffers import FEW_WORDS, Buffer, Edge
 from streamgrid.dataflow.timing import Timing
 
 _TOLERANCE = 1e-3
+# HiGHS copes better with no upper bound than with a vast one.
+_WIDEST_RANGE = 10**6
 # Flooring at any common offset keeps difference constraints. This one is far from likely ties.
 _OFFSET = 0.381
 
@@ -67,6 +69,8 @@ class Program:
                         self._add_witness(buffer, edge, token - edge.read.last.shift)
 
     def _variable(self, low: int, high: int | None, *, whole: bool = False) -> Any:
+        if whole and high is not None and high > _WIDEST_RANGE:
+            high = None
         kind = pulp.LpInteger if whole else pulp.LpContinuous
         return self._problem.add_variable(f"v{next(self._names)}", low, high, kind)
 
@@ -80,7 +84,7 @@ class Program:
     def _extra(self, buffer: Buffer) -> Any:
         """With blocks, a depth is either a few words or whole blocks."""
         least, most = self._least[buffer], self._most_depth(buffer)
-        extra = self._variable(0, most - least)
+        extra = self._variable(0, most - least if most - least <= _WIDEST_RANGE else None)
         block, few = buffer.block_words * buffer.word, FEW_WORDS * buffer.word
         if buffer.block_words > 1 and most > few:
             blocks = self._variable(0, most // block, whole=True)
@@ -135,10 +139,14 @@ class Program:
                     added |= self._add_witness(buffer, edge, edge.most_lag(needed - 1)[1])
         return added
 
-    def solve(self, seconds: float) -> tuple[dict[str, int] | None, int]:
-        """Valid start cycles, if it found any, and a lower bound on the extra bits."""
-        # Totals are whole steps, so a gap of less than one is a proof.
-        self._problem.solve(pulp.HiGHS(msg=False, gapRel=0, gapAbs=0.9, timeLimit=seconds))
+    def solve(self, seconds: float, *, exactly: bool = False) -> tuple[dict[str, int] | None, int]:
+        """Valid start cycles, if it found any, and a lower bound on the extra bits.
+
+        Totals are whole steps, so a gap of less than one is a proof. But a solution within it may
+        be fractional and round badly, which solving `exactly` cures.
+        """
+        gap = 0 if exactly else 0.9
+        self._problem.solve(pulp.HiGHS(msg=False, gapRel=0, gapAbs=gap, timeLimit=seconds))
         # PuLP reports a timeout as optimal, so ask HiGHS itself.
         solver = self._problem.solverModel
         info = solver.getInfo()
