@@ -12,6 +12,7 @@ from streamgrid.sim.backend import Progress
 from streamgrid.studies.baselines import BUNDLED
 from streamgrid.studies.baselines.baseline import Baseline, NotApplicable
 from streamgrid.studies.baselines.study import Study, baseline_named
+from streamgrid.studies.compare_chart import draw_designs
 from streamgrid.studies.job import Inputs, prepare
 from streamgrid.studies.result import Folder, Result, store, workspace
 
@@ -55,7 +56,18 @@ def compare(
                 if name in asked:
                     raise InputError(f"design {name} does not apply: it {reason}.") from reason
                 left_out[name] = str(reason)
-        compared = {"designs": rows, "designs_left_out": left_out, "bandwidth": study.bandwidth}
+        if output is not None:
+            draw_designs(rows, staged / "compare.png")
+        compared: dict[str, Any] = {
+            "designs": rows,
+            "designs_left_out": left_out,
+            "bandwidth": study.bandwidth,
+        }
+        if len(study.workloads) < len(study.result.plans):
+            unused = (
+                "a graph never ran on this input, so the modelled designs leave out its memory."
+            )
+            compared["warnings"] = [*study.result.report["warnings"], unused]
         return store(job, replace(study.result, report=study.result.report | compared), staged)
 
 

@@ -36,6 +36,11 @@ class Design:
     basis: str = MODELLED
     notes: Sequence[str] = ()
 
+    def __post_init__(self) -> None:
+        for name in ("memory_bits", "energy_pj", "quality", "host_bytes", "activity"):
+            if not isinstance(getattr(self, name), Mapping):
+                raise InputError(f'a design\'s {name} must be by name, as in {{"sram": 1024}}.')
+
     def figures(self, dram_bit_pj: float) -> dict[str, Any]:
         """As `report.json` has it."""
         energy, host = sum(self.energy_pj.values()), 8 * sum(self.host_bytes.values()) * dram_bit_pj

@@ -11,7 +11,9 @@ from typing import Any, ClassVar
 
 from streamgrid.dataflow.graph import Graph, Stage
 from streamgrid.dataflow.operator import divisors
+from streamgrid.dataflow.operators.declared import DeclaredGlobal
 from streamgrid.dataflow.operators.sample import Sample
+from streamgrid.dataflow.operators.sort import KeySorter
 from streamgrid.dataflow.plan import Plan, schedule
 from streamgrid.dataflow.search import Search, adjusting
 from streamgrid.errors import InputError
@@ -156,6 +158,17 @@ class Isolated(Split):
     """Independent chunks: every search is exact in its own chunk."""
 
     settings: Mapping[str, Any] = {"window": 1}
+
+    def design(self) -> Design:
+        operators = (s.operator for each in self.study.workloads for s in each.steps.values())
+        windowed = (op for op in operators if isinstance(op, KeySorter | DeclaredGlobal))
+        if not self._own_settings() and any(map(_crosses_chunks, windowed)):
+            raise NotApplicable("needs a pipeline whose window is a setting")
+        return super().design()
+
+
+def _crosses_chunks(operator: KeySorter | DeclaredGlobal) -> bool:
+    return operator.ways > 1 if isinstance(operator, KeySorter) else operator.chunks_held > 0
 
 
 class OneChunk(Split):

@@ -7,6 +7,7 @@ import math
 from streamgrid.dataflow.operators.sort import Sort
 from streamgrid.studies.baselines.baseline import Design, NotApplicable
 from streamgrid.studies.baselines.cache import LINE_BITS
+from streamgrid.studies.baselines.layout import Store, row_bits
 from streamgrid.studies.baselines.ledger import Ledger
 from streamgrid.studies.baselines.steps import Link, Step
 from streamgrid.studies.baselines.traffic import Workload
@@ -52,7 +53,7 @@ class GSCore(Unsplit):
         op, ledger, keys = step.operator, self.ledger, self.tokens(step.name)
         assert isinstance(op, Sort)
         most = self.layout.most[step.name]
-        rest = step.links["tokens"].bits + (max(most - 1, 1).bit_length() if op.index else 0)
+        rest = step.links["tokens"].bits + (row_bits(most) if op.index else 0)
         groups, moved = math.ceil(most / GROUP), keys * (op.key.width + rest)
         # Each group has a pivot, and a line in which its keys gather to leave as a burst.
         gathering = groups * (op.key.width + LINE_BITS)
@@ -65,4 +66,6 @@ class GSCore(Unsplit):
         ledger.dram(moved)
         ledger.hold(f"{step.name}.group", 2 * min(GROUP, most) * rest)
         ledger.sram(GROUP * rest, keys * rest, keys * rest)
-        self.merge(step, keys, min(GROUP, most))
+        run = min(GROUP, most)
+        queues = Store(f"{step.name}.keys", run * (op.key.width + row_bits(run)), 2)
+        self.merge(step, queues, keys, run)

@@ -32,12 +32,18 @@ class Kept:
     token_pj: float
 
 
+def row_bits(tokens: int) -> int:
+    return max(tokens - 1, 1).bit_length()
+
+
 class Layout:
     """A phase is a frame's time. Steps start as early or as late as they can, whichever is less."""
 
     def __init__(self, workload: Workload, technology: Technology) -> None:
         self.steps, self.workload, self._technology = workload.steps, workload, technology
         self.most = {name: workload.most(name) for name in self.steps}
+        ours = workload.tally.plan.memory_bits()
+        self.our_bits = ours["total"] - ours["weights"]
         self.phases = min(self._early, self._late, key=self._stored_bits)
         self.stores = self._stores(self.phases)
         self.stored_bits = self._stored_bits(self.phases)
@@ -69,39 +75,32 @@ class Layout:
         return phases
 
     def entry_bits(self, step: Step) -> int:
-        """A point in a search's tree, with its row if the search gives indices."""
-        link = step.links["references"]
-        return link.bits + self.index_bits(step)
+        """A point in a search's tree, with its row if that is read; or a sorter's key and row."""
+        if step.role == "search":
+            return step.links["references"].bits + self.index_bits(step)
+        return step.links["keys"].bits + row_bits(self.most[step.links["keys"].writer])
 
     def index_bits(self, step: Step) -> int:
         points = self.most[step.links["references"].writer]
-        return max(points - 1, 1).bit_length() if "index" in step.stage.live else 0
+        return row_bits(points) if "index" in step.stage.live else 0
 
     def _stores(self, phases: Mapping[str, int]) -> dict[tuple[str, str], Store]:
         """By reader and input. Whoever wants only a searched stream's points reads its tree."""
         stores, trees = {}, {}
-        for name, step in self.steps.items():
-            if step.role == "search":
-                writer = step.links["references"].writer
-                bits, copies = (
-                    self.most[writer] * self.entry_bits(step),
-                    phases[name] - phases[writer],
-                )
-                trees[writer] = Store(f"{name}.tree", bits, copies + 1, is_tree=True)
-                stores[name, "references"] = trees[writer]
-        for name, step in self.steps.items():
-            for port, link in step.links.items():
-                copies = phases[name] - phases[link.writer] + link.random
-                # A sorter's queues hold its keys.
-                copies -= link.loaded and step.role == "sort"
-                if (name, port) in stores or not copies:
-                    continue
-                tree = trees.get(link.writer)
-                if tree and set(link.fields) <= set(XYZ) and copies <= tree.copies:
-                    stores[name, port] = tree
-                else:
-                    own = f"{link.writer}:{name}" if link.random else link.writer
-                    stores[name, port] = Store(own, self.most[link.writer] * link.bits, copies)
+        links = [(s, port, link) for s in self.steps.values() for port, link in s.links.items()]
+        for step, port, link in sorted(links, key=lambda each: not each[2].loaded):
+            tokens, tree = self.most[link.writer], trees.get(link.writer)
+            copies = phases[step.name] - phases[link.writer] + link.random
+            if link.loaded and step.role != "sample":
+                is_tree, bits = step.role == "search", tokens * self.entry_bits(step)
+                stores[step.name, port] = Store(f"{step.name}.{port}", bits, copies + 1, is_tree)
+                if is_tree:
+                    trees[link.writer] = stores[step.name, port]
+            elif copies and tree and set(link.fields) <= set(XYZ) and not link.loaded:
+                stores[step.name, port] = replace(tree, copies=max(copies, tree.copies))
+            elif copies:
+                name = f"{link.writer}:{step.name}" if link.random else link.writer
+                stores[step.name, port] = Store(name, tokens * link.bits, copies)
         return stores
 
     def _stored_bits(self, phases: Mapping[str, int]) -> int:

@@ -32,10 +32,9 @@ class Cached(Unsplit):
 
     keeps_trees = True
 
-    def run(self, workload: Workload) -> Ledger:
-        ours = workload.tally.plan.memory_bits()
-        self._capacity = ours["total"] - ours["weights"]
-        return super().run(workload)
+    def capacity(self) -> int:
+        """The cache's bits."""
+        return self.layout.our_bits
 
     def access(
         self,
@@ -47,7 +46,7 @@ class Cached(Unsplit):
         at: tuple[np.ndarray, np.ndarray | int] | None = None,
     ) -> None:
         ledger, span = self.ledger, span or store.bits
-        cache = min(self._capacity, self.layout.stored_bits)
+        cache = min(self.capacity(), self.layout.stored_bits)
         ledger.hold("cache", cache)
         if not store.bits:
             return

@@ -10,7 +10,6 @@ import numpy as np
 
 from streamgrid.dataflow.beats import port_of
 from streamgrid.dataflow.operators.sample import Sample
-from streamgrid.dataflow.operators.sort import KeySorter
 from streamgrid.sim.energy import Energy, leakage_energy
 from streamgrid.studies.baselines.baseline import Baseline, Design, NotApplicable
 from streamgrid.studies.baselines.layout import Layout, Store
@@ -111,7 +110,7 @@ class Unsplit(Baseline):
             if kept := self.layout.line_buffers.get((step.name, port)):
                 self.ledger.hold(f"{step.name}.{port}", kept.bits)
                 self.ledger.spend(Energy(sram=kept.token_pj * tokens))
-        elif step.role != "search" or not link.loaded:
+        elif step.role == "sample" or not link.loaded:
             written = 0 if store.is_tree else tokens * link.bits
             rows = self.frame.rows.get(step.name) if link.random else None
             if rows is None:
@@ -183,18 +182,16 @@ class Unsplit(Baseline):
 
     def sort(self, step: Step) -> None:
         writer = step.links["keys"].writer
-        self.merge(step, self.tokens(writer), self.layout.most[writer])
+        store = self.layout.stores[step.name, "keys"]
+        self.merge(step, store, self.tokens(writer), self.layout.most[writer])
 
-    def merge(self, step: Step, keys: int, run: int) -> None:
-        """Sorts runs of keys and rows, one a cycle, with a queue of 2**level at each level."""
-        op = step.operator
-        assert isinstance(op, KeySorter)
-        for level in range(max(run - 1, 0).bit_length()):
-            bits = op.key.width + level
-            size = min(2**level, run - 2**level) * bits + 2**level * bits
-            self.ledger.hold(f"{step.name}.{level}", size, "operators")
-            self.ledger.sram(size / 2, keys * bits, keys * bits)
-            self.ledger.count(dict.fromkeys(("add_bits", "register_bits"), keys * op.key.width))
+    def merge(self, step: Step, store: Store, keys: int, run: int) -> None:
+        """Sorts each `run` of keys, one a cycle. Each level merges runs twice as long."""
+        key = step.links["keys"].bits
+        for level in range(1, max(run - 1, 0).bit_length() + 1):
+            moved = keys * (key + level)
+            self.access(store, moved, moved, span=min(2**level, run) * (key + level))
+            self.ledger.count({"add_bits": keys * key, "register_bits": keys * key})
         self.ledger.busy(step.name, keys)
 
     def search(self, step: Step) -> None:
