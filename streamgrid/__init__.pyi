@@ -36,11 +36,15 @@ from .errors import StreamGridError as StreamGridError
 from .errors import ToolError as ToolError
 from .pipelines.loading import bundled_pipelines as bundled_pipelines
 from .pipelines.pipeline import Pipeline as Pipeline
+from .studies.baselines.baseline import Baseline as Baseline
+from .studies.baselines.baseline import Design as Design
+from .studies.baselines.baseline import NotApplicable as NotApplicable
 from .studies.commands import build as build
 from .studies.commands import plan as plan
 from .studies.commands import run as run
 from .studies.compare import compare as compare
 from .studies.explore import explore as explore
 from .studies.result import Result as Result
+from .studies.synth import synth as synth
 
 __version__: str

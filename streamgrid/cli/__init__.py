@@ -14,6 +14,7 @@ from streamgrid.cli.design import add_design_commands
 from streamgrid.cli.explore import add_explore_command
 from streamgrid.cli.files import add_info_command
 from streamgrid.cli.listing import add_list_command
+from streamgrid.cli.synth import add_synth_command
 from streamgrid.cli.train import add_train_command
 from streamgrid.errors import CheckError, StreamGridError
 
@@ -28,6 +29,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     add_list_command(commands)
     add_info_command(commands)
     add_design_commands(commands)
+    add_synth_command(commands)
     add_compare_command(commands)
     add_explore_command(commands)
     add_train_command(commands)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import shutil
 import sys
 import textwrap
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -56,3 +56,16 @@ def progress_bar() -> Iterator[Callable[[str, float, float | None], None]]:
                 print(f"{doing}...", file=sys.stderr)
 
         yield show
+
+
+def show_table(rows: Sequence[Sequence[str]], numbers: Container[int] | None = None) -> None:
+    """The columns in `numbers`, by default all but the first, are aligned to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    right = range(1, len(widths)) if numbers is None else numbers
+    print()
+    for row in rows:
+        cells = (
+            cell.rjust(width) if column in right else cell.ljust(width)
+            for column, (cell, width) in enumerate(zip(row, widths, strict=True))
+        )
+        print(f"  {'  '.join(cells)}".rstrip())

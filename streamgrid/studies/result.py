@@ -19,6 +19,7 @@ from streamgrid.pipelines.spool import copy_rows
 from streamgrid.report.stored import publish, staging
 from streamgrid.rtl_templates.verilog import Rtl
 from streamgrid.sim.backend import Arrays
+from streamgrid.studies.export import exported_files
 from streamgrid.studies.job import Job
 
 _ROWS_AT_ONCE = 2**16
@@ -51,8 +52,10 @@ def store(job: Job, result: Result, staged: Path, designs: Sequence[Rtl] = ()) -
             shutil.copyfile(original, staged / name)
     for number, rtl in enumerate(designs):
         folder = staged / "rtl" / (f"graph{number}" if len(designs) > 1 else "")
-        folder.mkdir(parents=True)
-        for name, text in rtl.files.items():
+        with job.blaming():
+            files = exported_files(rtl, job.options.target.clock)
+        for name, text in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_text(text, encoding="utf-8")
     if result.outputs:
         _save_arrays(staged / "outputs.npz", result.outputs)

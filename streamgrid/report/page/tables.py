@@ -41,6 +41,8 @@ def tables_of(report: Mapping[str, Any]) -> list[Table]:
             rows = [{"design": name, **figures} for name, figures in rows.items()]
         if rows:
             tables.append(_table(title, [rows] if isinstance(rows, Mapping) else rows))
+    if by_stage := report.get("synthesis", {}).get("stages"):
+        tables.append(_table("Synthesis by stage", by_stage))
     return tables
 
 
