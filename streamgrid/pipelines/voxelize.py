@@ -7,7 +7,7 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
@@ -48,8 +48,7 @@ class Voxelize(Pipeline):
     bits: int | str = AUTO
 
     unused: ClassVar[tuple[str, ...]] = (
-        *("deadline", "engine", "leaf", "group", "banks", "elision"),
-        *("grid", "resolution"),
+        *("deadline", "engine", "leaf", "group", "banks", "elision", "resolution"),
     )
     normalizable: ClassVar[bool] = True
 
@@ -76,7 +75,10 @@ class Voxelize(Pipeline):
         )
         # Sums, unlike rounded means, can be merged further without any error.
         keep = "sum" if self.color == "mean" else "first"
-        return Graph(centers=voxelize(points, float(self.voxel), keep=keep, first_by="row"))
+        # A number of chunks follows the stream, even where the split has windows of its own.
+        window = self.approximation.window if isinstance(self.approximation.window, int) else None
+        voxels = voxelize(points, float(self.voxel), keep=keep, first_by="row", window=window)
+        return Graph(centers=voxels)
 
     def host(self, backend: Backend, frames: Frames, *graphs: Graph) -> Arrays:
         emitted = self._emitted(backend, frames, graphs[0])
@@ -157,6 +159,13 @@ class Voxelize(Pipeline):
                 "--set max_range=R."
             )
         return bits
+
+    def space(self, frames: Frames) -> dict[str, list[Any]]:
+        return {
+            "split": ["serial", "azimuth", "axis", "morton"],
+            "chunk": [2**n for n in range(6, 13)],
+            "window": [1, 2, 3],
+        }
 
     def quality(self, frames: Frames, outputs: Arrays) -> dict[str, float]:
         """`agreement` is the share of voxels that both this and a plain floor give."""

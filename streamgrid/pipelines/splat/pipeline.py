@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -169,6 +169,9 @@ class Splat(Pipeline):
             f"the images are only {quality['psnr']:.1f} dB from those of an exact sort. Try a "
             f"finer grid, --set chunk={4 * self.approximation.chunk}, or fine-tuning."
         ]
+
+    def space(self, frames: Frames) -> dict[str, list[Any]]:
+        return {"chunk": [2**n for n in range(6, 13)], "window": [1, 2, 4]}
 
     def scene(self, seed: int) -> Frames:
         return [knot_scene(seed)]
