@@ -11,7 +11,7 @@ from amaranth.lib import data
 from streamgrid.dataflow.operators.tiles import LIST_LATENCY, RankLeaves, ScanLeaves
 from streamgrid.dataflow.timing import Timing
 from streamgrid.dataflow.types import SLOT, VALID, XYZ
-from streamgrid.rtl_templates.distance_unit import DistanceUnit, sum_of_squares
+from streamgrid.rtl_templates.distance_unit import DistanceUnit, distance_key
 from streamgrid.rtl_templates.nearest_list import NearestList
 from streamgrid.rtl_templates.parts import (
     counter,
@@ -81,14 +81,14 @@ def _ranker(m: Module, op: RankLeaves, site: Site, name: str) -> Any:
         gaps.append(register(m, Mux(below >= 0, below, Mux(above >= 0, above, 0)), bits, "gap"))
         between = delayed(m, below) - delayed(m, above)
         aparts.append(register(m, abs(wire(m, between)), bits + 1, "apart"))
-    apart = register(m, aparts[0] + aparts[1] + aparts[2], bits + 3, "centres_apart")
-    leaf = wire(m, delayed(m, place, 5), op.nowhere.bit_length(), "leaf")
-    key = Cat(leaf, apart, sum_of_squares(m, gaps, bits))
-    counts = delayed(m, port.token[VALID] & _in_window(m, op, site, name), 4)
+    apart = wire(m, aparts[0] + aparts[1] + aparts[2], bits + 3, "centres_apart")
+    leaf = wire(m, delayed(m, place, 4), op.nowhere.bit_length(), "leaf")
+    counts = delayed(m, port.token[VALID] & _in_window(m, op, site, name), 3)
+    key = distance_key(m, gaps, bits, Cat(leaf, apart), counts)
 
     nearest = NearestList(op.visits, len(key))
     m.submodules += nearest
-    m.d.comb += [nearest.key.eq(Mux(counts, key, -1)), nearest.restart.eq(delayed(m, first, 4))]
+    m.d.comb += [nearest.key.eq(key), nearest.restart.eq(delayed(m, first, 4))]
     leaves = [wire(m, entry[: len(leaf)]) for entry in elements(nearest.keys)]
     ranked = [Mux(each.all(), op.nowhere, each)[: len(leaf)] for each in leaves]
     return wire(m, Cat(delayed(m, own[VALID], LIST_LATENCY - 2), *ranked), name="ranked")

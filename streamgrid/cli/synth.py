@@ -1,0 +1,62 @@
+"""`streamgrid synth`."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from streamgrid.cli.options import add_pipeline_command, job_options
+from streamgrid.cli.showing import progress_bar, show_lines, show_report, show_table
+from streamgrid.studies.synthesis.devices import DEFAULT_DEVICE, DEVICES, RESOURCES
+
+_OWN_OPTIONS = ("device", "route", "speed_grade", "liberty", "memory_modules")
+
+
+def add_synth_command(commands: Any) -> None:
+    parser = add_pipeline_command(commands, "synth", "build, and find the area and the clock")
+    add = parser.add_argument
+    add("--device", metavar="NAME", help=f"{', '.join(DEVICES)} (default: {DEFAULT_DEVICE})")
+    add("--route", action="store_true", help="place and route on an ECP5; takes many minutes")
+    add("--speed-grade", metavar="N", type=int, default=8, help="6, 7 or 8 (default: 8, fastest)")
+    add("--liberty", metavar="FILE", help="map the logic to these standard cells instead")
+    add("--memory-modules", action="store_true", help="a module for each memory, to swap for SRAM")
+    parser.set_defaults(handler=_synth)
+
+
+def _synth(args: argparse.Namespace) -> int:
+    from streamgrid.studies.synth import synth
+
+    own = {name: getattr(args, name) for name in _OWN_OPTIONS}
+    with progress_bar() as progress:
+        result = synth(
+            args.pipeline, args.inputs, args.output, progress=progress, **own, **job_options(args)
+        )
+    show_report(result, args.output)
+    figures = result.report["synthesis"]
+    show_table(list(_rows(figures)))
+    print()
+    show_lines(_totals(figures))
+    return 0
+
+
+def _rows(figures: Mapping[str, Any]) -> Iterator[tuple[str, ...]]:
+    columns = {name: title for name, title in RESOURCES.items() if name in figures}
+    columns |= {"memory_bits": "memory bits", "planned_memory_bits": "planned"}
+    yield "stage", *columns.values()
+    for stage in figures["stages"]:
+        yield stage["name"], *(f"{stage[name]:,.0f}" for name in columns)
+    yield "total", *(f"{sum(s[name] for s in figures['stages']):,.0f}" for name in columns)
+
+
+def _totals(figures: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    shares = [
+        f"{figures[name] / most:.0%} of its {RESOURCES[name]}"
+        for name, most in figures.get("capacity", {}).items()
+    ]
+    used = ", ".join(shares) or "the logic alone, without memories"
+    yield "mapped", f"by {figures['tool']} to {figures['device']}: {used}"
+    if path := figures.get("critical_path"):
+        yield "clock", f"{figures['fmax_mhz']:.1f} MHz, at speed grade {figures['speed_grade']}"
+        delays = f"{path['logic_ns']:.1f} ns of logic and {path['routing_ns']:.1f} ns of routing"
+        yield "critical path", f"{delays}, through {', '.join(path['stages'])}"

@@ -1,0 +1,1 @@
+"""The outside tools behind `synth`, and the devices that they map to."""

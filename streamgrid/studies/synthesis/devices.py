@@ -1,0 +1,141 @@
+"""What a design is mapped to: an FPGA, or the standard cells of a Liberty file."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from streamgrid.errors import InputError
+
+DEFAULT_DEVICE = "ecp5-85"
+LIBERTY_COPY = "cells.lib"
+RESOURCES = {
+    "luts": "LUTs",
+    "flip_flops": "flip-flops",
+    "block_rams": "block RAMs",
+    "dsps": "DSPs",
+    "cells": "cells",
+    "area": "area",
+}
+# For each type of cell, what one takes of each resource.
+Costs = Mapping[str, Mapping[str, float]]
+
+
+@dataclass(frozen=True)
+class Device:
+    """`script` maps the module `{top}`, and keeps the modules that are marked to be kept.
+
+    Block RAMs count in units of 18 kbit. `placing` holds nextpnr's options, if it knows the part.
+    """
+
+    name: str
+    script: Sequence[str]
+    costs: Costs
+    capacity: Mapping[str, int] = field(default_factory=dict)
+    placing: Sequence[str] = ()
+    pins: int = 0
+    liberty: Path | None = None
+
+    @property
+    def resources(self) -> list[str]:
+        return [name for name in RESOURCES if any(name in cost for cost in self.costs.values())]
+
+    def shortfalls(self, used: Mapping[str, float]) -> list[str]:
+        return [
+            f"{used[name]:,} {RESOURCES[name]}, of which it has {most:,}"
+            for name, most in self.capacity.items()
+            if used[name] > most
+        ]
+
+
+def _each(resource: str, amount: int, cells: str) -> dict[str, dict[str, float]]:
+    return {cell: {resource: amount} for cell in cells.split()}
+
+
+# Carry chains and distributed RAM are made of LUTs, so they count as the LUTs that they occupy.
+_ECP5_COSTS = {
+    **_each("luts", 1, "LUT4"),
+    **_each("luts", 2, "CCU2C"),
+    **_each("luts", 6, "TRELLIS_DPR16X4"),
+    **_each("flip_flops", 1, "TRELLIS_FF"),
+    **_each("block_rams", 1, "DP16KD PDPW16KD"),
+    **_each("dsps", 1, "MULT18X18D"),
+}
+_XC7_COSTS = {
+    **_each("luts", 1, "LUT1 LUT2 LUT3 LUT4 LUT5 LUT6 INV SRL16E SRLC32E RAM32X1S RAM64X1S"),
+    **_each("luts", 2, "RAM32X1D RAM64X1D RAM128X1S"),
+    **_each("luts", 4, "RAM32M RAM64M RAM128X1D RAM256X1S"),
+    **_each("flip_flops", 1, "FDRE FDSE FDCE FDPE"),
+    **_each("block_rams", 1, "RAMB18E1"),
+    **_each("block_rams", 2, "RAMB36E1"),
+    **_each("dsps", 1, "DSP48E1"),
+}
+
+
+def _ecp5(size: int, luts: int, block_rams: int, dsps: int, package: str, pins: int) -> Device:
+    # With wide LUTs, ABC spends three times the area on the multiplexer behind the distance units.
+    script = ["synth_ecp5 -nowidelut -top {top} -run :check"]
+    capacity = {"luts": luts, "flip_flops": luts, "block_rams": block_rams, "dsps": dsps}
+    placing = [f"--{size}k", "--package", package]
+    return Device(f"ecp5-{size}", script, _ECP5_COSTS, capacity, placing, pins)
+
+
+def _xc7(name: str, luts: int, block_rams: int, dsps: int) -> Device:
+    script = ["synth_xilinx -family xc7 -flatten -noiopad -noclkbuf -top {top} -run :check"]
+    capacity = {"luts": luts, "flip_flops": 2 * luts, "block_rams": block_rams, "dsps": dsps}
+    return Device(name, script, _XC7_COSTS, capacity)
+
+
+DEVICES = {
+    device.name: device
+    for device in (
+        _ecp5(25, 24_288, 56, 28, "CABGA381", 197),
+        _ecp5(45, 43_848, 108, 72, "CABGA554", 245),
+        _ecp5(85, 83_640, 208, 156, "CABGA756", 365),
+        _xc7("xc7a35t", 20_800, 100, 90),
+        _xc7("xc7a100t", 63_400, 270, 240),
+        _xc7("xc7a200t", 134_600, 730, 740),
+    )
+}
+_FAMILIES = {"ecp5": DEFAULT_DEVICE, "xc7": "xc7a200t"}
+
+
+def device_named(name: str) -> Device:
+    """A family's name stands for the largest of its devices here."""
+    wanted = str(name).lower()
+    if (wanted := _FAMILIES.get(wanted, wanted)) not in DEVICES:
+        raise InputError(f"--device {name} is unknown. Use {', '.join([*DEVICES, *_FAMILIES])}.")
+    return DEVICES[wanted]
+
+
+def standard_cells(path: Path) -> Device:
+    """Area is in the library's own unit."""
+    try:
+        text = path.read_text(encoding="utf-8", errors="replace")
+    except OSError as error:
+        raise InputError(f"--liberty: cannot read {path}: {error.strerror}.") from error
+    text = re.sub(r"/\*.*?\*/", "", text, flags=re.DOTALL)
+    _, *pieces = re.split(r'\bcell\s*\(\s*"?([^\s")]+)"?\s*\)', text)
+    costs = {}
+    for name, body in zip(pieces[::2], pieces[1::2], strict=True):
+        area = re.search(r'\barea\s*:\s*"?(\d*\.?\d+(?:[eE][-+]?\d+)?)', body)
+        is_flip_flop = int(bool(re.search(r"\bff\s*\(", body)))
+        costs[name] = {
+            "flip_flops": is_flip_flop,
+            "cells": 1,
+            "area": float(area[1]) if area else 0,
+        }
+    if not any(cost["flip_flops"] for cost in costs.values()):
+        lacking = "flip-flop" if costs else "cell"
+        raise InputError(f"--liberty: {path} has no {lacking}. Give a .lib file of standard cells.")
+    script = [
+        f"read_liberty -lib -ignore_miss_func {LIBERTY_COPY}",
+        # Standard cells have no initial value; the reset sets all that needs one.
+        "setattr -unset init",
+        "synth -flatten -noabc -top {top} -run :check",
+        f"dfflibmap -liberty {LIBERTY_COPY}",
+        f"abc -liberty {LIBERTY_COPY}",
+    ]
+    return Device(path.name, script, costs, liberty=path)
