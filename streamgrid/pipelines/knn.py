@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -21,6 +22,8 @@ class Knn(Pipeline):
 
     k: int = 16
     units: int | None = None
+
+    monotone: ClassVar[bool] = True
 
     def graph(self) -> Graph:
         found = knn(source("points", self.approximation), k=self.k, units=self.units)
