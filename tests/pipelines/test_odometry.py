@@ -80,7 +80,7 @@ def test_a_run_writes_poses_a_picture_and_its_flags(tmp_path):
     assert np.allclose(poses[:, 0, 3], [0, 1, 2, 3], atol=0.04)
     assert (report["quality"]["too_few_features"], report["quality"]["agreement"]) == (1, 1)
     assert "1 of 4 scans flagged: too few features" in report["warnings"][0]
-    assert {"route", "solve"} <= set(report["host_steps"])
+    assert {"route", "solve"} <= {step["name"] for step in report["host_steps"]}
 
 
 @pytest.mark.parametrize(

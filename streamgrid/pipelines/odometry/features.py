@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from streamgrid import Approximation, Graph, Placed, PointCloud, fixed, source
+from streamgrid import Approximation, Graph, Placed, PointCloud, Stream, fixed, source
 from streamgrid.dataflow.expressions import Vector
 from streamgrid.pipelines.odometry.rings import rings_of
 from streamgrid.sim.backend import Backend
@@ -49,7 +49,7 @@ def features_graph(approximation: Approximation, spacing: int) -> Graph:
     flat = bends.filter(lambda p: p.in_ring & (p.bend2 < FLAT**2), name="flat")
     # The far side of an occlusion bends too, but moves with the viewpoint.
     sharp = bends.filter(lambda p: p.in_ring & p.convex & (p.bend2 > SHARP**2), name="sharp")
-    outputs = {}
+    outputs: dict[str, Stream] = {}
     for name, found, run in (("planes", flat, spacing), ("edges", sharp, 2 * spacing)):
         largest = name == "edges"
         references = found.top_k(1, "bend2", run, largest=largest, name=f"{name}.best")

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -59,10 +60,14 @@ def matching_graph(approximation: Approximation, k: int, units: int | None) -> G
     found = knn(moved["x", "y", "z"], references, k=k, units=units)
     near = found.filter(lambda lists: lists.distance2[-1].steps() <= reach**2, name="near")
     shapes = _shapes(gather(near.index, references), k, reach)
-    rows = moved.map(
-        lambda q, shape: _residual(q, shape, reach, THICKNESS / step), shapes, name="residual"
+    # Several stages, so that what waits for a long step does so in a buffer and not in registers.
+    offsets = moved.map(
+        lambda query, shape: (query.place - shape.centre).clip(-reach, reach), shapes, name="apart"
     )
-    terms = rows.filter(lambda row: row.fits, name="fits").map(_products, name="products")
+    fitting = shapes.filter(partial(_fits, thickness=THICKNESS / step), moved.edge, name="fits")
+    normals = fitting.map(_direction, offsets, moved.edge, name="direction").map(_unit, name="unit")
+    rows = normals.map(partial(_row, reach=reach), offsets, moved["lever", "edge"], name="residual")
+    terms = rows.map(_products, name="products")
     return Graph(sums=terms.reduce("sum", "frame", longest=_MOST_QUERY_SLOTS, name="equations"))
 
 
@@ -139,16 +144,29 @@ def _shapes(neighbors: Stream, k: int, reach: int) -> Stream:
     )
 
 
-def _residual(query: Any, shape: Any, reach: int, thickness: float) -> dict[str, Any]:
-    """The query's row of the Jacobian and its distance from the plane or line, both weighted."""
-    offset, area = (query.place - shape.centre).clip(-reach, reach), _length(shape.normal)
-    length = _length(shape.line)
+def _fits(shape: Any, edge: Any, thickness: float) -> Any:
+    """Whether the neighbours of an edge lie on a line, or those of a planar query on a plane."""
+    area, length = _length(shape.normal), _length(shape.line)
     is_line = area < length * thickness
     # Noise sets the normal of a patch that is not much wider than it is thick.
     is_wide = shape.thickness.floor() * length.floor() * _FLATNESS < area.floor() ** 2
-    is_plane = ~is_line & is_wide & (shape.thickness < area * thickness)
-    from_line = _cross(_cross(shape.line, offset), shape.line)
-    normal = _unit(where(query.edge, from_line, shape.normal))
+    return where(edge, is_line, ~is_line & is_wide & (shape.thickness < area * thickness))
+
+
+def _direction(shape: Any, offset: Any, edge: Any) -> Any:
+    """Straight from the line or plane to the query, shifted down so that dividers are short."""
+    vector = where(edge, _cross(_cross(shape.line, offset), shape.line), shape.normal).floor()
+    for shift in (16, 8, 4, 2, 1):
+        vector = where(abs(vector).max() >= 2 ** (9 + shift), vector >> shift, vector)
+    return vector.clip(*_signed(10))
+
+
+def _unit(vector: Any) -> Any:
+    return vector.divide(_length(vector).floor(), _NORMAL_FRACTION).clip(-1, 1)
+
+
+def _row(normal: Any, offset: Any, query: Any, reach: int) -> dict[str, Any]:
+    """The query's row of the Jacobian and its distance from the plane or line, both weighted."""
     distance = normal.dot(offset).floor(2).clip(-reach, reach)
     # Tukey's biweight, as its square root on both factors of each product.
     share = (abs(distance) * parameter("per_scale", fixed(18, 18))).floor(8).clip(0, 1)
@@ -160,7 +178,6 @@ def _residual(query: Any, shape: Any, reach: int, thickness: float) -> dict[str,
         "turn": (turn * weight).floor(2),
         "shift": (normal * weight).floor(_NORMAL_FRACTION),
         "distance": (distance * weight).floor(4),
-        "fits": where(query.edge, is_line, is_plane),
         "counts": [share < 1, faces, faces & (share < 1)],
     }
 
@@ -178,15 +195,6 @@ def _length(vector: Any) -> Any:
     """From 3% under to 14% over the true length, with no root. It only sets weights and limits."""
     sizes = abs(vector)
     return (sizes.max() * 5 + sizes.sum() * 3) / 8
-
-
-def _unit(vector: Any) -> Any:
-    """Shifts `vector` down to 10 bits first, so that the dividers are short."""
-    vector = vector.floor()
-    for shift in (16, 8, 4, 2, 1):
-        vector = where(abs(vector).max() >= 2 ** (9 + shift), vector >> shift, vector)
-    vector = vector.clip(*_signed(10))
-    return vector.divide(_length(vector).floor(), _NORMAL_FRACTION).clip(-1, 1)
 
 
 def _signed(bits: int) -> tuple[int, int]:

@@ -28,7 +28,7 @@ def draw_path(poses: np.ndarray, flagged: np.ndarray, scan: np.ndarray, path: Pa
     figure = Figure(figsize=(10, 7), layout="constrained")
     axes, places = figure.subplots(), poses[:, :2, 3]
     near = scan[np.abs(scan[:, :2] - places.mean(0)).max(axis=1) < np.ptp(places) / 2 + 20]
-    axes.scatter(*near[:, :2].T, s=0.4, c="0.65", linewidths=0)
+    axes.scatter(near[:, 0], near[:, 1], s=0.4, c="0.65", linewidths=0)
     length = np.linalg.norm(np.diff(poses[:, :3, 3], axis=0), axis=1).sum()
     axes.plot(*places.T, ".-", label=f"{len(poses)} poses, {length:.1f} m")
     if flagged.any():
