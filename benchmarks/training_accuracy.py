@@ -86,7 +86,7 @@ def main() -> None:
     parser.add_argument("--data")
     parser.add_argument("-o", "--output", type=Path, required=True)
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--epochs", type=int, default=3, help="of co-training, in the ablation")
+    parser.add_argument("--epochs", type=int, default=2, help="of co-training, in the ablation")
     args = parser.parse_args()
     if args.study == "ablation":
         ablation(args)

@@ -43,7 +43,7 @@ def add_train_command(commands: Any) -> None:
         "--epochs",
         metavar="N",
         type=int,
-        help="by default 30, or up to 100 on a small set of parts",
+        help="by default 30, or up to 60 on a small set of parts",
     )
     add("--batch-size", metavar="N", type=int, help="shapes in a step, over all processes")
     add("--learning-rate", metavar="R", type=float, help="the peak rate")

@@ -55,5 +55,5 @@ class Recipe:
 
 def default_epochs(task: str, shapes: int, fine_tuning: bool) -> int:
     """Segmentation sets may be tiny, and then need more passes."""
-    epochs = 30 if task == "classify" else min(max(12_800 // shapes, 30), 100)
+    epochs = 30 if task == "classify" else min(max(8000 // shapes, 30), 60)
     return epochs // 3 if fine_tuning else epochs
