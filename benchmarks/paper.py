@@ -70,7 +70,8 @@ class Application:
         tree = {"engine": "kdtree", "deadline": 0.25}
         if self.name == "odometry":
             # A KITTI scan's planar references fill 5 chunks, which make the paper's 4 windows.
-            return tree | {"chunk": 1632, "window": 2}
+            # Large groups on many banks come nearest to its one shared tree.
+            return tree | {"chunk": 1536, "window": 2, "group": 48, "banks": 256}
         frames = prepare(self.pipeline, self.inputs, limit=self.frames).frames
         fullest = max(Grid(granule=8).capacity(normalized(frame.points)) for frame in frames)
         grid = {"split": "grid", "grid": (3, 3, 1), "window": (2, 2), "chunk": fullest}
@@ -151,10 +152,10 @@ def against_rivals(title: str, runs: dict[str, Designs]) -> Iterator[str]:
                 speeds.append(speed)
                 energies.append(energy)
     for kind, mean, quoted in (
-        ("arithmetic", statistics.mean, ("10.0×", "3.9× less")),
+        ("arithmetic", statistics.mean, ("10.0×", "3.9×")),
         ("geometric", statistics.geometric_mean, ("-", "-")),
     ):
-        figures = [f"{mean(speeds):.2f}×", quoted[0], f"{mean(energies):.2f}× less", quoted[1]]
+        figures = [f"{mean(speeds):.2f}×", quoted[0], f"{mean(energies):.2f}×", quoted[1]]
         rows.append([f"{kind} mean", "prior work", *figures, "", ""])
     head = ["", "against", "speed-up", "quoted", "energy saved", "quoted", "ours", "theirs"]
     yield from table(f"Against prior work, {title}", head, *rows)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from streamgrid.cli.options import add_pipeline_command, job_options
-from streamgrid.cli.showing import progress_bar, show_lines
+from streamgrid.cli.showing import progress_bar, show_lines, show_table
 
 _COSTS = ("cycles", "memory_bits", "dram_bits", "energy_pj", "energy_with_host_pj")
 _HEADINGS = ("design", "cycles", "memory", "DRAM", "energy", "with host", "quality", "basis")
@@ -42,9 +42,9 @@ def _compare(args: argparse.Namespace) -> int:
         ).report
     print(report["pipeline"])
     show_lines(line for line in summary(report) if line[0] in ("settings", "input"))
-    _show_table([_HEADINGS, *_rows(report["designs"])])
+    show_table([_HEADINGS, *_rows(report["designs"])], numbers=range(1, len(_COSTS) + 1))
     if len(report["designs"]) > 1:
-        _show_table([("over streamgrid", *_HEADINGS[1:6]), *_ratios(report["designs"])])
+        show_table([("over streamgrid", *_HEADINGS[1:6]), *_ratios(report["designs"])])
     print()
     show_lines([*_remarks(report), ("written to", args.output)])
     for warning in report.get("warnings", []):
@@ -82,14 +82,3 @@ def _remarks(report: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
             yield name, "; ".join(row["notes"])
     if left_out := report["designs_left_out"]:
         yield "left out", "; ".join(f"{name} {reason}" for name, reason in left_out.items())
-
-
-def _show_table(rows: list[tuple[str, ...]]) -> None:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    print()
-    for row in rows:
-        cells = (
-            cell.rjust(width) if 0 < column <= len(_COSTS) else cell.ljust(width)
-            for column, (cell, width) in enumerate(zip(row, widths, strict=True))
-        )
-        print(f"  {'  '.join(cells)}".rstrip())

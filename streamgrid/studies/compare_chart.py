@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 _GREY, _OURS = "#9aa3ad", "#1f6fb4"
-_ENERGY_COLOURS = {"compute": _OURS, "sram": "#e69f00", "dram": "#009e73", "leakage": _GREY}
+_ENERGY_COLOURS = {"compute": "#cc79a7", "sram": "#e69f00", "dram": "#009e73", "leakage": "black"}
 
 
 def draw_designs(designs: Mapping[str, Mapping[str, Any]], path: Path) -> None:

@@ -5,13 +5,12 @@ import numpy as np
 import pytest
 
 import streamgrid as sg
+from streamgrid import Baseline, NotApplicable, compare
 from streamgrid.cli import main
-from streamgrid.studies.baselines.baseline import Baseline, NotApplicable
-from streamgrid.studies.compare import compare
 
 SMALL = {"chunk": 32, "deadline": 32, "k": 4, "leaf": 8, "split": "axis"}
 OWN = """
-from streamgrid.studies.baselines.baseline import Baseline, Design
+from streamgrid import Baseline, Design
 
 class Oracle(Baseline):
     def design(self):

@@ -67,7 +67,7 @@ class Layout:
     @cached_property
     def _late(self) -> dict[str, int]:
         phases: dict[str, int] = {}
-        for name, step in reversed(self.steps.items()):
+        for name, step in reversed(list(self.steps.items())):
             phases.setdefault(name, self._early[name])
             for link in step.links.values():
                 due = phases[name] - self._wait(link)
@@ -86,7 +86,7 @@ class Layout:
 
     def _stores(self, phases: Mapping[str, int]) -> dict[tuple[str, str], Store]:
         """By reader and input. Whoever wants only a searched stream's points reads its tree."""
-        stores, trees = {}, {}
+        stores, trees = dict[tuple[str, str], Store](), dict[str, Store]()
         links = [(s, port, link) for s in self.steps.values() for port, link in s.links.items()]
         for step, port, link in sorted(links, key=lambda each: not each[2].loaded):
             tokens, tree = self.most[link.writer], trees.get(link.writer)
@@ -130,8 +130,8 @@ class Layout:
         buffers: dict[tuple[str, str], list[Buffer]] = {}
         for buffer in plan.buffers:
             edge = max(buffer.edges, key=lambda edge: edge.depth(plan.lag(edge)))
-            step = self.steps.get(edge.reader)
-            link = step.links.get(edge.read.input) if step else None
+            reader = self.steps.get(edge.reader)
+            link = reader.links.get(edge.read.input) if reader else None
             if link and behind[link.writer] == behind[edge.reader]:
                 buffers.setdefault((edge.reader, edge.read.input), []).append(buffer)
         return {
