@@ -1,6 +1,7 @@
 """`rtl/` on its own: the commands of its datasheet are run as written."""
 
 import re
+import shlex
 import shutil
 import subprocess
 
@@ -30,12 +31,12 @@ def write(files, folder):
 
 def compiled(simulator, folder):
     """A function that runs the bench."""
-    commands = re.search(rf"^({simulator} .*)\n(.*)", (folder / "DATASHEET.md").read_text(), re.M)
-    build, run = commands[1].split(), commands[2].split()
+    datasheet = (folder / "DATASHEET.md").read_text().replace("\\\n", "")
+    commands = re.search(rf"^({simulator} .*)\n(.*)", datasheet, re.M)
+    build, run = shlex.split(commands[1]), shlex.split(commands[2])
     if simulator == "verilator":
-        # As in sim/verilator.py: conda's Verilator names the tools that it was built with.
         cache = "ccache" if shutil.which("ccache") else ""
-        build += ["-MAKEFLAGS", f"CXX=g++ LINK=g++ AR=ar OPT_FAST=-O0 OBJCACHE={cache}"]
+        build += ["-MAKEFLAGS", f"OPT_FAST=-O0 OPT_GLOBAL=-O0 OBJCACHE={cache}"]
     subprocess.run(build, cwd=folder, check=True)
     return lambda: subprocess.run(run, cwd=folder, capture_output=True, text=True, check=False)
 

@@ -45,7 +45,8 @@ StreamGrid's kernels computed. It prints PASS, or prints FAIL and exits with an 
 folder, run either of:
 
 ```sh
-verilator --binary -Wno-fatal -Wno-lint --top-module {top}_bench -o bench {bench} -f files.f
+verilator --binary -Wno-fatal -Wno-lint --top-module {top}_bench -o bench {bench} -f files.f \\
+  -MAKEFLAGS "CXX=g++ LINK=g++ AR=ar"
 obj_dir/bench
 ```
 
@@ -53,6 +54,8 @@ obj_dir/bench
 iverilog -g{standard} -s {top}_bench -o bench.vvp {bench} -f files.f
 vvp -n bench.vvp
 ```
+
+Only conda's Verilator, outside its environment, needs `-MAKEFLAGS`.
 """
 
 

@@ -24,7 +24,8 @@ class Synthesised:
 
 def area_figures(device: Device, designs: Sequence[Synthesised]) -> dict[str, Any]:
     """Resources sum over graphs. With several, names start with their graph's number."""
-    stages, block_rams = [], {}
+    stages: list[dict[str, Any]] = []
+    block_rams: dict[str, int] = {}
     for number, design in enumerate(designs):
         prefix = _prefix(number, len(designs))
         planned = _planned_bits(design.plan)
