@@ -48,6 +48,7 @@ class Odometry(Pipeline):
     units: int | None = None
 
     unused: ClassVar[tuple[str, ...]] = ("chunks", "grid")
+    least_frames: ClassVar[int] = 2
 
     def __post_init__(self) -> None:
         whole("k", self.k, 3, 32)
