@@ -10,6 +10,7 @@ from .cloud.splits import Split as Split
 from .dataflow.decoding import decode as decode
 from .dataflow.encoding import Placed as Placed
 from .dataflow.encoding import encode as encode
+from .dataflow.expressions import Vector as Vector
 from .dataflow.expressions import maximum as maximum
 from .dataflow.expressions import minimum as minimum
 from .dataflow.expressions import parameter as parameter
@@ -36,6 +37,7 @@ from .errors import StreamGridError as StreamGridError
 from .errors import ToolError as ToolError
 from .pipelines.loading import bundled_pipelines as bundled_pipelines
 from .pipelines.pipeline import Pipeline as Pipeline
+from .sim.backend import Backend as Backend
 from .studies.baselines.baseline import Baseline as Baseline
 from .studies.baselines.baseline import Design as Design
 from .studies.baselines.baseline import NotApplicable as NotApplicable

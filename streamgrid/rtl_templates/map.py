@@ -104,8 +104,8 @@ def map_tokens(op: Map, site: Site) -> Module:
         values = Pipelined(m, op.nodes(computed), leaf)
         valid = delayed(m, Cat(tokens[port][VALID] for port in op.inputs).all(), op.depth)
         m.d.comb += result[VALID].eq(valid & values.at(op.keep, op.depth) if op.keep else valid)
-        for name, (port, source) in copies.items():
-            m.d.comb += result[name].eq(delayed(m, Value.cast(tokens[port][source]), op.depth))
+        for name, (port, field) in copies.items():
+            m.d.comb += result[name].eq(delayed(m, Value.cast(tokens[port][field]), op.depth))
         for name in computed:
             width = site.stage.fields[name].width
             numbers = [wire(m, values.at(node, op.depth), width) for node in op.results[name]]

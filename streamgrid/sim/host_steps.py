@@ -23,6 +23,10 @@ class HostSteps:
     def add(self, step: str, bytes_moved: float) -> None:
         self.bytes[step] += math.ceil(bytes_moved)
 
+    def add_sort(self, step: str, points: int) -> None:
+        """Making a key from each of `points`, and sorting the keys."""
+        self.add(step, points * (_POINT_BYTES + _SORT_BYTES))
+
     def add_frame(self, frame: Encoded) -> None:
         """What `encode` and `decode` do to one frame."""
         graph = frame.graph
@@ -31,7 +35,8 @@ class HostSteps:
             points = placement.points - placement.skipped
             self.add("quantise", placement.points * _POINT_BYTES + points * port.token_bytes)
             if graph.approximations[source.name].splitter().sorts_on_host:
-                self.add("sort", points * (_POINT_BYTES + _SORT_BYTES + 2 * port.token_bytes))
+                self.add_sort("sort", points)
+                self.add("sort", 2 * points * port.token_bytes)
         for output in graph.outputs:
             given = output.operator.type
             behind = source_behind(graph, given.order.of)

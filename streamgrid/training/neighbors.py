@@ -90,7 +90,7 @@ def searched(
             joined = own if same else _joining(others[n], leads[n], own, chosen)
             pair = (joined, own) if queries_lead else (own, joined)
             chunks = (len(each) // (chosen.chunks or 1) for each in pair)
-            groups[_search(chosen, *chunks, same, k, radius)].append((n, *pair))
+            groups[_search(chosen, *chunks, same, k, radius)].append((n, pair[0], pair[1]))
     rows, distances2 = np.full((2, len(queries.points), k), -1)
     for graph, members in groups.items():
         frames = [

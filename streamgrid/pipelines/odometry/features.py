@@ -23,8 +23,6 @@ RING_BITS = 8
 _SCANS_A_CALL = 8
 # Each point and its angles are read, and its ring is written.
 _RING_BYTES = 12 + 8 + 1
-# A point is read, and its key and row go through four passes of a radix sort.
-SORT_BYTES = 12 + 4 * 8 * 2
 
 
 @dataclass(frozen=True)
@@ -86,7 +84,7 @@ def _by_ring(backend: Backend, scan: PointCloud, approximation: Approximation) -
     rings = rings_of(scan, approximation.usable(scan.points))
     backend.host_steps.add("find rings", len(rings.rows) * _RING_BYTES)
     if rings.sorted_on_host:
-        backend.host_steps.add("sort", len(rings.rows) * SORT_BYTES)
+        backend.host_steps.add_sort("sort", len(rings.rows))
     ring = np.zeros(len(scan.points), np.int64)
     ring[rings.rows] = rings.ring % 2**RING_BITS
     return Placed(PointCloud(scan.points, attributes={"ring": ring}), rings.rows)

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from streamgrid import Approximation, Graph
-from streamgrid.pipelines.odometry.features import SORT_BYTES, Features
+from streamgrid.pipelines.odometry.features import Features
 from streamgrid.pipelines.odometry.matching import Equations, equations_from, pose_parameters
 from streamgrid.pipelines.odometry.routing import routed
 from streamgrid.sim.backend import Backend
@@ -114,9 +114,7 @@ class Tracker:
         frame = routed(known.references, scan.queries, pose, self.approximation)
         parameters = pose_parameters(pose, scale, weakest, self.approximation)
         (outputs,) = self.backend.run(self.graph, [frame], parameters)
-        self.backend.host_steps.add(
-            "route", sum(map(len, (*known.references, *scan.queries))) * SORT_BYTES
-        )
+        self.backend.host_steps.add_sort("route", sum(map(len, (*known.references, *scan.queries))))
         self.backend.host_steps.add("solve", _SOLVE_BYTES)
         return equations_from(outputs["sums"], self.approximation)
 
