@@ -9,7 +9,7 @@ from typing import Any
 from streamgrid.rtl_templates.export.bench import BENCH
 from streamgrid.rtl_templates.verilog import Rtl
 
-# The clock that the templates are written to meet on an ECP5, and so the one to ask for.
+# Unless a target gives a clock: the templates aim at this one on an ECP5.
 DEFAULT_MHZ = 60.0
 
 _CONSTRAINT = """\
