@@ -24,7 +24,7 @@ from streamgrid.pipelines.splat.projection import (
 try:
     import torch
 except ImportError as error:
-    raise ToolError("this renderer needs torch: pip install 'streamgrid[torch]'.") from error
+    raise ToolError("this renderer needs torch: pip install '.[torch]'.") from error
 
 # Rows of pixels whose candidates are listed at once, which bounds the memory that this takes.
 _BAND = 32

@@ -49,4 +49,4 @@ class Tool:
 
 
 YOSYS = Tool("yosys", "micromamba install -c conda-forge yosys")
-NEXTPNR = Tool("nextpnr-ecp5", 'pip install "streamgrid[route]"')
+NEXTPNR = Tool("nextpnr-ecp5", 'pip install ".[route]"')
