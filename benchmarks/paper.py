@@ -74,7 +74,7 @@ class Application:
             return tree | {"chunk": 1536, "window": 2, "group": 48, "banks": 256}
         frames = prepare(self.pipeline, self.inputs, limit=self.frames).frames
         fullest = max(Grid(granule=8).capacity(normalized(frame.points)) for frame in frames)
-        grid = {"split": "grid", "grid": (3, 3, 1), "window": (2, 2), "chunk": fullest}
+        grid = {"split": "grid", "grid": (3, 3, 1), "window": (2, 2), "chunk": fullest, "chunks": 9}
         return tree | grid | ({"preset": "standard"} if self.pipeline == self.name else {})
 
 
@@ -247,7 +247,7 @@ def main() -> None:
     apps = [
         Application("denoise", "denoise", args.kitti, 1),
         Application("classify", args.classifier, args.shapes, args.frames),
-        Application("segment", args.segmenter, args.parts, args.frames),
+        Application("segment", args.segmenter, args.parts, args.frames, {"chunks": 16}),
         Application("odometry", "odometry", args.kitti, max(args.frames, 2)),
         Application("splat", "splat", args.splats, 1, {"width": 256}),
     ]

@@ -189,7 +189,9 @@ class Classify(_PointNet):
 class Segment(_PointNet):
     """PointNet++ part segmentation; `train segment` gives it weights."""
 
-    approximation: Approximation = approximation_for(Architecture.preset("segment").points, {})
+    approximation: Approximation = approximation_for(
+        Architecture.preset("segment").points, {}, task="segment"
+    )
     task: ClassVar[str] = "segment"
 
     def host(self, backend: Backend, frames: Frames, *graphs: Graph) -> Arrays:

@@ -17,7 +17,9 @@ from streamgrid.errors import InputError
 
 # Shapes are normalised to the unit ball, so `bits` decides the step, and no range applies.
 IMPLIED = ("resolution", "min_range", "max_range")
-DEFAULT = {"split": "axis", "chunks": 16, "window": 3, "leaf": 4, "bits": 12}
+DEFAULT = {"split": "axis", "window": 3, "leaf": 4, "bits": 12}
+# Sampling a fixed count from each thin slab costs segmentation more than co-training wins back.
+CHUNKS = {"classify": 16, "segment": 4}
 EXACT = {"split": "serial", "chunks": 1, "window": 1, "deadline": None, "leaf": 16}
 PAPER = {"split": "grid", "grid": (3, 3, 1), "window": (2, 2), "engine": "kdtree", "deadline": 0.25}
 _GRIDS = ("grid", "balanced")
@@ -26,7 +28,10 @@ _HEADROOM = 1.2
 
 
 def approximation_for(
-    points: int, settings: Mapping[str, Any], shapes: Iterable[np.ndarray] = ()
+    points: int,
+    settings: Mapping[str, Any],
+    shapes: Iterable[np.ndarray] = (),
+    task: str = "classify",
 ) -> Approximation:
     """The default for shapes of `points`, changed by `settings`.
 
@@ -38,7 +43,7 @@ def approximation_for(
     given = {name: value for name, value in settings.items() if value != AUTO}
     if "chunk" in given and given.get("chunks") is None:
         given["chunks"] = math.ceil(points / whole("chunk", given["chunk"]))
-    chosen = {**DEFAULT, "chunk": 1, **given}
+    chosen = {**DEFAULT, "chunks": CHUNKS[task], "chunk": 1, **given}
     if chosen["split"] in _GRIDS and settings.get("chunks") in (None, AUTO):
         chosen["chunks"] = None
     approximation = overridden(Approximation(), chosen)

@@ -160,7 +160,8 @@ def _model(
     architecture: Architecture, settings: Mapping[str, Any], data: DataSet, start: PointNet2 | None
 ) -> PointNet2:
     points = data.train.points[:, passes(data.train.points.shape[1], architecture.points)[0]]
-    model = PointNet2(architecture, approximation_for(architecture.points, settings, points))
+    task = "segment" if architecture.ups else "classify"
+    model = PointNet2(architecture, approximation_for(architecture.points, settings, points, task))
     model.profile(list(normalized(points[:: max(len(points) // _PROFILED_SHAPES, 1)])))
     if start is not None:
         if start.architecture.outputs != architecture.outputs:
