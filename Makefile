@@ -8,7 +8,7 @@ demo: .venv/.core tools
 	.venv/bin/streamgrid run denoise -o out
 
 test: .venv/.dev tools
-	.venv/bin/pytest -n auto --dist worksteal
+	OMP_NUM_THREADS=1 .venv/bin/pytest -n logical --maxprocesses 8 --dist worksteal
 
 lint: .venv/.dev
 	.venv/bin/ruff check .

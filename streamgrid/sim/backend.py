@@ -20,6 +20,7 @@ from streamgrid.dataflow.encoding import Encoded, Frame, clouds_of, encode
 from streamgrid.dataflow.graph import Graph, Stage
 from streamgrid.dataflow.plan import Plan, schedule
 from streamgrid.dataflow.types import Counted, Tokens
+from streamgrid.errors import InputError
 from streamgrid.kernels.evaluate import evaluate
 from streamgrid.rtl_templates.verilog import Rtl
 from streamgrid.sim.host_steps import HostSteps
@@ -27,6 +28,8 @@ from streamgrid.sim.host_steps import HostSteps
 Arrays = dict[str, np.ndarray]
 ParameterValues = Mapping[str, Any] | Callable[[Any], Mapping[str, Any]] | None
 Progress = Callable[[str, float, float | None], None]
+
+MOST_LATENCY = 10**10
 
 
 @dataclass
@@ -107,6 +110,11 @@ class Backend:
         """As `run`, holding one frame at a time. The frames go in back to back."""
         plan = self.plan(graph, frames)
         tally, periods = self.tallies[graph], 0
+        if self.name != Backend.name and plan.latency > MOST_LATENCY:
+            raise InputError(
+                f"one period takes {plan.latency:,} cycles to pass, and a simulation's limit is "
+                f"{MOST_LATENCY:,}. Use a smaller chunk or deadline, or more units."
+            )
 
         def encoded(frame: Frame) -> Encoded:
             return encode(

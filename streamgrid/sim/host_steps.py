@@ -31,6 +31,8 @@ class HostSteps:
         """What `encode` and `decode` do to one frame."""
         graph = frame.graph
         for source in graph.point_sources:
+            if source in graph.declared_sources:
+                continue
             placement, port = frame.placements[source.name], port_of(source)
             points = placement.points - placement.skipped
             self.add("quantise", placement.points * _POINT_BYTES + points * port.token_bytes)

@@ -120,6 +120,7 @@ def test_poor_quality_gets_a_warning_with_a_way_out(cli, cloud):
         (["--set", "k=0"], "k=0 is impossible"),
         (["--set", "k=many"], "k=many is impossible"),
         (["--set", "chunk=1e9"], "chunk="),
+        (["--set", "chunk=1048576"], "a simulation's limit"),
         (["--set", "window=-1"], "window=-1 is impossible"),
         (["--set", "split=spiral"], "split=spiral is unknown"),
         (["--set", "split=nowhere:Split"], "cannot be loaded"),
