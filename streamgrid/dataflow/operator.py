@@ -51,6 +51,11 @@ class Read:
     last: Timing
     random: RandomAccess | None = None
 
+    @property
+    def accesses(self) -> Timing:
+        """When the port reads its buffer."""
+        return self.random.accesses if self.random else self.last
+
     @classmethod
     def in_order(cls, input: str, timing: Timing) -> Read:
         return cls(input, timing, timing)

@@ -12,7 +12,7 @@ from streamgrid.checks import whole
 from streamgrid.dataflow import ilp
 from streamgrid.dataflow.buffers import Buffer, Edge, buffers_of
 from streamgrid.dataflow.folding import foldings_of, period_of, slowest_stage
-from streamgrid.dataflow.graph import Graph
+from streamgrid.dataflow.graph import Graph, Stage
 from streamgrid.dataflow.operator import Memory, Schedule
 from streamgrid.dataflow.target import SOLVER_SECONDS
 from streamgrid.dataflow.timing import Timing, greatest_delay
@@ -58,6 +58,11 @@ class Plan:
     def writes(self, stage: str) -> Timing:
         """When `stage` writes, in cycles from the first input."""
         return self.schedules[stage].write.delayed(self.starts[stage])
+
+    def sources_in_turn(self) -> list[Stage]:
+        """The earliest source of points first: it leads, and decides when a frame starts."""
+        points = self.graph.point_sources
+        return sorted(self.graph.sources, key=lambda s: (s not in points, self.starts[s.name]))
 
     def lag(self, edge: Edge) -> int:
         return self.starts[edge.reader] - self.starts[edge.writer]

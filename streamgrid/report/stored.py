@@ -18,6 +18,8 @@ from streamgrid.report.page import PAGE, render_page
 
 FORMAT = 1
 REPORT = "report.json"
+# What marks a folder as a trained model's.
+CHECKPOINT = "checkpoint.safetensors"
 
 
 def read_report(folder: Path) -> dict[str, Any]:
@@ -40,7 +42,7 @@ def read_report(folder: Path) -> dict[str, Any]:
 @contextmanager
 def staging(folder: Path) -> Iterator[Path]:
     """An empty folder inside `folder`, to fill and `publish`. Otherwise nothing of it stays."""
-    if (folder / "checkpoint.safetensors").exists():
+    if (folder / CHECKPOINT).exists():
         raise InputError(f"{folder} holds a trained model. Use another folder for the results.")
     existed = folder.exists()
     try:

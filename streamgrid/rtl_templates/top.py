@@ -66,7 +66,7 @@ class Top(Elaboratable):
     def _read_ports(self, stage: Stage) -> dict[str, ReadPort]:
         m, ports = self._stages[stage.name], {}
         for name, read in self.plan.schedules[stage.name].reads.items():
-            timing = read.random.accesses if read.random else read.last
+            timing = read.accesses
             addresses = read.random.addresses if read.random else 1
             port = ports[name] = ReadPort(
                 stage.needs[read.input], timing.lanes, addresses, identifier(name)
@@ -76,18 +76,10 @@ class Top(Elaboratable):
         return ports
 
     def _inlets(self) -> dict[str, Inlet]:
-        """The earliest source of points comes first: it leads, and decides when a frame starts."""
         plan = self.plan
-        sources = sorted(
-            plan.graph.sources,
-            key=lambda stage: (
-                stage.name not in plan.graph.approximations,
-                plan.starts[stage.name],
-            ),
-        )
         inlets = {
             s.name: Inlet(self._free, self._ahead, s, plan.writes(s.name), self.links[s.name])
-            for s in sources
+            for s in plan.sources_in_turn()
         }
         leader, *followers = inlets.values()
         offered = Cat(inlet.offered for inlet in inlets.values()).all()

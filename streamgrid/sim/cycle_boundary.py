@@ -154,11 +154,8 @@ def run_boundary(
 
     `bandwidth` is the bytes a cycle that DRAM gives all ports together.
     """
-    graph = plan.graph
-    sources = sorted(
-        graph.sources, key=lambda s: (s not in graph.point_sources, plan.starts[s.name])
-    )
-    stages = [*sources, *graph.outputs]
+    sources = plan.sources_in_turn()
+    stages = [*sources, *plan.graph.outputs]
     timings = [plan.writes(stage.name) for stage in stages]
     ports = np.zeros((len(stages) + len(extra), _STALLS + 1), np.int64)
     for row, stage, timing in zip(ports, stages, timings, strict=False):

@@ -54,7 +54,7 @@ class _Events:
             self.readers.append(edge.reader)
             self.unborn.append(random.before * random.block if random else 0)
             frees = (random.done if random else edge.read.last).delayed(start)
-            reads = random.accesses.delayed(start) if random else frees
+            reads = edge.read.accesses.delayed(start)
             ends_segment = tap > segment_end
             reads_memory = ends_segment or not buffer.is_chain
             self.rows += [

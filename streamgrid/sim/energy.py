@@ -83,7 +83,7 @@ def _memory_traffic(tally: Tally, stage: Stage) -> Iterator[tuple[int, float, fl
         yield memory.bits * memory.banks, reads * memory.width, writes * memory.width
     for buffer in _own_buffers(tally.plan, stage):
         edge, name = buffer.edges[0], buffer.name
-        read = edge.read.random.accesses if edge.read.random else edge.read.last
+        read = edge.read.accesses
         tokens_read, written = tally.reads[name] * read.lanes, tally.writes[name] * edge.write.lanes
         if name not in tally.peaks:
             tokens_read, written = read.tokens * tally.periods, edge.write.tokens * tally.periods

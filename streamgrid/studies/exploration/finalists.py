@@ -9,6 +9,7 @@ from pathlib import Path
 
 from streamgrid.errors import InputError
 from streamgrid.pipelines.loading import PipelineLike, load
+from streamgrid.report.stored import CHECKPOINT
 from streamgrid.studies.exploration.goal import Goal, Point
 from streamgrid.studies.exploration.journal import fingerprint
 from streamgrid.studies.job import Job
@@ -27,7 +28,7 @@ class FineTuning:
     @classmethod
     def of(cls, pipeline: PipelineLike, data: str | PathLike[str], epochs: int) -> FineTuning:
         model = Path(pipeline) if isinstance(pipeline, str | PathLike) else None
-        if model is None or not (model / "checkpoint.safetensors").exists():
+        if model is None or not (model / CHECKPOINT).exists():
             raise InputError("--fine-tune needs the folder that `train` wrote as the pipeline.")
         return cls(model, None if data == "generated" else data, epochs)
 
