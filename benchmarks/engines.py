@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from matplotlib.figure import Figure
 
 import streamgrid as sg
+from streamgrid.units import BITS_IN_KIB
 
 UNITS = 16
 DESIGNS: dict[str, tuple[dict[str, Any], tuple[int, ...]]] = {
@@ -40,7 +41,7 @@ def measure(name: str, scan: Path | None, deadline: int | None) -> Point:
     print(
         f"| {name} | {deadline or 'none'} | {point.recall:.3f} | {point.cycles:.1f} "
         f"| {point.reads:.1f} | {events['distance_evaluations'] / queries:.0f} "
-        f"| {report['memory_bits']['total'] / 8192:.0f} |",
+        f"| {report['memory_bits']['total'] / BITS_IN_KIB:.0f} |",
         flush=True,
     )
     return point

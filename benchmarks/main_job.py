@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 
 import streamgrid as sg
+from streamgrid.units import BITS_IN_KIB
 
 
 def command(folder, *words):
@@ -37,7 +38,7 @@ def main(folder, inputs, long):
         cycle, _, _ = command(folder / "cycle", "denoise", *inputs, "--backend", "cycle")
     points, cycles = rtl["frames"][0]["points"], rtl["cycles"]
     print(f"{points:,} points: {cycles}, {cycles['simulated'] / points:.2f} a point")
-    print(f"memory {rtl['memory_bits']['total'] / 8192:.1f} KiB, quality {rtl['quality']}")
+    print(f"memory {rtl['memory_bits']['total'] / BITS_IN_KIB:.1f} KiB, quality {rtl['quality']}")
     print(f"warm rerun {wall:.1f} s ({cpu:.1f} s of CPU): {rtl['seconds']}")
     ratio = rtl["seconds"]["simulate"] / cycle["seconds"]["simulate"]
     print(f"cycle backend {cycle['seconds']['simulate']:.2f} s, {ratio:.0f} times as fast")

@@ -20,6 +20,7 @@ from streamgrid.cloud.files import read_frames
 from streamgrid.cloud.scenes import street_scan
 from streamgrid.pipelines.odometry import Odometry
 from streamgrid.pipelines.odometry.trajectory import step_differences
+from streamgrid.units import BITS_IN_KIB
 
 
 def peer_poses(frames: list[sg.PointCloud]) -> np.ndarray:
@@ -72,7 +73,7 @@ def main() -> None:
     print(f"flagged: {np.count_nonzero(result.outputs['status'])}")
     print(f"iterations: {result.outputs['iterations'][1:].tolist()}")
     print(f"cycles a scan: {report['cycles']['simulated'] // len(frames):,} ({args.backend})")
-    print(f"memory: {report['memory_bits']['total'] / 8192:.1f} KiB")
+    print(f"memory: {report['memory_bits']['total'] / BITS_IN_KIB:.1f} KiB")
     print(f"small_gicp: {1000 * peer_seconds / len(steps):.0f} ms of CPU a step\n")
     print("| against | worst step, mm | mean, mm | worst step, degrees | mean, degrees | end, m |")
     print("|---|---|---|---|---|---|")

@@ -23,6 +23,7 @@ from streamgrid.dataflow.operator import divisors
 from streamgrid.pipelines.odometry.matching import query_slots
 from streamgrid.studies.job import prepare
 from streamgrid.training.datasets.shapes import normalized
+from streamgrid.units import BITS_IN_KIB
 
 PES = 256
 APPLICATIONS = ("classify", "segment", "odometry", "splat")
@@ -123,7 +124,9 @@ def against_unsplit(title: str, runs: dict[str, Designs], base: str) -> Iterator
     rows = []
     for name, designs in runs.items():
         theirs, ours = designs[base], designs["streamgrid"]
-        sizes = f"{ours['memory_bits'] / 8192:,.0f} / {theirs['memory_bits'] / 8192:,.0f}"
+        sizes = (
+            " / ".join(f"{row['memory_bits'] / BITS_IN_KIB:,.0f}" for row in (ours, theirs))
+        )
         speed = f"{theirs['cycles'] / ours['cycles']:.2f}×"
         rows.append([name, sizes, *map(saved, ratios(designs)), speed, quality(ours)])
     columns = list(zip(*(ratios(runs[name]) for name in APPLICATIONS), strict=True))
@@ -186,7 +189,7 @@ def sensitivity(
                 name,
                 f"{varied}: {', '.join(runs)}",
                 ", ".join(f"{point['energy_pj'] / points[0]['energy_pj']:.2f}" for point in points),
-                ", ".join(f"{point['memory_bits'] / 8192:,.0f}" for point in points),
+                ", ".join(f"{point['memory_bits'] / BITS_IN_KIB:,.0f}" for point in points),
                 f"{score.replace('_', ' ')}: {', '.join(f'{value:.2g}' for value in values)}",
             ]
         )

@@ -11,7 +11,7 @@ from typing import Any
 
 from streamgrid import plugins
 from streamgrid.checks import positive, whole
-from streamgrid.cloud.approximation import Approximation
+from streamgrid.cloud.approximation import Approximation, window_of
 from streamgrid.cloud.windows import Window
 from streamgrid.dataflow import nodes
 from streamgrid.dataflow.expressions import Record, Vector, minimum, parameter, where
@@ -62,7 +62,7 @@ class Search:
 
     @property
     def window(self) -> Window:
-        return self.approximation.chunk_window()
+        return window_of(self.approximation)
 
     @property
     def coordinate_bits(self) -> int:

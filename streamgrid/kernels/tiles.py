@@ -9,8 +9,9 @@ from numba import njit
 
 from streamgrid.dataflow.operators.tiles import BOX, RankLeaves, ScanLeaves
 from streamgrid.dataflow.types import SLOT, XYZ, Counted, Tokens
-from streamgrid.kernels.evaluate import kernel
+from streamgrid.kernels.evaluate import kernel, switching
 from streamgrid.kernels.nearest_lists import EXACT_IN_NARROW, LANES, offer, reaches
+from streamgrid.kernels.reach import count_in_reach
 
 _NEVER = 2**63 - 1
 _FAR_CORNER = 2**30
@@ -138,28 +139,47 @@ def _scan(
                 _copy_out(wide, first, lanes, shift, far, results)
 
 
+def _visits(op: ScanLeaves, inputs: Mapping[str, Tokens]) -> tuple[np.ndarray, tuple[int, ...]]:
+    """For each leaf of queries the places of the leaves that it scans, and the window's shape."""
+    window, leaf = op.search.window, op.search.approximation.leaf
+    leaves, jobs = op.inputs["references"].type.chunk // leaf, op.type.chunk // leaf
+    shape = (leaf, jobs, leaves, window.before, window.span)
+    if "visits" in inputs:
+        return inputs["visits"]["leaves"], shape
+    in_window = np.repeat(op.type.window_members(window, len(inputs["queries"])), leaves, axis=1)
+    every_leaf = np.where(in_window, np.arange(in_window.shape[1]), in_window.shape[1])
+    return np.repeat(every_leaf, jobs, axis=0), shape
+
+
 @kernel(ScanLeaves)
 def scan_leaves(op: ScanLeaves, inputs: Mapping[str, Tokens], live: Set[str]) -> Tokens:
     queries, references = inputs["queries"], inputs["references"]
-    window, leaf = op.search.window, op.search.approximation.leaf
-    chunk, jobs = op.inputs["references"].type.chunk, op.type.chunk // leaf
-    if "visits" in inputs:
-        visits = inputs["visits"]["leaves"]
-    else:
-        in_window = np.repeat(op.type.window_members(window, len(queries)), chunk // leaf, axis=1)
-        every_leaf = np.where(in_window, np.arange(in_window.shape[1]), in_window.shape[1])
-        visits = np.repeat(every_leaf, jobs, axis=0)
+    slots = references.fields.get(SLOT)
+    if slots is None:
+        slots = np.arange(len(references)) % op.inputs["references"].type.chunk
     distances, indices = np.empty((2, len(queries), op.search.k), np.int64)
     _scan(
         tuple(queries[axis] for axis in XYZ),
         tuple(references[axis] for axis in XYZ),
-        references.fields.get(SLOT, np.zeros(len(references), np.int64)),
+        slots,
         references.valid,
-        visits,
-        (leaf, jobs, chunk // leaf, window.before, window.span),
+        *_visits(op, inputs),
         (op.type.fields["distance2"].width, op.type.fields["index"].width),
         (distances, indices),
     )
     counted = Counted({"distance_evaluations": int(queries.valid.sum()) * op.job_cycles})
     fields = {**queries.fields, "distance2": distances, "index": indices}
     return Tokens(queries.valid, fields, counted)
+
+
+@switching(ScanLeaves)
+def scan_switching(op: ScanLeaves, inputs: Mapping[str, Tokens], live: Set[str]) -> dict[str, int]:
+    queries, references = inputs["queries"], inputs["references"]
+    squared = count_in_reach(
+        (*(queries[axis] for axis in XYZ), queries.valid),
+        (*(references[axis] for axis in XYZ), references.valid),
+        *_visits(op, inputs),
+        op.search.k,
+    )
+    logic = op.unit_logic(live, len(queries) * op.job_cycles, squared)
+    return {"distances_squared": squared, **logic}

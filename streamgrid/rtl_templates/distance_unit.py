@@ -9,6 +9,7 @@ from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
+from streamgrid.dataflow.operators.tiles import REACH_DELAY
 from streamgrid.dataflow.types import VALID, XYZ
 from streamgrid.rtl_templates.nearest_list import NearestList
 from streamgrid.rtl_templates.parts import delayed, register, wire
@@ -40,6 +41,9 @@ class DistanceUnit(wiring.Component):
     A candidate has x, y, z, an index, `valid` and `first`; with the first it takes a new `query`.
     `keys` (index, then distance above it) is complete five cycles after the last candidate, and
     `answered` is then the query's other fields.
+
+    It is `squaring` only a candidate that may enter the list: one whose differences have no bit that
+    alone outweighs the list's worst entry, as that was `REACH_DELAY` candidates before.
     """
 
     def __init__(
@@ -49,7 +53,8 @@ class DistanceUnit(wiring.Component):
         self._key_bits = 2 * bits + 2 + candidate["index"].width
         tag = data.StructLayout({n: shape for n, shape in query.members.items() if n not in XYZ})
         members = {"query": In(query), "candidate": In(candidate), "passed": Out(candidate)}
-        super().__init__({**members, "keys": Out(k * self._key_bits), "answered": Out(tag)})
+        results = {"keys": Out(k * self._key_bits), "answered": Out(tag), "squaring": Out(1)}
+        super().__init__({**members, **results})
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
@@ -57,15 +62,45 @@ class DistanceUnit(wiring.Component):
         query = Signal.like(self.query, reset_less=True)
         with m.If(self.candidate.first):
             m.d.sync += query.eq(self.query)
-        differences = [register(m, query[axis] - point[axis], name="difference") for axis in XYZ]
-        index, valid = (delayed(m, point[name], 2) for name in ("index", VALID))
         m.submodules.list = nearest = NearestList(self._k, self._key_bits)
+        firsts = [self.candidate.first, point.first]
+        while len(firsts) < REACH_DELAY:
+            firsts.append(delayed(m, firsts[-1]))
+
+        differences = [wire(m, query[axis] - point[axis], name="difference") for axis in XYZ]
+        worst = nearest.keys[self._k - 1][len(point.index) :]
+        too_far = _bits_beyond(m, worst, self._bits, stale=Cat(firsts).any())
+        in_reach = ~(_magnitude_bits(differences, self._bits) & too_far).any()
+        m.d.comb += self.squaring.eq(query[VALID] & point[VALID] & in_reach)
+        # All that follows stays still for a candidate that cannot enter the list.
+        held = [Signal.like(each, reset_less=True) for each in (*differences, point.index)]
+        with m.If(self.squaring):
+            m.d.sync += Cat(held).eq(Cat(*differences, point.index))
+        *operands, index = held
+        squared = delayed(m, self.squaring, 2)
+        key = Cat(delayed(m, index), _summed_squares(m, operands, self._bits))
+        offered = Signal.like(nearest.key, reset_less=True)
+        with m.If(squared | firsts[-2]):
+            m.d.sync += offered.eq(Mux(squared, key, -1))
         tag = Cat(query[name] for name in self.answered.shape().members)
         m.d.comb += [
-            nearest.key.eq(distance_key(m, differences, self._bits, index, valid)),
-            nearest.restart.eq(delayed(m, point.first, 3)),
+            nearest.key.eq(offered),
+            nearest.offer.eq(delayed(m, squared)),
+            nearest.restart.eq(firsts[-1]),
             self.keys.eq(Value.cast(nearest.keys)),
             self.passed.eq(point),
             self.answered.eq(delayed(m, tag, 4)),
         ]
         return m
+
+
+def _magnitude_bits(differences: Sequence[Any], bits: int) -> Any:
+    """Each bit that any magnitude has. A negative one is taken a step short, which needs no adder."""
+    x, y, z = (each[:bits] ^ each[-1].replicate(bits) for each in differences)
+    return x | y | z
+
+
+def _bits_beyond(m: Module, distance2: Any, bits: int, stale: Any) -> Any:
+    """A cycle later, the bits of a length whose own square exceeds `distance2`; none if `stale`."""
+    beyond = Cat(distance2[2 * bit :] == 0 for bit in range(bits))
+    return register(m, Mux(stale, 0, beyond), name="too_far")

@@ -14,12 +14,13 @@ from streamgrid.rtl_templates.parts import wire
 class NearestList(wiring.Component):
     """Keeps the `k` least keys offered since `restart`, least first, in registers.
 
-    Takes a key every cycle, and is current one cycle later. All ones is no key, and fills the rest.
+    Takes a key in each cycle with `offer` or `restart`, and is current one cycle later. All ones is
+    no key, and fills the rest.
     """
 
     def __init__(self, k: int, width: int) -> None:
         self._k = k
-        members = {"key": In(width), "restart": In(1)}
+        members = {"key": In(width), "offer": In(1, init=1), "restart": In(1)}
         super().__init__({**members, "keys": Out(data.ArrayLayout(width, k))})
 
     def elaborate(self, platform: Any) -> Module:
@@ -30,7 +31,7 @@ class NearestList(wiring.Component):
             moves = wire(m, self.key < entry, name="moves")
             with m.If(self.restart):
                 m.d.sync += entry.eq(self.key if i == 0 else -1)
-            with m.Elif(moves):
+            with m.Elif(self.offer & moves):
                 m.d.sync += entry.eq(Mux(moves_above, above, self.key))
             above, moves_above = entry, moves
         m.d.comb += self.keys.eq(Cat(entries))

@@ -129,15 +129,17 @@ def _candidates(m: Module, op: ScanLeaves, site: Site, name: str) -> Any:
         m.d.comb += port.address.eq(step)
         counts = _in_window(m, op, site, name)
     # Without indices, ties need no order: equal distances look the same.
-    index_bits = op.type.fields["index"].width if SLOT in port.fields else 0
+    index_bits = op.type.fields["index"].width if "index" in site.stage.live else 0
     coordinates = {axis: shape_of(port.fields[axis]) for axis in XYZ}
     candidate = Signal(
         data.StructLayout({**coordinates, "index": index_bits, VALID: 1, "first": 1})
     )
     m.d.comb += [candidate[axis].eq(port.token[axis]) for axis in XYZ]
-    m.d.comb += candidate[VALID].eq(port.token[VALID] & counts)
+    m.d.comb += candidate[VALID].eq(port.strobe & port.token[VALID] & counts)
     m.d.comb += candidate.first.eq(strobe_after(m, port.asking & (step == 0)))
-    if index_bits:
+    if index_bits and SLOT not in port.fields:
+        m.d.comb += candidate.index.eq(delayed(m, port.address))
+    elif index_bits:
         member = _member_of(m, port.address, chunk, op.search.window.span)
         m.d.comb += candidate.index.eq(delayed(m, member * chunk) + port.token[SLOT])
     return candidate

@@ -15,6 +15,7 @@ import numpy as np
 
 from streamgrid.checks import positive
 from streamgrid.errors import InputError
+from streamgrid.units import BITS_IN_KIB
 
 FORMAT = 1
 _SRAM_WORD = 64
@@ -41,7 +42,7 @@ class Technology:
 
     def sram_pj(self, size_bits: int, bits_read: float, bits_written: float) -> float:
         """Beyond the table's sizes, the cost of an access goes with the square root of the size."""
-        kib = max(size_bits, 1) / 8192
+        kib = max(size_bits, 1) / BITS_IN_KIB
         nearest = np.clip(kib, self.sram_kib[0], self.sram_kib[-1])
 
         def per_bit(table: tuple[float, ...]) -> float:

@@ -56,7 +56,7 @@ def compare(
                 if name in asked:
                     raise InputError(f"design {name} does not apply: it {reason}.") from reason
                 left_out[name] = str(reason)
-        if output is not None:
+        if staged:
             draw_designs(rows, staged / "compare.png")
         compared: dict[str, Any] = {
             "designs": rows,

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from streamgrid.units import BITS_IN_KIB
+
 _GREY, _OURS = "#9aa3ad", "#1f6fb4"
 _ENERGY_COLOURS = {"compute": "#cc79a7", "sram": "#e69f00", "dram": "#009e73", "leakage": "black"}
 
@@ -24,7 +26,7 @@ def draw_designs(designs: Mapping[str, Mapping[str, Any]], path: Path) -> None:
     cycles.set_yticks(places, [name.replace("$", r"\$") for name in designs])
     cycles.invert_yaxis()
     cycles.set_xlabel("thousands of cycles")
-    bars = memory.barh(places, [row["memory_bits"] / 8192 for row in rows], color=colours)
+    bars = memory.barh(places, [row["memory_bits"] / BITS_IN_KIB for row in rows], color=colours)
     memory.bar_label(bars, fmt="{:,.0f}", padding=2)
     memory.margins(x=0.2)
     memory.set_xlabel("memory on chip, KiB")

@@ -11,6 +11,7 @@ from typing import Any
 
 from streamgrid.errors import CheckError, InputError
 from streamgrid.pipelines.loading import PipelineLike
+from streamgrid.report.summary import RESOURCES
 from streamgrid.rtl_templates.export.datasheet import DEFAULT_MHZ
 from streamgrid.rtl_templates.export.memories import with_memory_modules
 from streamgrid.rtl_templates.verilog import emit
@@ -21,7 +22,6 @@ from streamgrid.studies.result import Folder, Result, store, workspace
 from streamgrid.studies.synthesis import nextpnr, yosys
 from streamgrid.studies.synthesis.devices import (
     DEFAULT_DEVICE,
-    RESOURCES,
     Device,
     device_named,
     standard_cells,
@@ -91,7 +91,8 @@ def synth(
             figures |= clock_figures(routed, speed_grade)
             fault = _too_slow(figures, mhz) if clock else None
 
-        _keep_files(list(folders.values()), staged / "synthesis")
+        if staged:
+            _keep_files(list(folders.values()), staged / "synthesis")
         result = planned(job, backend, technology)
         warnings = [warning for warning in (fault, _unplanned_memory(figures)) if warning]
         report = {**result.report, "synthesis": figures, "warnings": warnings}

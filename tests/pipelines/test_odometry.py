@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 import streamgrid as sg
+from streamgrid.cloud.approximation import window_of
 from streamgrid.cloud.scenes import street_scan
 from streamgrid.dataflow.plan import schedule
 from streamgrid.pipelines.odometry import Odometry
@@ -131,7 +132,7 @@ def test_each_query_is_routed_once_and_sees_no_reference_twice(known, asking, si
     )
     references = rng.normal(size=(known, 3)), rng.normal(size=(9, 3))
     queries = rng.normal([2, 0, 0], 1, (asking, 3)), rng.normal(size=(4, 3))
-    frame, window = routed(references, queries, pose(yaw=90), chosen), chosen.chunk_window()
+    frame, window = routed(references, queries, pose(yaw=90), chosen), window_of(chosen)
     chunks, slots = frame["references"].rows.reshape(-1, 32), frame["queries"].rows
     assert sorted(slots[slots >= 0]) == list(range(asking + 4))
     members = window.members(len(chunks))

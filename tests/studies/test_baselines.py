@@ -48,10 +48,13 @@ def test_unsplit(clusters):
     row = clusters["unsplit"]
     assert row["activity"]["distance_evaluations"] == 17 * 8
     assert row["activity"]["node_visits"] == 16
+    # Query i of a leaf squares its points up to i + 1, after which its worst is 1 away. It also
+    # squares i + 2, since the test of reach takes a negative difference a step short.
+    assert row["activity"]["distances_squared"] == 2 * sum(min(i + 3, 8) for i in range(8))
     assert row["dram_bits"] == 2 * 16 * BEAT
     # Two frames of points and of the root. Between stages wait one list and one distance, each
-    # with a valid bit and a 4-bit slot as in our design.
-    assert row["memory_bits"] == 2 * 16 * POINT + 2 * (16 + 2) + 3 * DISTANCE + 2 * 5
+    # with a valid bit.
+    assert row["memory_bits"] == 2 * 16 * POINT + 2 * (16 + 2) + 3 * DISTANCE + 2
     # The frame comes in at a point a cycle; then four units share the distances and nodes.
     assert row["cycles"] == 16 + (17 * 8 + 16) // 4
     assert row["breakdown"]["energy_pj"]["dram"] == 2 * 16 * BEAT * load_technology().dram_bit_pj

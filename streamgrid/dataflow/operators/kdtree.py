@@ -159,7 +159,7 @@ class WalkTrees(Operator):
         query_bits = token_bits(self._port_fields("queries", live))
         rows, loaded = self.search.window.span * self.rows, self.type.chunks * self.rows
         bank_reads = steps * min(self.group, self.banks) // self.banks
-        bank = Memory(rows, node_bits, bank_reads, loaded, name="point")
+        bank = Memory(rows, node_bits, bank_reads, loaded, name="point", banks=self.banks)
         query = Memory(contexts, query_bits, steps + 2 * queries, queries, name="query")
         entry = Memory(contexts, self.key_bits(live), steps + queries, steps + queries, name="list")
         level = Memory(contexts, far_child, steps, steps // self.height, name="stack")

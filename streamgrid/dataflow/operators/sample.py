@@ -131,7 +131,10 @@ class Sample(Operator):
         ]
 
     def activity(self, live: Set[str]) -> Mapping[str, int]:
-        distances = self.type.chunks * (self.count - 1) * self.words * self.units
+        return self.logic(self.type.chunks * (self.count - 1) * self.words * self.units)
+
+    def logic(self, distances: int) -> dict[str, int]:
+        """Each distance is compared with the point's score, and that with the farthest so far."""
         bits = self.coordinate_bits
         return {
             "distance_evaluations": distances,

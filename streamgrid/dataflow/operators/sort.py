@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import replace
 from typing import Any
 
+from streamgrid.cloud.approximation import window_of
 from streamgrid.cloud.windows import Window
 from streamgrid.dataflow import nodes
 from streamgrid.dataflow.expressions import Record, Vector, elementwise
@@ -212,7 +213,7 @@ def ways_of(window: Window) -> int:
 
 def merge_window(stream: Stream, size: int | Sequence[int] | None) -> Window:
     """A sliding window of `size`, or the source's, if its chunks can be merged."""
-    window = stream.type.approximation.chunk_window() if size is None else Window.sliding(size)
+    window = window_of(stream.type.approximation) if size is None else Window.sliding(size)
     if type(window) is not Window:
         raise GraphError(
             f"it merges chunks that follow each other, so it cannot use the window of "

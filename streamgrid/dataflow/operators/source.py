@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from streamgrid.checks import whole
-from streamgrid.cloud.approximation import Approximation
+from streamgrid.cloud.approximation import Approximation, pinned
 from streamgrid.dataflow.operator import PARAMS, Operator, Schedule, blaming, divisors
 from streamgrid.dataflow.parameters import Parameter
 from streamgrid.dataflow.stream import Stream
@@ -76,7 +76,7 @@ def source(
     stage.lanes_free, lanes = lanes is None, 1 if lanes is None else lanes
     with blaming(name):
         chosen = overridden(approximation or Approximation(), settings)
-        chosen = chosen.splitter().pinned(chosen)
+        chosen = pinned(chosen)
         if chosen.chunk % whole("lanes", lanes, most=256):
             raise InputError(f"lanes={lanes} must divide chunk={chosen.chunk}.")
         stage.align = whole("align", align, most=2**chosen.bits)

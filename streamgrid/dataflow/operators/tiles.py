@@ -6,12 +6,14 @@ import math
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 
+from streamgrid.dataflow.distance_logic import distance_logic
 from streamgrid.dataflow.expressions import Record, where
 from streamgrid.dataflow.operator import Operator, Read, Schedule, divisors
 from streamgrid.dataflow.operators.map import Map
 from streamgrid.dataflow.operators.reduce import Reduce
+from streamgrid.dataflow.operators.reorder import single_lane
 from streamgrid.dataflow.operators.sort import SortRuns
-from streamgrid.dataflow.search import Search
+from streamgrid.dataflow.search import MAX_UNITS, Search
 from streamgrid.dataflow.stream import Stream
 from streamgrid.dataflow.timing import Timing
 from streamgrid.dataflow.types import SLOT, XYZ, Field
@@ -22,6 +24,8 @@ LEAVES_IN_SLAB = 4
 BOX = {f"{axis}_{how}": (how, axis) for how in ("min", "max") for axis in XYZ}
 # From a port's read to a finished list: the read, four registers to and in a unit, the insertion.
 LIST_LATENCY = 6
+# A unit tests a candidate against its list as that was this many candidates before.
+REACH_DELAY = 5
 
 
 def tiles(search: Search) -> Stream:
@@ -34,11 +38,13 @@ def tiles(search: Search) -> Stream:
         raise GraphError(
             f"deadline={deadline} is too short: k={search.k} in leaves of {leaf} needs {least}."
         )
-    references = _leaves(search.references, leaf, name)
     same = search.queries is search.references
+    if deadline is None or deadline >= search.window.span * search.references.type.chunk:
+        # Every query meets the whole window, so nothing need be sorted.
+        references = single_lane(search.references[XYZ])
+        return ScanLeaves(search, references if same else search.queries, references, None).output
+    references = _leaves(search.references, leaf, name)
     queries = references if same else _leaves(search.queries, leaf, f"{name}.queries")
-    if deadline is None or deadline >= search.window.span * references.type.chunk:
-        return ScanLeaves(search, queries, references, None).output
     boxes = Reduce(references, BOX, leaf, f"{name}.boxes").output
     own = boxes if same else Reduce(queries, BOX, leaf, f"{name}.queries.boxes").output
     visits = RankLeaves(search, own, boxes, deadline // leaf).output
@@ -138,7 +144,8 @@ class RankLeaves(_Replicated):
 
     def activity(self, live: Set[str]) -> Mapping[str, int]:
         boxes, bits = self.type.tokens * self.job_cycles, self.search.coordinate_bits
-        return {"box_evaluations": boxes, **_list_logic(boxes, bits, self.visits, 3 * bits + 5)}
+        logic = distance_logic(bits, 3 * bits + 5, squared=boxes, compared=boxes * self.visits)
+        return {"box_evaluations": boxes, **logic}
 
 
 class ScanLeaves(_Replicated):
@@ -154,16 +161,21 @@ class ScanLeaves(_Replicated):
         ranked = {} if visits is None else {"visits": visits}
         super().__init__(f"{search.name}.scan", queries=queries, references=references, **ranked)
         self.search = search
-        self.fold(search.units)
         self.job_cycles = search.window.span * references.type.chunk
         if visits is not None:
             self.job_cycles = (visits.type.fields["leaves"].count or 1) * search.approximation.leaf
+        self.fold(search.units)
         self.type = search.result_type(queries.type)
 
-    def _legal_units(self) -> list[int]:
+    @property
+    def _sharing(self) -> int:
+        """Queries that meet the same points: a leaf of them, or with no ranking the chunk."""
         leaf = self.search.approximation.leaf
-        rows = divisors(self.inputs["queries"].type.chunk // leaf)
-        return [*divisors(leaf), *(leaf * count for count in rows[1:])]
+        return leaf if "visits" in self.inputs else self.inputs["queries"].type.chunk
+
+    def _legal_units(self) -> list[int]:
+        rows = divisors(self.inputs["queries"].type.chunk // self._sharing)
+        return [*divisors(self._sharing, MAX_UNITS), *(self._sharing * count for count in rows[1:])]
 
     def foldings(self) -> Sequence[int]:
         return self._legal_units() if self.search.units_free else ()
@@ -171,19 +183,22 @@ class ScanLeaves(_Replicated):
     def fold(self, folding: int) -> None:
         leaf, chunk = self.search.approximation.leaf, self.inputs["queries"].type.chunk
         if folding not in self._legal_units():
+            whole_leaves = f", and divide leaf={leaf} or be a multiple of it"
             raise self.refuse(
-                f"units={folding} must divide leaf={leaf}, or be a multiple of it that divides "
-                f"the chunk of {chunk} queries."
+                f"units={folding} must divide the chunk of {chunk} queries"
+                f"{whole_leaves if 'visits' in self.inputs else ''}."
             )
-        self.row = self.least_interval = min(folding, leaf)
+        # A row longer than a job would wait for its own queries to come in.
+        self.row = self.least_interval = divisors(min(folding, self._sharing), self.job_cycles)[-1]
         self.replicas = folding // self.row
         self.jobs = chunk // self.row
 
     def needs(self, live: Set[str]) -> Mapping[str, Set[str]]:
+        by_slot = "index" in live and self.inputs["references"].type.shuffled
         return {
             **super().needs(live),
             "queries": {*XYZ, *(live & {SLOT})},
-            "references": {*XYZ, SLOT} if "index" in live else set(XYZ),
+            "references": {*XYZ, SLOT} if by_slot else set(XYZ),
         }
 
     def schedule(self, period: int, arriving: Mapping[str, Timing]) -> Schedule:
@@ -200,22 +215,19 @@ class ScanLeaves(_Replicated):
         return Schedule(reads, queries.delayed(self.job_cycles + LIST_LATENCY))
 
     def activity(self, live: Set[str]) -> Mapping[str, int]:
-        distances, bits = self.type.tokens * self.job_cycles, self.search.coordinate_bits
-        key = sum(self.type.fields[name].width for name in {"distance2", *live} - {SLOT})
+        """At most: a run counts the distances that were squared."""
+        distances = self.type.tokens * self.job_cycles
         return {
             "distance_evaluations": distances,
             "point_reads": distances // self.row,
-            **_list_logic(distances, bits, self.search.k, key),
+            **self.unit_logic(live, distances, distances),
         }
+
+    def unit_logic(self, live: Set[str], candidates: int, squared: int) -> dict[str, int]:
+        """The units' work on `candidates`, of which `squared` are in reach of their lists."""
+        key = sum(self.type.fields[name].width for name in {"distance2", *live} - {SLOT})
+        bits, k = self.search.coordinate_bits, self.search.k
+        return distance_logic(bits, key, tested=candidates, squared=squared, compared=squared * k)
 
     def resources(self, live: Set[str]) -> Mapping[str, int]:
         return {"distance_units": self.row * self.replicas}
-
-
-def _list_logic(candidates: int, bits: int, entries: int, key_bits: int) -> dict[str, int]:
-    """Three differences, squares and their sum, and a comparison with every entry of the list."""
-    return {
-        "multiply_bit_pairs": candidates * 3 * bits * bits,
-        "add_bits": candidates * (7 * bits + entries * key_bits),
-        "register_bits": candidates * (12 * bits + key_bits),
-    }

@@ -13,8 +13,9 @@ import numpy as np
 
 from streamgrid import Approximation, Graph, InputError, Pipeline, PointCloud
 from streamgrid.checks import whole
-from streamgrid.cloud.approximation import AUTO
+from streamgrid.cloud.approximation import AUTO, split_of
 from streamgrid.cloud.fixed_point import bounding_box, finest_resolution
+from streamgrid.cloud.grids import Grid
 from streamgrid.cloud.scenes import street_scan
 from streamgrid.dataflow.plan import Plan, schedule
 from streamgrid.pipelines.odometry import trajectory
@@ -41,7 +42,10 @@ _FLAGS = {
 class Odometry(Pipeline):
     """The pose of each LiDAR scan, by LOAM-style matching with the one before."""
 
-    approximation: Approximation = Approximation(split="azimuth", min_range=1.0)
+    # The deadline covers the window, so no chunk is sorted: the sorts would double the memory.
+    approximation: Approximation = Approximation(
+        split="azimuth", chunk=128, deadline=384, min_range=1.0
+    )
     k: int = 5
     spacing: int | str = AUTO
     iterations: int = 30
@@ -55,8 +59,10 @@ class Odometry(Pipeline):
         whole("iterations", self.iterations, most=1000)
         if self.spacing != AUTO and whole("spacing", self.spacing) not in _SPACINGS:
             raise InputError(f"spacing={self.spacing} is impossible. Use a power of two, 2 to 64.")
-        split = self.approximation.splitter()
-        if self.approximation.split != AUTO and (split.chunks or not split.sorts_on_host):
+        split = split_of(self.approximation)
+        if self.approximation.split != AUTO and (
+            isinstance(split, Grid) or not split.sorts_on_host
+        ):
             raise InputError(
                 f"split={self.approximation.split} cannot place a query among another scan's "
                 "points. Use azimuth, axis or morton."
@@ -136,7 +142,7 @@ class Odometry(Pipeline):
             found.append(
                 f"a step is up to {1000 * quality['worst_step_metres']:.1f} mm and "
                 f"{quality['worst_step_degrees']:.3f} degrees from that of exact search. Try a "
-                "longer deadline or a larger chunk."
+                "larger chunk, with deadline=none."
             )
         return found
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from streamgrid import Approximation, Placed, PointCloud
+from streamgrid.cloud.approximation import split_of, window_of
 from streamgrid.cloud.splits import slots_of
 from streamgrid.pipelines.odometry.matching import query_slots
 
@@ -43,8 +44,8 @@ def _slots(
     A chunk with more queries than slots streams again, with the rest of its window around it.
     """
     count, size = len(references), approximation.chunk
-    chunks, window = math.ceil(count / size), approximation.chunk_window()
-    order = slots_of(approximation.splitter(), np.concatenate([references, predicted]), size)
+    chunks, window = math.ceil(count / size), window_of(approximation)
+    order = slots_of(split_of(approximation), np.concatenate([references, predicted]), size)
     order = order[order >= 0]
     is_query = order >= count
     # A query joins the reference before it in the split's order. Chunks are equally full.

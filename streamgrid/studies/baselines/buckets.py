@@ -37,7 +37,7 @@ class _Buckets(Unsplit):
         unit, units = self.distance_units(step)
         rows = -(-units // ROW)
         read = int(-(-walks.leaf_visits // (units // rows)) @ np.diff(walks.starts))
-        self.candidates(step, walks.distances, walks.insertions)
+        self.candidates(step, walks)
         self.ledger.count({"point_reads": read})
         self.ledger.busy(unit, read / rows)
         traversals = max(units // UNITS_A_TRAVERSAL, 1)

@@ -39,7 +39,7 @@ class _Array(Unsplit):
         points, entry = len(asked.references), self.layout.entry_bits(step)
         unit, units = self.distance_units(step)
         walks, read = walked(asked, max(points, 1)), points * math.ceil(len(asked.queries) / units)
-        self.candidates(step, walks.distances, walks.insertions)
+        self.candidates(step, walks)
         self.ledger.hold(store.name, store.bits * store.copies)
         self.ledger.sram(store.bits, read * entry, points * entry)
         self.ledger.busy(unit, walks.distances / units)

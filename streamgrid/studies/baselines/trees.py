@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numba import njit
 
+from streamgrid.kernels.reach import magnitude_bits, reach_of
 from streamgrid.studies.baselines.traffic import UNBOUNDED, Asked
 
 
@@ -14,13 +15,15 @@ from streamgrid.studies.baselines.traffic import UNBOUNDED, Asked
 class Walks:
     """Node 1 is the root, node `n` has children `2n` and `2n + 1`, and leaves are at `depth`.
 
-    Leaf `j` holds the points from `starts[j]` on. `visits` has all queries' nodes in turn,
-    `insertions` counts the points that entered a list, and `found` has the squared distances.
+    Leaf `j` holds the points from `starts[j]` on. `visits` has all queries' nodes in turn.
+    `in_reach` counts the points that passed a distance unit's first test, and `insertions` those
+    that entered a list. `found` has the squared distances.
     """
 
     depth: int
     starts: np.ndarray
     visits: np.ndarray
+    in_reach: int
     insertions: int
     found: np.ndarray
 
@@ -54,10 +57,10 @@ def walked(asked: Asked, bucket: int, *, backtracks: bool = True) -> Walks:
     starts = np.arange(2**depth + 1) * len(points) >> depth
     found = np.full((len(asked.queries), asked.k), UNBOUNDED)
     queries = points if in_tree_order else asked.queries
-    visits, insertions = _walk(queries, points, starts, axes, cuts, asked.bound, backtracks, found)
+    events = _walk(queries, points, starts, axes, cuts, asked.bound, backtracks, found)
     if in_tree_order:
         found[order] = found.copy()
-    return Walks(depth, starts, visits, insertions, found)
+    return Walks(depth, starts, *events, found)
 
 
 def _built(points: np.ndarray, depth: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -87,8 +90,8 @@ def _walk(
     bound: int,
     backtracks: bool,
     found: np.ndarray,
-) -> tuple[np.ndarray, int]:
-    visits, insertions, leaves = [0][:0], 0, len(axes)
+) -> tuple[np.ndarray, int, int]:
+    visits, in_reach, insertions, leaves = [0][:0], 0, 0, len(axes)
     far_nodes, far_gaps = np.empty(64, np.int64), np.empty(64, np.int64)
     for query in range(len(queries)):
         limit, pending = bound, 1
@@ -107,13 +110,15 @@ def _walk(
                     pending += 1
             visits.append(node)
             for point in range(starts[node - leaves], starts[node - leaves + 1]):
-                distance2, i = 0, found.shape[1] - 1
-                for axis in range(3):
-                    distance2 += (queries[query, axis] - points[point, axis]) ** 2
+                x = queries[query, 0] - points[point, 0]
+                y = queries[query, 1] - points[point, 1]
+                z = queries[query, 2] - points[point, 2]
+                in_reach += magnitude_bits(x, y, z) < reach_of(np.uint64(limit))
+                distance2, i = x * x + y * y + z * z, found.shape[1] - 1
                 if distance2 < limit:
                     while i > 0 and distance2 < found[query, i - 1]:
                         found[query, i] = found[query, i - 1]
                         i -= 1
                     found[query, i] = distance2
                     insertions, limit = insertions + 1, min(limit, found[query, -1])
-    return np.array(visits), insertions
+    return np.array(visits), in_reach, insertions

@@ -9,6 +9,7 @@ from typing import ClassVar
 import numpy as np
 
 from streamgrid.dataflow.beats import port_of
+from streamgrid.dataflow.distance_logic import distance_logic
 from streamgrid.dataflow.operators.sample import Sample
 from streamgrid.sim.energy import Energy, leakage_energy
 from streamgrid.studies.baselines.baseline import Baseline, Design, NotApplicable
@@ -148,24 +149,20 @@ class Unsplit(Baseline):
         """The unit that works out a step's distances, and how many it does a cycle."""
         return step.name, max(step.units("distance_units"), 1)
 
-    def distances(self, count: float, bits: int, key_bits: int) -> None:
-        """Three differences, their squares and sum, and a comparison with the worst so far."""
-        self.ledger.count(
-            {
-                "distance_evaluations": count,
-                "multiply_bit_pairs": count * 3 * bits * bits,
-                "add_bits": count * (7 * bits + key_bits),
-                "register_bits": count * (12 * bits + key_bits),
-            }
-        )
-
     def key_bits(self, step: Step) -> int:
         return step.operator.type.fields["distance2"].width + self.layout.index_bits(step)
 
-    def candidates(self, step: Step, count: int, insertions: int) -> None:
-        """Only a candidate that beats the worst of its list is compared with the rest."""
-        self.distances(count, step.search.coordinate_bits, self.key_bits(step))
-        self.ledger.count({"add_bits": insertions * step.search.k * self.key_bits(step)})
+    def candidates(self, step: Step, walks: Walks) -> None:
+        """On our distance units, but only what beats a list's worst is compared with the rest."""
+        logic = distance_logic(
+            step.search.coordinate_bits,
+            self.key_bits(step),
+            tested=walks.distances,
+            squared=walks.in_reach,
+            compared=walks.in_reach + walks.insertions * step.search.k,
+        )
+        counts = {"distance_evaluations": walks.distances, "distances_squared": walks.in_reach}
+        self.ledger.count(counts | logic)
 
     def sample(self, step: Step) -> None:
         """One pass over the frame for each pick but the first."""
@@ -173,7 +170,7 @@ class Unsplit(Baseline):
         assert isinstance(op, Sample)
         points, most = self.tokens(link.writer), self.layout.most[link.writer]
         count = points * max(self.tokens(step.name) - 1, 0)
-        self.distances(count, op.coordinate_bits, op.score_bits)
+        self.ledger.count(op.logic(count))
         self.ledger.hold(step.name, most * (link.bits + op.score_bits), "operators")
         self.ledger.sram(most * link.bits, count * link.bits, points * link.bits)
         self.ledger.sram(most * op.score_bits, count * op.score_bits, count * op.score_bits)
@@ -204,7 +201,7 @@ class Unsplit(Baseline):
         # A point's row is fetched only if it enters a list.
         read = walks.distances * step.links["references"].bits
         self.access(store, read + walks.insertions * self.layout.index_bits(step), at=at)
-        self.candidates(step, walks.distances, walks.insertions)
+        self.candidates(step, walks)
         unit, units = self.distance_units(step)
         self.ledger.busy(unit, (walks.distances + self.descend(step, walks)) / units)
 

@@ -8,17 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from streamgrid.errors import InputError
+from streamgrid.report.summary import RESOURCES
 
 DEFAULT_DEVICE = "ecp5-85"
 LIBERTY_COPY = "cells.lib"
-RESOURCES = {
-    "luts": "LUTs",
-    "flip_flops": "flip-flops",
-    "block_rams": "block RAMs",
-    "dsps": "DSPs",
-    "cells": "cells",
-    "area": "area",
-}
 # For each type of cell, what one takes of each resource.
 Costs = Mapping[str, Mapping[str, float]]
 

@@ -27,6 +27,14 @@ def case_tiles_on_two_streams_in_fixed_frames(rng):
     return Case(sg.Graph(found=found), awkward_frames(rng, 8, most=32))
 
 
+@seeds(2)
+def case_tiles_over_the_whole_window_in_long_rows(rng):
+    queries = sg.source("queries", chunk=12, bits=8, lanes=pick(rng, 1, 2))
+    references = sg.source("references", chunk=pick(rng, 4, 16), bits=8, lanes=pick(rng, 1, 2))
+    found = sg.knn(queries, references, k=2, leaf=2, deadline=None, window=2, units=12)
+    return Case(sg.Graph(found=found), awkward_frames(rng, 4))
+
+
 @seeds(1)
 def case_joins_across_orders(rng):
     points = sg.source(chunk=8, leaf=2, deadline=4, bits=6)

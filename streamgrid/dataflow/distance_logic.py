@@ -1,0 +1,18 @@
+"""What distances cost, in the events that a technology table prices. Every design counts alike."""
+
+from __future__ import annotations
+
+
+def distance_logic(
+    bits: int, key_bits: int, *, squared: int, compared: int, tested: int = 0
+) -> dict[str, int]:
+    """Of `squared` distances between points of `bits`, and `compared` comparisons of their keys.
+
+    A unit that first tests whether a candidate is in reach gives all its candidates as `tested`.
+    """
+    candidates = max(tested, squared)
+    return {
+        "multiply_bit_pairs": squared * 3 * bits * bits,
+        "add_bits": (3 * candidates + 3 * tested + 4 * squared) * bits + compared * key_bits,
+        "register_bits": (3 * candidates + 9 * squared) * bits + squared * key_bits,
+    }

@@ -1,0 +1,46 @@
+"""The text of a design: its top's name, and large memories."""
+
+import pytest
+
+import streamgrid as sg
+from streamgrid import declared
+from streamgrid.dataflow.plan import schedule
+from streamgrid.rtl_templates.deep_memories import LARGE_BITS
+from streamgrid.rtl_templates.export.memories import with_memory_modules
+from streamgrid.rtl_templates.verilog import emit
+from streamgrid.sim.rtl import RtlBackend
+from tests import yosys
+
+
+def sorter(points):
+    return sg.Graph(out=declared.global_op(declared.source(points=points, bits=32)))
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("module", "reserved word"),
+        ("logic", "reserved word"),
+        ("streamgrid_bench", "module of the bench"),
+        ("2nd", "not a Verilog name"),
+    ],
+)
+def test_a_top_that_no_bench_could_instantiate_is_refused(name, cause):
+    with pytest.raises(sg.InputError, match=f"--top {name} .*{cause}"):
+        sg.run(sorter(4), top=name)
+
+
+def test_the_text_of_a_large_memory_does_not_grow_with_its_depth(tmp_path):
+    plan = schedule(sorter(10**5))
+    rtl = emit(plan)
+    assert sum(map(len, rtl.sources.values())) < 50_000
+    assert yosys.memory_bits(rtl.sources, rtl.name, tmp_path) == plan.memory_bits()["total"]
+    assert "streamgrid_top_sram_199999x32.v" in with_memory_modules(rtl).sources
+
+
+def test_a_large_memory_runs():
+    backend = RtlBackend()
+    backend.run(sorter(LARGE_BITS // 60), [[(0, 0, 0)]])
+    (tally,), (rtl,) = backend.tallies.values(), backend.designs()
+    assert "$clear" in rtl.sources["streamgrid_top.v"]
+    assert tally.peaks == tally.plan.depths and tally.simulated == tally.predicted
