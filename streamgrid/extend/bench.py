@@ -13,6 +13,7 @@ from streamgrid.dataflow.types import Field
 from streamgrid.errors import CheckError, InputError, ToolError
 from streamgrid.extend.circuit import Circuit
 from streamgrid.sim import verilator
+from streamgrid.sim.harness import COCOTB_BENCH, watched_by_cocotb
 
 Numbers = dict[str, np.ndarray]
 
@@ -42,9 +43,6 @@ module {bench};
   end
 endmodule
 """
-_PUBLIC = "`verilator_config\n" + "".join(
-    f'public_flat_rd -module "{_BENCH}" -var "{name}"\n' for name in ("done", "cycles")
-)
 
 
 @dataclass(frozen=True)
@@ -193,7 +191,7 @@ def _run(
     """The bits of the ports `given`, for those of the ports `taken`, cycle by cycle."""
     circuit = contract.circuit
     widths = {pin: f.bits for pin, f in {**taken, **given}.items() if pin in circuit.ports}
-    files = {"public.vlt": _PUBLIC, f"{_BENCH}.sv": _bench(circuit, taken, given, widths)}
+    files = watched_by_cocotb(_BENCH) | {f"{_BENCH}.sv": _bench(circuit, taken, given, widths)}
     try:
         built = verilator.build({**files, circuit.file_name: circuit.text}, _BENCH, fast=False)
     except ToolError as error:
@@ -201,7 +199,7 @@ def _run(
     with tempfile.TemporaryDirectory(prefix="streamgrid-") as name:
         text = np.pad(bits[:, ::-1] + ord("0"), ((0, 0), (0, 1)), constant_values=ord("\n"))
         Path(name, "stimulus.txt").write_bytes(text.tobytes())
-        verilator.run_test(built, _BENCH, "streamgrid.sim.cocotb_bench", Path(name))
+        verilator.run_test(built, _BENCH, COCOTB_BENCH, Path(name))
         header, _, lines = Path(name, "results.txt").read_bytes().partition(b"\n")
     for (pin, width), real in zip(widths.items(), map(int, header.split()), strict=True):
         if real != width:

@@ -114,7 +114,7 @@ def block(
             whole("latency", latency, 0, MAX_CYCLES),
             whole("interval", interval, 1, MAX_CYCLES),
         )
-        contract = Contract(name, circuit_of(design), {}, dict(outputs), *timing, group)
+        contract = Contract(name, circuit_of(design), {}, dict(outputs), *timing, int(group))
         return Block(name, streams, contract, model, activity or {}).output
 
 
@@ -146,9 +146,8 @@ def _modelled(op: Block, given: Numbers) -> Numbers:
         values, shape = np.asarray(made.get(name)), (rows, field.count) if field.count else (rows,)
         if values.shape != shape or values.dtype.kind not in "iub":
             raise op.refuse(f"its model must give {name!r} as integers of shape {shape}.")
-        if (
-            outside := values[valid][(values[valid] < field.low) | (values[valid] > field.high)]
-        ).size:
+        used = values[valid]
+        if (outside := used[(used < field.low) | (used > field.high)]).size:
             raise op.refuse(
                 f"its model gives {name} = {outside[0]}, but that format holds {field.low} to "
                 f"{field.high}. Use more bits."

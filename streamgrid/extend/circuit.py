@@ -19,7 +19,10 @@ _UNPLACED = "streamgrid_block"
 
 @dataclass(frozen=True)
 class Verilog:
-    """The module named `module` in `file`, which also holds every module that it uses."""
+    """The module named `module` in `file`, which also holds every module that it uses.
+
+    `parameters` are integers for the module's own.
+    """
 
     file: str | PathLike[str]
     module: str
@@ -64,7 +67,26 @@ def _from_file(design: Verilog) -> Circuit:
     if header is None:
         found = ", ".join(re.findall(r"\bmodule\s+(\w+)", code)) or "none"
         raise InputError(f"{design.file} has no module {design.module!r}; it has {found}.")
-    ports = frozenset(re.findall(r"\b(?:clk|rst|enable|(?:in\d*|out)_\w+)\b", header[1]))
     stem = re.sub(r"\W", "_", path.stem, flags=re.ASCII)
     name = f"{stem}_{zlib.crc32(text.encode()):08x}{'.sv' if path.suffix == '.sv' else '.v'}"
-    return Circuit(design.module, name, text, ports, design.parameters, path)
+    return Circuit(design.module, name, text, _ports_in(header[1]), design.parameters, path)
+
+
+def _ports_in(header: str) -> frozenset[str]:
+    """A module's ports, but for outputs of its own, which may stay open."""
+    header = re.sub(r"\(\*.*?\*\)|`(?:ifn?def|elsif)\s+\w+|`\w+", " ", header, flags=re.DOTALL)
+    # The ports are in the last brackets, after any parameters. Ranges and values have their own.
+    while (inner := re.sub(r"\[[^][]*\]|\{[^{}]*\}", " ", header)) != header:
+        header = inner
+    depth, opening = 0, 0
+    for place, letter in enumerate(header):
+        opening = place if letter == "(" and depth == 0 else opening
+        depth += (letter == "(") - (letter == ")")
+    ports, is_output = set(), False
+    for declaration in header[opening + 1 :].split(","):
+        words = re.findall(r"[A-Za-z_][\w$]*", declaration.partition("=")[0])
+        if words and words[0] in ("input", "output", "inout"):
+            is_output = words[0] == "output"
+        if words and (not is_output or words[-1].startswith("out_")):
+            ports.add(words[-1])
+    return frozenset(ports)

@@ -1,1 +1,1 @@
-"""Backends that run a planned graph on frames: on its kernels alone, or as RTL."""
+"""Backends that run a planned graph on frames: on its kernels alone, cycle by cycle, or as RTL."""

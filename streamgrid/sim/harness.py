@@ -7,15 +7,18 @@ then a word with `tlast`; inputs are stored with their bytes reversed, as `$frea
 
 from __future__ import annotations
 
+from typing import IO
+
 import numpy as np
 
 from streamgrid.dataflow.beats import Port, port_of
 from streamgrid.dataflow.weights import WEIGHTS_PORT
+from streamgrid.rtl_templates.names import HARNESS, MONITOR
 from streamgrid.rtl_templates.verilog import Rtl, convert
 from streamgrid.sim.monitor import Monitor
 
-HARNESS = "streamgrid_bench"
-_MONITOR = "streamgrid_monitor"
+# The cocotb test that waits for a harness.
+COCOTB_BENCH = "streamgrid.sim.cocotb_bench"
 
 _PORT = """
   reg [31:0] {p}_state, {p}_threshold;
@@ -88,10 +91,12 @@ module {harness};
   end
 endmodule
 """
-_PUBLIC = f"""`verilator_config
-public_flat_rd -module "{HARNESS}" -var "done"
-public_flat_rd -module "{HARNESS}" -var "cycles"
-"""
+
+
+def watched_by_cocotb(module: str) -> dict[str, str]:
+    """The Verilator file that lets `COCOTB_BENCH` see `done` and `cycles` of `module`."""
+    lines = (f'public_flat_rd -module "{module}" -var "{name}"\n' for name in ("done", "cycles"))
+    return {"public.vlt": "`verilator_config\n" + "".join(lines)}
 
 
 def _padded_bytes(port: Port) -> int:
@@ -105,10 +110,10 @@ def input_records(port: Port, packet: bytes) -> bytes:
     return records[:, ::-1].tobytes()
 
 
-def output_beats(port: Port, file: object, count: int) -> tuple[np.ndarray, np.ndarray]:
+def output_beats(port: Port, file: IO[bytes], count: int) -> tuple[np.ndarray, np.ndarray]:
     """The bytes and the `tlast` of up to `count` more beats of an open output file."""
     size = _padded_bytes(port) + 4
-    records = np.fromfile(file, np.uint8, count * size).reshape(-1, size)  # type: ignore[call-overload]
+    records = np.fromfile(file, np.uint8, count * size).reshape(-1, size)
     return records[:, : port.beat_bytes], records[:, -4] == 1
 
 
@@ -134,7 +139,7 @@ def harness_files(rtl: Rtl, monitor: Monitor) -> dict[str, str]:
     body = _BODY.format(
         harness=HARNESS,
         top=rtl.name,
-        monitor=_MONITOR,
+        monitor=MONITOR,
         ports="".join(ports),
         pins=", ".join(f".{pin.name}({pin.name})" for pin in rtl.top.pins),
         faults=len(monitor.faults),
@@ -143,5 +148,5 @@ def harness_files(rtl: Rtl, monitor: Monitor) -> dict[str, str]:
         taken=" || ".join(f"{port.name}_tvalid" for port in inputs),
         close=" ".join(f"$fclose({port.name}_file);" for port in outputs),
     )
-    watching = convert(monitor, _MONITOR, [monitor.probes, monitor.faults, monitor.counts])
-    return {"public.vlt": _PUBLIC, f"{HARNESS}.sv": body, f"{_MONITOR}.v": watching}
+    watching = convert(monitor, MONITOR, [monitor.probes, monitor.faults, monitor.counts])
+    return watched_by_cocotb(HARNESS) | {f"{HARNESS}.sv": body, f"{MONITOR}.v": watching}

@@ -45,11 +45,8 @@ class Monitor(Elaboratable):
         self.messages.append(message)
 
     def _watch(self, buffer: Buffer) -> None:
-        m, probes, depth = (
-            self._m,
-            self._top.buffers[buffer.name],
-            self._top.plan.depths[buffer.name],
-        )
+        m, top = self._m, self._top
+        probes, depth = top.buffers[buffer.name], top.plan.depths[buffer.name]
         held = [self._held(buffer, e, f) for e, f in zip(buffer.edges, probes.frees, strict=True)]
         most = balanced(lambda a, b: wire(m, Mux(a > b, a, b)), held)
         peak, reads, writes = (Signal(64, name=name) for name in COUNTS)

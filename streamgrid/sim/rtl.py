@@ -20,10 +20,11 @@ from streamgrid.dataflow.plan import Plan
 from streamgrid.dataflow.types import Tokens
 from streamgrid.dataflow.weights import BEAT_BYTES, WEIGHTS_PORT, weight_image
 from streamgrid.errors import CheckError
-from streamgrid.rtl_templates.verilog import TOP, Rtl, emit
+from streamgrid.rtl_templates.names import HARNESS, TOP
+from streamgrid.rtl_templates.verilog import Rtl, emit
 from streamgrid.sim import verilator
 from streamgrid.sim.backend import Backend, Tally
-from streamgrid.sim.harness import HARNESS, harness_files, input_records, output_beats
+from streamgrid.sim.harness import COCOTB_BENCH, harness_files, input_records, output_beats
 from streamgrid.sim.monitor import COUNTS, Monitor
 from streamgrid.sim.stalls import Stalls
 
@@ -123,7 +124,7 @@ class RtlBackend(Backend):
             plusargs.append(f"+{port}_state={self.stalls.first_state(port)}")
             plusargs.append(f"+{port}_threshold={self.stalls.threshold(port)}")
         with self.timed("simulate"), ThreadPoolExecutor(1) as pool:
-            test = (built, HARNESS, "streamgrid.sim.cocotb_bench", folder, plusargs, waves)
+            test = (built, HARNESS, COCOTB_BENCH, folder, plusargs, waves)
             running = pool.submit(verilator.run_test, *test)
             while not wait([running], timeout=0.2).done:
                 with suppress(OSError, ValueError):

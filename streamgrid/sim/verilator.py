@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from typing import Any
 import cocotb_tools.config
 from cocotb_tools.check_results import get_results
 from cocotb_tools.runner import Verilator
-from filelock import FileLock
+from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 
 from streamgrid.errors import ToolError
@@ -25,6 +26,7 @@ from streamgrid.errors import ToolError
 OLDEST = (5, 36)
 _KEPT_BUILDS = 200
 _INSTALL = "Install it with `micromamba install -c conda-forge verilator`, or use --backend cycle."
+_MOVE_CACHE = "Set STREAMGRID_CACHE to a folder of your own, with no space in its path."
 _FLAGS = ["--timing", "-Wno-fatal", "-Wno-lint", "-Wno-style", "--x-assign", "fast", "-O3"]
 # g++ takes far longer on one huge function than on its parts.
 _FLAGS += ["--output-split-cfuncs", "300"]
@@ -61,7 +63,13 @@ def cache_folder() -> Path:
     folder = Path(os.environ.get("STREAMGRID_CACHE") or user_cache_path("streamgrid")).absolute()
     if re.search(r"\s", str(folder)):
         folder = Path(tempfile.gettempdir()) / f"streamgrid-{os.getuid()}"
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # Builds are programs, and anyone can make a folder of this name first.
+        if os.path.lexists(folder) and folder.lstat().st_uid != os.getuid():
+            raise ToolError(f"the build cache {folder} belongs to another user. {_MOVE_CACHE}")
+    with suppress(OSError):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise ToolError(f"the build cache {folder} cannot be written. {_MOVE_CACHE}")
     return folder
 
 
@@ -123,40 +131,50 @@ def build(
     folder = cache_folder() / f"build-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:24]}"
     with FileLock(f"{folder}.lock"):
         if not (folder / "built").exists():
-            shutil.rmtree(folder, ignore_errors=True)
-            folder.mkdir()
-            for name, text in files.items():
-                (folder / name).write_text(text, encoding="utf-8")
-            runner = _Runner()
-            is_large = sum(map(len, files.values())) > _LARGE_DESIGN_BYTES
-            runner.optimisation = "-O0" if not fast else "-O1" if is_large else "-O2"
-            log = folder / "build.log"
-            try:
-                runner.build(
-                    sources=[folder / name for name in files],
-                    hdl_toplevel=top,
-                    build_dir=folder,
-                    build_args=flags,
-                    timescale=("1ns", "1ns"),
-                    waves=waves,
-                    log_file=log,
-                )
-            except RuntimeError as error:
-                raise ToolError(
-                    f"Verilator could not build the design:\n{_errors_in(log)}"
-                ) from error
-            for leftover in set(folder.iterdir()) - {folder / top}:
-                leftover.unlink()
+            _compile(folder, files, top, flags, waves=waves, fast=fast)
             _forget_old_builds()
         (folder / "built").touch()
     return folder
 
 
+def _compile(
+    folder: Path, files: Mapping[str, str], top: str, flags: list[str], *, waves: bool, fast: bool
+) -> None:
+    """Leaves the simulator alone in `folder`, in place of whatever a killed build left."""
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    for name, text in files.items():
+        (folder / name).write_text(text, encoding="utf-8")
+    runner = _Runner()
+    is_large = sum(map(len, files.values())) > _LARGE_DESIGN_BYTES
+    runner.optimisation = "-O0" if not fast else "-O1" if is_large else "-O2"
+    log = folder / "build.log"
+    try:
+        runner.build(
+            sources=[folder / name for name in files],
+            hdl_toplevel=top,
+            build_dir=folder,
+            build_args=flags,
+            timescale=("1ns", "1ns"),
+            waves=waves,
+            log_file=log,
+        )
+    except RuntimeError as error:
+        raise ToolError(f"Verilator could not build the design:\n{_errors_in(log)}") from error
+    for leftover in set(folder.iterdir()) - {folder / top}:
+        leftover.unlink()
+
+
 def _forget_old_builds() -> None:
+    """Removes the builds that were used longest ago, but none that another run is taking up."""
     with FileLock(cache_folder() / "pruning.lock"):
-        marks = sorted(cache_folder().glob("build-*/built"), key=lambda mark: mark.stat().st_mtime)
-        for mark in marks[:-_KEPT_BUILDS]:
-            shutil.rmtree(mark.parent, ignore_errors=True)
+        used = {mark: mark.stat().st_mtime for mark in cache_folder().glob("build-*/built")}
+        for mark in sorted(used, key=used.__getitem__)[:-_KEPT_BUILDS]:
+            with suppress(Timeout), FileLock(f"{mark.parent}.lock", timeout=0):
+                if mark.stat().st_mtime == used[mark]:
+                    # The mark goes first, so that a half-removed build is never trusted.
+                    mark.unlink()
+                    shutil.rmtree(mark.parent, ignore_errors=True)
 
 
 def run_test(

@@ -86,11 +86,32 @@ def test_bad_declarations_name_the_stage_and_the_cause(tmp_path):
         "it has manhattan": lambda: lengths(module="euclid", latency=2),
         "needs the port enable": lambda: lengths(edited(tmp_path, "input enable,", ""), latency=2),
         "port in_w": lambda: lengths(edited(tmp_path, "in_z", "in_w"), latency=2),
+        "port gain": lambda: lengths(edited(tmp_path, "in_z,", "in_z, gain,"), latency=2),
         "group=3": lambda: lengths(latency=2, group=3),
         "latency=-1": lambda: lengths(latency=-1),
     }.items():
         with pytest.raises(sg.GraphError, match=f"'mine'.*{cause}"):
             make()
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "(clk, enable, in_x, out_length)",
+        "#(parameter N = $clog2(8), in_y = {2'd1, 2'd0}) (input clk, enable, (* keep *) input "
+        "wire signed [max(N, 2)-1:0] in_x, output reg [17:0] out_length = 0, output debug, busy)",
+        "(input clk, input enable,\n`ifdef WIDE\ninput in_x,\n`endif\noutput out_length)",
+    ],
+)
+def test_ports_are_found_in_any_style_of_header(tmp_path, header):
+    (tmp_path / "styled.v").write_text(f"module manhattan {header};\nendmodule\n")
+    ports = lengths(tmp_path / "styled.v", latency=2).producer.contract.circuit.ports
+    assert ports == {"clk", "enable", "in_x", "out_length"}
+
+
+def test_the_top_cannot_take_a_blocks_name():
+    with pytest.raises(sg.InputError, match="--top manhattan is the name of a block's module"):
+        sg.build(sg.Graph(out=lengths(latency=2, model=total)), CLOUD, top="manhattan")
 
 
 def test_a_model_that_overflows_its_format_is_refused():

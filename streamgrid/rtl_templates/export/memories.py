@@ -18,7 +18,7 @@ _MEMORY = re.compile(
     r"""
     \(\*\ nomem2reg\ =\ .*\n
     \s*reg\ (?:\[(?P<top>\d+):0\]\ )?(?P<name>\S+)\s+\[(?P<last>\d+):0\];\n
-    \s*initial\ begin\n(?:.*;\n)*+\s*end\n
+    (?:`ifndef\ SYNTHESIS\n)?\s*initial\ begin.*\n(?:.*;\n)*+\s*end\n(?:`endif\n)?
     \s*always\ @\(posedge\ clk\)\ begin\n
     (?:\s*if\ \((?P<write>.*)\)\n)?
     \s*(?P=name)\s*\[(?P<write_address>.*?)\]\ <=\ (?P<written>.*);\n
