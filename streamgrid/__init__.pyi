@@ -3,7 +3,9 @@ from . import extend as extend
 from . import geometry as geometry
 from . import training as training
 from .cloud.approximation import Approximation as Approximation
+from .cloud.files import info as info
 from .cloud.files import read as read
+from .cloud.files import read_frames as read_frames
 from .cloud.files import write as write
 from .cloud.pointcloud import PointCloud as PointCloud
 from .cloud.splits import Split as Split

@@ -21,5 +21,7 @@ def find(setting: str, name: str, bundled: Mapping[str, str]) -> Any:
         sys.path.append(str(Path.cwd()))
     try:
         return getattr(import_module(module), attribute)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"{setting}={name} cannot be loaded: {error}.") from error
+    except Exception as error:
+        # Importing runs the user's module, which may raise anything.
+        cause = f"{type(error).__name__}: {error}"
+        raise InputError(f"{setting}={name} cannot be loaded: {cause}.") from error

@@ -8,9 +8,9 @@ import numpy as np
 
 from streamgrid.dataflow.beats import port_of
 from streamgrid.dataflow.encoding import Encoded, Placement
-from streamgrid.dataflow.graph import Graph, Stage
+from streamgrid.dataflow.graph import Graph, array_names
 from streamgrid.dataflow.operator import Operator
-from streamgrid.dataflow.types import SLOT, XYZ, Field, Tokens
+from streamgrid.dataflow.types import SLOT, Field, Tokens
 from streamgrid.errors import InputError
 
 
@@ -23,7 +23,11 @@ class FrameArrays(dict[str, np.ndarray]):
 
 
 def decode(encoded: Encoded, packets: Mapping[str, bytes]) -> dict[str, np.ndarray]:
-    """The arrays in one frame's `tdata` bytes, given by port prefix; see `arrays_of`."""
+    """One frame's results by name, in the user's units and the input's row order.
+
+    `encoded` is what `encode` gave for the frame, and `packets` are the `tdata` bytes of each
+    output port, by its prefix, up to `tlast`.
+    """
     outputs = {}
     for stage in encoded.graph.outputs:
         port = port_of(stage)
@@ -40,15 +44,6 @@ def source_behind(graph: Graph, maker: Operator) -> str | None:
     """The source's name if `maker` is one, so that its tokens are the input's points."""
     # A folded stage is a copy of its operator, but keeps the original in its order.
     return next((s.name for s in graph.point_sources if s.operator.type.order.of is maker), None)
-
-
-def array_names(stage: Stage) -> dict[str, tuple[str, ...]]:
-    """An output's arrays and their fields: `name` for one field or x, y, z, else `name_field`."""
-    name, fields = stage.operator.name, [field for field in stage.fields if field != SLOT]
-    if len(fields) == 1:
-        return {name: (fields[0],)}
-    points = {name: XYZ} if set(XYZ) <= set(fields) else {}
-    return points | {f"{name}_{f}": (f,) for f in fields if not (points and f in XYZ)}
 
 
 def arrays_of(encoded: Encoded, outputs: Mapping[str, Tokens]) -> FrameArrays:

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from streamgrid.cloud.approximation import AUTO, Approximation
+from streamgrid.cloud.approximation import AUTO, Approximation, split_of
 from streamgrid.cloud.fixed_point import Quantiser, bounding_box
+from streamgrid.cloud.grids import Grid
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.cloud.splits import slots_of
 from streamgrid.dataflow.beats import port_of
@@ -18,6 +19,7 @@ from streamgrid.dataflow.graph import Graph, Stage
 from streamgrid.dataflow.operators.declared import traffic
 from streamgrid.dataflow.operators.reduce import Reduce
 from streamgrid.dataflow.operators.source import Parameters
+from streamgrid.dataflow.parameters import Parameter
 from streamgrid.dataflow.types import XYZ, Field, Tokens
 from streamgrid.errors import InputError
 
@@ -77,7 +79,7 @@ class Encoded:
         return packets
 
 
-def clouds_of(graph: Graph, frame: Frame) -> dict[str, PointCloud]:
+def _clouds_of(graph: Graph, frame: Frame) -> dict[str, PointCloud]:
     """Each source's cloud; a single cloud goes to all of them."""
     clouds = {}
     for name in graph.approximations:
@@ -93,15 +95,27 @@ def clouds_of(graph: Graph, frame: Frame) -> dict[str, PointCloud]:
     return clouds
 
 
+def all_points(graph: Graph, frame: Frame) -> PointCloud:
+    """A frame's sources share one origin, so their step must cover them together."""
+    clouds = list({id(cloud.points): cloud for cloud in _clouds_of(graph, frame).values()}.values())
+    if len(clouds) == 1:
+        return clouds[0]
+    return PointCloud(np.concatenate([np.asarray(cloud.points, np.float64) for cloud in clouds]))
+
+
 def _given(frame: Frame, source: str) -> PointCloud | np.ndarray | Placed:
     return frame[source] if isinstance(frame, Mapping) else frame
 
 
 def encode(graph: Graph, frame: Frame, parameters: Mapping[str, Any] | None = None) -> Encoded:
-    """One frame, ready to stream. Settings still on `auto` are chosen from this frame."""
-    clouds = clouds_of(graph, frame)
+    """One frame, ready to stream: its `packets` are the `tdata` bytes of each input port.
+
+    `frame` is a cloud, or one for each source by name, and `parameters` are values by name.
+    Settings still on `auto` are chosen from this frame.
+    """
+    clouds = _clouds_of(graph, frame)
     if any(AUTO in (a.split, a.resolution) for a in graph.approximations.values()):
-        graph = graph.resolved(list(clouds.values()))
+        graph = graph.resolved([all_points(graph, frame)])
     sources = [s for s in graph.point_sources if s not in graph.declared_sources]
     placed = {
         s.name: _place(s, graph.approximations[s.name], clouds[s.name], _given(frame, s.name))
@@ -141,8 +155,8 @@ def _place(
         rows = _own_rows(source, offered.rows, usable)
         kept = points[rows[rows >= 0]]
     else:
-        split, rows = approximation.splitter(), np.flatnonzero(usable)
-        if split.chunks is not None and (given.open_frames or split.chunks != given.chunks):
+        split, rows = split_of(approximation), np.flatnonzero(usable)
+        if isinstance(split, Grid) and (given.open_frames or split.chunks != given.chunks):
             raise InputError(
                 f"split={approximation.split} shapes the hardware, so it cannot replace auto in "
                 f"a finished graph. Give it to source({source.name!r}, ...)."
@@ -223,22 +237,25 @@ def _parameter_tokens(
         raise InputError(f"the graph uses no parameter named {', '.join(sorted(unknown))}.")
     fields = {}
     for key, member in members.items():
-        value = member.default
-        if member.name in given:
-            numbers = np.ravel(given[member.name])
-            if len(numbers) <= (member.element or 0) or (
-                member.element is None and len(numbers) > 1
-            ):
-                raise InputError(f"parameter {member.name!r} cannot take {len(numbers)} numbers.")
-            value = numbers[member.element or 0]
-        if value is None:
-            raise InputError(f"parameter {member.name!r} has no default, so it needs a value.")
+        value = _value_of(member, given)
         if member.field.unit.power > 0 and member.field.unit.axis is None and value > 0:
             # A whole number of steps must not floor to one fewer, as 0.3 / 0.1 does.
             value = value * (1 + 2**-48)
         what = "a constant or the zero" if key.startswith("constant_") else f"parameter {key!r}"
         fields[key] = np.full(periods, _raw(what, np.array([value]), member.field, quantiser)[0])
     return {stage.name: Tokens(np.ones(periods, bool), fields)} if stage else {}
+
+
+def _value_of(member: Parameter, given: Mapping[str, Any]) -> Any:
+    if member.name not in given:
+        if member.default is None:
+            raise InputError(f"parameter {member.name!r} has no default, so it needs a value.")
+        return member.default
+    numbers = np.ravel(given[member.name])
+    if len(numbers) != member.count or numbers.dtype.kind not in "iubf":
+        wanted = "one number" if member.count == 1 else f"{member.count} numbers"
+        raise InputError(f"parameter {member.name!r} takes {wanted}, not {given[member.name]!r}.")
+    return numbers[member.element or 0]
 
 
 def _raw(what: str, values: np.ndarray, field: Field, quantiser: Quantiser) -> np.ndarray:

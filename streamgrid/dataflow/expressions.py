@@ -71,12 +71,17 @@ class Arithmetic:
 
 
 class Vector(Arithmetic):
-    """Several values of one token. Operators act on each; `sum` and its like reduce them."""
+    """Several values of one token. Operators act on each; `sum` and its like reduce them.
+
+    Traced code builds one from its elements, as `Vector([p.y, -p.x])`.
+    """
 
     _apply = staticmethod(elementwise)
 
     def __init__(self, values: Iterable[Any]) -> None:
         self.values = tuple(values)
+        if not self.values:
+            raise GraphError("a vector needs at least one element.")
 
     def __len__(self) -> int:
         return len(self.values)
@@ -91,6 +96,8 @@ class Vector(Arithmetic):
         return bool(self.values[0])
 
     def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
         if name in XYZ and len(self) == 3:
             return self[XYZ.index(name)]
         if name in ("floor", "clip", "steps", "bits", "divide", "is_empty"):
@@ -100,12 +107,15 @@ class Vector(Arithmetic):
         raise GraphError(f"a vector of {len(self)} has no {name!r}.")
 
     def sum(self) -> Value:
+        """The sum of the elements, from a tree of adders."""
         return balanced(operator.add, self.values)
 
     def min(self) -> Value:
+        """The least element."""
         return balanced(minimum, self.values)
 
     def max(self) -> Value:
+        """The greatest element."""
         return balanced(maximum, self.values)
 
     def mean(self) -> Value:
@@ -116,7 +126,14 @@ class Vector(Arithmetic):
         return total.divide(count, total.unit.fraction + QUOTIENT_FRACTION)
 
     def dot(self, other: Any) -> Value:
+        """The sum of the products with a vector, or a list, of equal length."""
         return elementwise(operator.mul, self, other).sum()
+
+
+class _MissingField(GraphError, KeyError):
+    """A `KeyError` too, which `in` and `get` of a mapping rely on."""
+
+    __str__ = GraphError.__str__
 
 
 class Record(Mapping[str, Any]):
@@ -126,6 +143,8 @@ class Record(Mapping[str, Any]):
         self._fields = dict(fields)
 
     def __getitem__(self, name: str) -> Any:
+        if name not in self._fields:
+            raise _MissingField(f"the token has no field {name!r}, only {', '.join(self._fields)}.")
         return self._fields[name]
 
     def __iter__(self) -> Iterator[str]:
@@ -135,23 +154,25 @@ class Record(Mapping[str, Any]):
         return len(self._fields)
 
     def __getattr__(self, name: str) -> Any:
-        if name in self._fields:
-            return self._fields[name]
-        if name == "xyz":
-            return Vector(getattr(self, axis) for axis in XYZ)
-        raise GraphError(f"the token has no field {name!r}, only {', '.join(self._fields)}.")
+        if name == "_fields" or name.startswith("__"):
+            raise AttributeError(name)
+        if name == "xyz" and name not in self._fields:
+            return Vector(self[axis] for axis in XYZ)
+        return self[name]
 
 
 def where(condition: Any, a: Any, b: Any) -> Any:
-    """`a` where `condition` holds, otherwise `b`."""
+    """In a traced function, `a` where `condition` holds, otherwise `b`."""
     return elementwise(choose, condition, a, b)
 
 
 def minimum(a: Any, b: Any) -> Any:
+    """The lesser of two traced values, or of each pair of elements."""
     return elementwise(partial(extreme, nodes.minimum), a, b)
 
 
 def maximum(a: Any, b: Any) -> Any:
+    """The greater of two traced values, or of each pair of elements."""
     return elementwise(partial(extreme, nodes.maximum), a, b)
 
 
@@ -160,14 +181,17 @@ def parameter(
 ) -> Any:
     """A value that the host sends with each frame, for use inside traced functions.
 
-    `unit` is number, length, area or position; the host converts to steps. A position is a
-    vector of three, and may lie a whole coordinate range outside the frame.
+    `unit` is number, length, area or position; the host converts to steps, which `format` must
+    hold: by default 16 bits, or 32 for an area. A position is a vector of three, and may lie a
+    whole coordinate range outside the frame.
     """
     check_field_name(name)
     if unit not in _POWERS:
         raise GraphError(f"parameter {name!r}: unit={unit} is not one of {', '.join(_POWERS)}.")
     if format is None:
         format = fixed(32 if unit == "area" else 16)
+    if not isinstance(format, Field):
+        raise GraphError(f"parameter {name!r}: its format must come from fixed(), not {format!r}.")
     if unit == "position":
         size = 2 ** whole("bits", format.width)
         units = [Unit(format.unit.fraction, 1, axis) for axis in range(3)]
@@ -179,8 +203,9 @@ def parameter(
     if default is not None and np.size(default) != len(fields):
         raise GraphError(f"parameter {name!r}: the default must have {len(fields)} numbers.")
     defaults = [None] * len(fields) if default is None else np.ravel(default).tolist()
-    values = [
-        Value(Parameter(name, field, i if is_vector else None, defaults[i]).node(), field.unit)
+    members = [
+        Parameter(name, field, i if is_vector else None, defaults[i], len(fields))
         for i, field in enumerate(fields)
     ]
+    values = [Value(member.node(), member.field.unit) for member in members]
     return Vector(values) if is_vector else values[0]

@@ -15,7 +15,7 @@ from streamgrid.dataflow.operators.declared import Declared, DeclaredStage, Tap
 from streamgrid.dataflow.operators.output import Output
 from streamgrid.dataflow.operators.source import Parameters, Source
 from streamgrid.dataflow.stream import Stream
-from streamgrid.dataflow.types import Field
+from streamgrid.dataflow.types import SLOT, XYZ, Field
 from streamgrid.errors import GraphError
 
 MAX_STAGES = 1000
@@ -43,7 +43,10 @@ class Stage:
 
 
 class Graph:
-    """Everything that the named output streams depend on: `Graph(keep=spread <= allowed)`."""
+    """Everything that the named output streams depend on: `Graph(keep=spread <= allowed)`.
+
+    It is a value to hand to a command, a backend or `encode`; its members are internal.
+    """
 
     def __init__(self, /, **outputs: Stream) -> None:
         if not outputs:
@@ -60,6 +63,7 @@ class Graph:
         wanted = [parameter for op in operators for parameter in op.parameters]
         params = Parameters(wanted, sources[0].type) if wanted else None
         self.stages = _stages([params, *operators] if params else operators, params)
+        _check_array_names(self.outputs)
         real_first = sorted(self.point_sources, key=lambda s: isinstance(s.operator, Declared))
         self.approximations = {s.name: s.operator.type.approximation for s in real_first}
 
@@ -120,6 +124,15 @@ def identifier(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9_]", "_", name)[:64]
 
 
+def array_names(stage: Stage) -> dict[str, tuple[str, ...]]:
+    """An output's arrays and their fields: `name` for one field or x, y, z, else `name_field`."""
+    name, fields = stage.operator.name, [field for field in stage.fields if field != SLOT]
+    if len(fields) == 1:
+        return {name: (fields[0],)}
+    points = {name: XYZ} if set(XYZ) <= set(fields) else {}
+    return points | {f"{name}_{f}": (f,) for f in fields if not (points and f in XYZ)}
+
+
 def check_stage_count(stages: int) -> None:
     """The ports of outputs are not counted."""
     if stages > MAX_STAGES:
@@ -157,6 +170,22 @@ def _check_sources(sources: list[Source]) -> None:
     steps = {source.type.approximation.resolution for source in sources} - {AUTO}
     if len(steps) > 1:
         raise sources[-1].refuse("the sources of a graph must have the same resolution.")
+
+
+def _check_array_names(outputs: list[Stage]) -> None:
+    """No result may take another's place. Declared stages' traffic is not a result."""
+    taken = {"offsets": "the frames' offsets"}
+    for stage in outputs:
+        output = stage.operator
+        if isinstance(output, Tap):
+            continue
+        extras = ["offsets", "valid"] if output.type.filtered else ["offsets"]
+        for array in (*array_names(stage), *(f"{output.name}_{extra}" for extra in extras)):
+            if array in taken:
+                raise output.refuse(
+                    f"its array {array!r} clashes with {taken[array]}. Rename the output."
+                )
+            taken[array] = f"an array of output {output.name!r}"
 
 
 def _claim_to_name(op: Operator) -> int:

@@ -58,6 +58,7 @@ class Read:
 
     @classmethod
     def in_order(cls, input: str, timing: Timing) -> Read:
+        """Takes each token once, in its cycle of `timing`."""
         return cls(input, timing, timing)
 
     @classmethod
@@ -114,15 +115,21 @@ class Operator:
     parameters: tuple[Parameter, ...] = ()
 
     def __init__(self, name: str | None = None, /, **inputs: Stream) -> None:
+        if not isinstance(name, str | None):
+            raise GraphError(
+                f"a stage's name must be text, not {name!r}. Give settings by keyword."
+            )
         self.name = name or self.kind
         self.inputs = inputs
 
     @property
     def kind(self) -> str:
+        """Its class's name in lower case, as the report gives it."""
         return re.sub(r"(?<!^)(?=[A-Z])", "_", self.__class__.__name__).lower()
 
     @property
     def output(self) -> Stream:
+        """The stream that it writes."""
         from streamgrid.dataflow.stream import Stream
 
         return Stream(self)
@@ -153,6 +160,7 @@ class Operator:
         raise NotImplementedError
 
     def memories(self, live: Set[str]) -> list[Memory]:
+        """The memories inside it; its input buffers are the plan's."""
         return []
 
     def activity(self, live: Set[str]) -> Mapping[str, int]:
@@ -168,6 +176,7 @@ class Operator:
         return {}
 
     def refuse(self, reason: str) -> GraphError:
+        """An error to raise, which names the stage."""
         return GraphError(f"stage {self.name!r}: {reason}")
 
 

@@ -11,12 +11,13 @@ from streamgrid.dataflow.types import Field, Unit
 
 @dataclass(frozen=True)
 class Parameter:
-    """One number of the parameter `name`: all of it, or its `element`."""
+    """One number of the parameter `name`: all of it, or one `element` of its `count`."""
 
     name: str
     field: Field
     element: int | None = None
     default: float | None = None
+    count: int = 1
 
     @classmethod
     def constant(cls, value: float, unit: Unit, like: Node) -> Parameter:

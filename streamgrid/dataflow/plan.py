@@ -225,10 +225,16 @@ def _earliest(graph: Graph, period: int) -> tuple[dict[str, Schedule], dict[str,
         }
         try:
             schedules[name] = stage.operator.schedule(period, arriving)
+        except InputError:
+            raise
         except ValueError as error:
             raise stage.operator.refuse(f"its declared timing is impossible: {error}.") from error
         reads = schedules[name].reads.values()
         for read in reads:
+            if read.input not in arriving:
+                raise stage.operator.refuse(
+                    f"it reads {read.input!r}, but its inputs are {', '.join(arriving)}."
+                )
             if not read.first.tokens == read.last.tokens == arriving[read.input].tokens:
                 raise stage.operator.refuse(
                     f"rate mismatch: it reads {read.first.tokens} tokens a period of "

@@ -29,6 +29,7 @@ class Stream(Arithmetic):
 
     @cached_property
     def type(self) -> StreamType:
+        """Its fields, rate and order."""
         return self.producer.type.only([*self.names, SLOT])
 
     def __getitem__(self, names: str | tuple[str, ...]) -> Stream:
@@ -47,7 +48,9 @@ class Stream(Arithmetic):
         return self[name]
 
     def __bool__(self) -> bool:
-        raise self.producer.refuse("a stream has no truth value. Use filter() or where().")
+        raise self.producer.refuse(
+            "a stream has no truth value. Use filter(), or where() inside a map()."
+        )
 
     def __repr__(self) -> str:
         return f"<Stream {self.producer.name}: {', '.join(self.names)}>"
@@ -144,12 +147,15 @@ class Stream(Arithmetic):
         return self._per_token("sum")
 
     def mean(self) -> Stream:
+        """The mean of each token's vector."""
         return self._per_token("mean")
 
     def min(self) -> Stream:
+        """The least element of each token's vector."""
         return self._per_token("min")
 
     def max(self) -> Stream:
+        """The greatest element of each token's vector."""
         return self._per_token("max")
 
     @staticmethod
@@ -174,6 +180,8 @@ class Stream(Arithmetic):
 
 @dataclass(frozen=True, eq=False)
 class Broadcast:
+    """What `Stream.broadcast` gives; only a join takes it."""
+
     stream: Stream
 
 

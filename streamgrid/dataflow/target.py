@@ -42,6 +42,7 @@ class Target:
                 positive(flag, value, or_zero=name == "solver_seconds")
 
     def given(self) -> dict[str, Any]:
+        """The fields that are set."""
         return {name: value for name, value in asdict(self).items() if value is not None}
 
     @property

@@ -89,6 +89,7 @@ class Timing:
         return periods * self.tokens + token + 1 - self.shift
 
     def delayed(self, cycles: int) -> Timing:
+        """Every token moves `cycles` later."""
         return replace(self, offset=self.offset + cycles)
 
     def shifted(self, tokens: int) -> Timing:

@@ -89,19 +89,22 @@ class Field:
 
     @property
     def width(self) -> int:
+        """Bits of one element."""
         return width_of(self.low, self.high)
 
     @property
     def bits(self) -> int:
+        """Bits of all elements."""
         return self.width * (self.count or 1)
 
 
 def fixed(bits: int, fraction: int = 0, *, signed: bool = False, count: int | None = None) -> Field:
-    """A number format of `bits` in all, `fraction` of them after the binary point."""
-    whole("bits", bits, most=MAX_WIDTH - 1)
-    whole("fraction", fraction, -64, 64)
-    if count is not None:
-        whole("count", count, most=4096)
+    """A number format of `bits` in all, `fraction` of them after the binary point.
+
+    With `count` it is a vector of that many.
+    """
+    bits, fraction = whole("bits", bits, most=MAX_WIDTH - 1), whole("fraction", fraction, -64, 64)
+    count = None if count is None else whole("count", count, most=4096)
     low = -(2 ** (bits - 1)) if signed else 0
     return Field(low, low + 2**bits - 1, Unit(fraction), count)
 
@@ -140,10 +143,12 @@ class StreamType:
 
     @property
     def tokens(self) -> int:
+        """Tokens in a period."""
         return self.chunk * self.chunks
 
     @property
     def shuffled(self) -> bool:
+        """Whether each chunk is permuted, so that tokens have a `slot` field."""
         return self.order.shuffle is not None
 
     def window_members(self, window: Window, tokens: int) -> np.ndarray:
@@ -156,6 +161,7 @@ class StreamType:
         return np.tile(window.members(self.chunks), (tokens // self.tokens, 1))
 
     def only(self, names: Iterable[str]) -> StreamType:
+        """With those of its fields that are among `names`."""
         kept = set(names)
         return replace(self, fields={n: f for n, f in self.fields.items() if n in kept})
 
@@ -195,7 +201,9 @@ class Tokens:
         return self.fields[name]
 
     def take(self, rows: np.ndarray) -> Tokens:
+        """The tokens in `rows`, in that order."""
         return Tokens(self.valid.take(rows), {n: v.take(rows, 0) for n, v in self.fields.items()})
 
     def only(self, names: Iterable[str]) -> Tokens:
+        """With the fields `names` alone."""
         return Tokens(self.valid, {name: self.fields[name] for name in names})

@@ -13,10 +13,11 @@ from typing import Any, cast
 
 import numpy as np
 
+from streamgrid.checks import whole
 from streamgrid.dataflow import nodes
 from streamgrid.dataflow.nodes import Node
 from streamgrid.dataflow.parameters import Parameter
-from streamgrid.dataflow.types import Field, Unit
+from streamgrid.dataflow.types import MAX_WIDTH, Field, Unit
 from streamgrid.errors import GraphError
 
 CONSTANT_BITS = 16
@@ -92,6 +93,7 @@ class Value:
 
     def divide(self, divisor: Value | float, fraction: int = QUOTIENT_FRACTION) -> Value:
         """The quotient, floored to `fraction` bits after the point; 0 where `divisor` is 0."""
+        fraction = _bit_count("fraction", fraction)
         a, b = self.from_zero(), as_value(divisor).from_zero()
         top, bottom = a.node, b.node
         if bottom.low < 0:
@@ -115,10 +117,12 @@ class Value:
 
     def __lshift__(self, count: int) -> Value:
         a = self.from_zero()
-        return Value(nodes.shift(a.node, count), Unit(a.unit.fraction, a.unit.power))
+        return Value(
+            nodes.shift(a.node, _bit_count("a shift", count)), Unit(a.unit.fraction, a.unit.power)
+        )
 
     def __rshift__(self, count: int) -> Value:
-        return self << -count
+        return self << -_bit_count("a shift", count)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -139,6 +143,7 @@ class Value:
 
     def floor(self, fraction: int = 0) -> Value:
         """With `fraction` bits after the point; a length counts in steps. May be negative."""
+        fraction = _bit_count("fraction", fraction)
         node = nodes.shift(self.node, fraction - self.unit.fraction)
         return Value(node, Unit(fraction, self.unit.power, self.unit.axis))
 
@@ -151,6 +156,7 @@ class Value:
 
     def bits(self, start: int, count: int) -> Value:
         """`count` bits of the raw integer, from bit `start` up."""
+        start, count = whole("start", start, 0), whole("count", count, most=MAX_WIDTH)
         return Value(nodes.low_bits(nodes.shift(self.node, -start), count), Unit())
 
     def is_empty(self) -> Value:
@@ -164,6 +170,13 @@ class Value:
         return self if self.unit.axis is None else self - _in_unit_of(0.0, self, self.unit.axis)
 
 
+def _bit_count(what: str, count: object) -> int:
+    if not isinstance(count, Integral):
+        given = "a traced value" if isinstance(count, Value) else repr(count)
+        raise GraphError(f"{what} must be a constant whole number of bits, not {given}.")
+    return int(count)
+
+
 def as_value(number: Any) -> Value:
     """A Python number as a plain constant; a float keeps `CONSTANT_BITS` significant bits."""
     if isinstance(number, Value):
@@ -171,7 +184,10 @@ def as_value(number: Any) -> Value:
     if isinstance(number, bool | np.bool_):
         return Value(nodes.constant(int(number)), FLAG)
     if not isinstance(number, Real) or not math.isfinite(number):
-        raise GraphError(f"{number!r} is not a finite number or a traced value.")
+        raise GraphError(
+            f"{number!r} is not a finite number or a traced value. Streams become values inside "
+            "the function of a map()."
+        )
     if isinstance(number, Integral) or number == 0:
         return Value(nodes.constant(int(cast(int, number))), Unit())
     fraction = CONSTANT_BITS - math.frexp(number)[1]

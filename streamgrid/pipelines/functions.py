@@ -53,7 +53,8 @@ class FunctionPipeline(Pipeline):
         shared = {"approximation": self.approximation} if self.takes_approximation else {}
         graph = self.function(**self.arguments, **shared)
         if not isinstance(graph, Graph):
-            raise InputError(f"{self.function.__name__}() must return a Graph, not {graph!r}.")
+            name = getattr(self.function, "__name__", "the function")
+            raise InputError(f"{name}() must return a Graph, not {graph!r}.")
         return graph
 
     def resolved(self, frames: Frames) -> Self:

@@ -21,11 +21,11 @@ from streamgrid.pipelines.functions import FunctionPipeline
 from streamgrid.pipelines.pipeline import Pipeline
 from streamgrid.pipelines.stage_file import StageFile
 from streamgrid.report.stored import read_report
+from streamgrid.training.folder import NETWORK
 
 PipelineLike = str | PathLike[str] | Pipeline | type[Pipeline] | Graph | Callable[..., Graph]
 STORED_SCRIPT = "pipeline.py"
 STORED_STAGES = "pipeline.toml"
-STORED_NETWORK = "network.npz"
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ def load(given: PipelineLike) -> Loaded:
         from streamgrid.pipelines.pointnet import trained
 
         network = trained(path)
-        return Loaded(network, network.task, STORED_NETWORK, {STORED_NETWORK: path})
+        return Loaded(network, network.task, NETWORK, {NETWORK: path})
     raise InputError(
         f"there is no pipeline {text!r}. Use {', '.join(BUNDLED)}, a file.py[:function], "
         "a .toml of declared stages, or a folder that a command wrote."
@@ -91,15 +91,23 @@ def _from_object(given: Any) -> Loaded:
 
 def _from_folder(folder: Path) -> Loaded:
     report = read_report(folder)
-    design = report["design"]
-    if design["recipe"] is None:
-        raise InputError(f"{folder} was built from a Python object; pass that object again.")
-    recipe = design["recipe"]
+    match report:
+        case {"design": {"recipe": None}}:
+            raise InputError(f"{folder} was built from a Python object; pass that object again.")
+        case {"design": {"recipe": str(recipe), "options": dict()} as design, "settings": dict()}:
+            pass
+        case _:
+            raise InputError(f"the report in {folder} is damaged. Run its command again.")
     loaded = load(recipe if recipe in BUNDLED else str(folder / recipe))
-    settings = {n: tuple(v) if isinstance(v, list) else v for n, v in report["settings"].items()}
+    settings = {name: _with_tuples(value) for name, value in report["settings"].items()}
     pipeline = loaded.pipeline.with_settings(settings)
     stored = {"options": design["options"], "workload": design.get("workload")}
     return replace(loaded, pipeline=pipeline, name=report["pipeline"], **stored)
+
+
+def _with_tuples(value: Any) -> Any:
+    """JSON has only lists, and settings only tuples."""
+    return tuple(map(_with_tuples, value)) if isinstance(value, list) else value
 
 
 def _from_script(path: Path, name: str) -> Loaded:
@@ -148,10 +156,10 @@ def blaming_script(path: Path | None) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [f.lineno for f in frames if path and Path(f.filename).resolve() == path.resolve()]
-        if isinstance(error, SyntaxError) and path:
-            lines.append(error.lineno)
+        places = [(f.filename, f.lineno) for f in traceback.extract_tb(error.__traceback__)]
+        if isinstance(error, SyntaxError):
+            places.append((error.filename or "", error.lineno))
+        lines = [line for file, line in places if path and Path(file).resolve() == path.resolve()]
         if not lines:
             raise
         if isinstance(error, StreamGridError):

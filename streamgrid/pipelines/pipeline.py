@@ -41,6 +41,7 @@ class Pipeline:
     monotone: ClassVar[bool] = False
 
     def graph(self) -> Graph:
+        """The graph for these settings."""
         raise InputError(f"{type(self).__name__} needs a graph() method, or plan() and host().")
 
     def parameters(self, frame: PointCloud) -> Mapping[str, Any]:
@@ -92,27 +93,33 @@ class Pipeline:
 
     def cloud(self, frames: Frames, outputs: Arrays) -> PointCloud:
         """What `--save` writes: the input with its per-point outputs, or the points put out."""
-        if any(name.endswith("_offsets") for name in outputs):
-            for name, points in outputs.items():
-                if f"{name}_offsets" in outputs and points.shape[1:] == (3,):
-                    own = {
-                        n.removeprefix(f"{name}_"): v
-                        for n, v in outputs.items()
-                        if n.startswith(f"{name}_")
-                    }
-                    return PointCloud(points, own.pop("offsets"), own)
+        for name, points in outputs.items():
+            if f"{name}_offsets" in outputs and points.shape[1:] == (3,):
+                prefix = f"{name}_"
+                own = {
+                    n.removeprefix(prefix): v for n, v in outputs.items() if n.startswith(prefix)
+                }
+                offsets = own.pop("offsets")
+                own = {n: v for n, v in own.items() if len(v) == len(points)}
+                return PointCloud(points, offsets, own)
         cloud = joined(frames)
+        offsets_like = (len(frames) + 1,)
         extra = {
-            n: v for n, v in outputs.items() if "offsets" not in n and len(v) == len(cloud.points)
+            name: values
+            for name, values in outputs.items()
+            if len(values) == len(cloud.points)
+            and not (name.endswith("offsets") and values.shape == offsets_like)
         }
         return PointCloud(cloud.points, cloud.offsets, {**cloud.attributes, **extra})
 
     def settings(self) -> dict[str, Any]:
+        """Every setting's value, by the name that `--set` takes."""
         own = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "approximation"}
         shared = {n: v for n, v in asdict(self.approximation).items() if n not in self.unused}
         return own | {name: value for name, value in shared.items() if name not in own}
 
     def with_settings(self, settings: Mapping[str, Any]) -> Self:
+        """A copy with some settings changed."""
         self._check_known(settings)
         own = {f.name: settings[f.name] for f in fields(self) if f.name in settings}
         shared = {name: value for name, value in settings.items() if name not in own}

@@ -16,7 +16,7 @@ from streamgrid.cloud.approximation import AUTO
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.dataflow.beats import port_of
 from streamgrid.dataflow.decoding import FrameArrays, arrays_of
-from streamgrid.dataflow.encoding import Encoded, Frame, clouds_of, encode
+from streamgrid.dataflow.encoding import Encoded, Frame, Placed, all_points, encode
 from streamgrid.dataflow.graph import Graph, Stage
 from streamgrid.dataflow.plan import Plan, schedule
 from streamgrid.dataflow.types import Counted, Tokens
@@ -69,7 +69,8 @@ class Tally:
 class Backend:
     """Plans each graph once, and runs it. This one computes values alone, with the kernels.
 
-    `split` and `resolution` stand in for sources that are still on `auto`.
+    A host function calls `plan`, `run`, `stream` and `host_steps.add`; the other members are for
+    the simulators. `split` and `resolution` stand in for sources that are still on `auto`.
     """
 
     name = "kernel"
@@ -91,8 +92,10 @@ class Backend:
 
     def plan(self, graph: Graph, frames: Sequence[Frame] = ()) -> Plan:
         """The graph's one plan; the first call's `frames` settle its `auto` settings."""
+        if isinstance(frames, PointCloud | Placed | Mapping):
+            raise InputError("frames must be a list. Give [frame], or list(cloud.frames()).")
         if graph not in self.tallies:
-            clouds = Lazy(frames, lambda frame: _all_points(graph, frame))
+            clouds = Lazy(frames, lambda frame: all_points(graph, frame))
             resolved = graph.resolved(clouds, self._split, self._resolution)
             with self.timed("plan"):
                 self.tallies[graph] = Tally(self._planner(resolved))
@@ -107,7 +110,10 @@ class Backend:
     def stream(
         self, graph: Graph, frames: Sequence[Frame], parameters: ParameterValues = None
     ) -> Iterator[FrameArrays]:
-        """As `run`, holding one frame at a time. The frames go in back to back."""
+        """As `run`, holding one frame at a time. The frames go in back to back.
+
+        Its cycles are counted and checked at its end, so take every frame.
+        """
         plan = self.plan(graph, frames)
         tally, periods = self.tallies[graph], 0
         if self.name != Backend.name and plan.latency > MOST_LATENCY:
@@ -142,7 +148,7 @@ class Backend:
         graph = tally.plan.graph
         counted: dict[str, Counted] = {}
         with self.timed("simulate"):
-            outputs = evaluate(graph, frame.tokens, counted)
+            outputs = evaluate(graph, frame.tokens, counted, for_energy=self.name != Backend.name)
         for name, work in counted.items():
             tally.counted[name].update({event: int(n) for event, n in work.activity.items()})
         beats = {stage: frame.beats(stage) for stage in graph.sources}
@@ -167,14 +173,6 @@ class Backend:
             spent = {task: time.perf_counter() - start - sum(compiling)}
             for name, seconds in [*spent.items(), *(("compile", each) for each in compiling)]:
                 self.seconds[name] = self.seconds.get(name, 0.0) + seconds
-
-
-def _all_points(graph: Graph, frame: Frame) -> PointCloud:
-    """A frame's sources share one origin, so their step must cover them together."""
-    clouds = list({id(cloud.points): cloud for cloud in clouds_of(graph, frame).values()}.values())
-    if len(clouds) == 1:
-        return clouds[0]
-    return PointCloud(np.concatenate([np.asarray(cloud.points, np.float64) for cloud in clouds]))
 
 
 class Lazy(Sequence[Any]):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 
+from streamgrid.cloud.approximation import split_of
 from streamgrid.dataflow.beats import port_of
 from streamgrid.dataflow.decoding import source_behind
 from streamgrid.dataflow.encoding import Encoded
@@ -21,6 +22,7 @@ class HostSteps:
         self.bytes: Counter[str] = Counter()
 
     def add(self, step: str, bytes_moved: float) -> None:
+        """Counts more bytes for `step`, under which name the report lists them."""
         self.bytes[step] += math.ceil(bytes_moved)
 
     def add_sort(self, step: str, points: int) -> None:
@@ -36,13 +38,13 @@ class HostSteps:
             placement, port = frame.placements[source.name], port_of(source)
             points = placement.points - placement.skipped
             self.add("quantise", placement.points * _POINT_BYTES + points * port.token_bytes)
-            if graph.approximations[source.name].splitter().sorts_on_host:
+            if split_of(graph.approximations[source.name]).sorts_on_host:
                 self.add_sort("sort", points)
                 self.add("sort", 2 * points * port.token_bytes)
         for output in graph.outputs:
             given = output.operator.type
             behind = source_behind(graph, given.order.of)
-            sorted_here = behind and graph.approximations[behind].splitter().sorts_on_host
+            sorted_here = behind and split_of(graph.approximations[behind]).sorts_on_host
             if given.shuffled or sorted_here:
                 tokens = frame.periods * given.tokens
                 self.add("restore order", 2 * tokens * port_of(output).token_bytes)

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import streamgrid as sg
-from streamgrid.sim.backend import Backend
+from streamgrid import Backend
 
 FORMATS = {"a": sg.fixed(7, 2, signed=True), "b": sg.fixed(5), "c": sg.fixed(6, 3, signed=True)}
 
@@ -103,6 +103,24 @@ def test_a_parameter_is_never_guessed_or_wrapped(values, message):
     gain = sg.parameter("gain", sg.fixed(8))
     with pytest.raises(sg.InputError, match=message):
         run(lambda p: p.x.steps() * gain, np.eye(3), values)
+
+
+@pytest.mark.parametrize("value", [[1, 2, 3], 1, ["a", "b"]])
+def test_a_vector_parameter_takes_exactly_its_count_of_numbers(value):
+    gains = sg.parameter("gains", sg.fixed(8, count=2))
+    with pytest.raises(sg.InputError, match="'gains' takes 2 numbers"):
+        run(lambda p: p.x.steps() * gains[0], np.eye(3), {"gains": value})
+
+
+def test_formats_and_shifts_take_numpy_integers():
+    assert sg.fixed(np.int64(8), count=np.int64(2)).bits == 16
+    halved, _ = run(lambda p: p.x.steps() >> np.int64(1), 6 * np.eye(3), resolution=1)
+    assert halved.tolist() == [3, 0, 0]
+
+
+def test_a_token_is_a_mapping():
+    got, _ = run(lambda p: p.get("w", 7) + ("x" in p) + p.x.steps(), np.eye(3), resolution=1)
+    assert got.tolist() == [9, 8, 8]
 
 
 def test_an_attribute_that_does_not_fit_is_refused():

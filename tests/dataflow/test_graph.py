@@ -23,6 +23,14 @@ def join(a, b):
         (lambda: points().map(lambda p: p.xyz + p.xyz[:2], name="v"), "'v': type mismatch"),
         (lambda: points().filter(lambda p: p.x, name="f"), "'f': type mismatch"),
         (lambda: points().map(lambda p: p.w, name="m"), "'m': the token has no field 'w'"),
+        (lambda: points().map(lambda p: p["w"], name="m"), "'m': the token has no field 'w', o"),
+        (lambda: points().map(lambda p: p.x << p.y, name="m"), "'m': a shift must be a constant"),
+        (lambda: points().map(lambda p: p.x.floor(0.5), name="m"), "'m': fraction must be"),
+        (lambda: points().map(lambda p: p.xyz[3:].sum(), name="m"), "'m': a vector needs"),
+        (lambda: sg.source(256), "name must be text, not 256"),
+        (lambda: sg.parameter("gain", 8), r"'gain': .* fixed\(\)"),
+        (lambda: sg.Graph(offsets=points().x), "'offsets': .* clashes with the frames'"),
+        (lambda: sg.Graph(a=(p := points())["x", "y"], a_x=p.z), "'a_x': .* of output 'a'"),
         (lambda: points().map(lambda p: max(p.x, p.y), name="m"), r"'m': .* where\(\)"),
         (lambda: points().map(lambda p: math.sqrt(p.x), name="m"), "'m': .* not a float"),
         (lambda: points().map(lambda p: p.x**5, name="m"), "'m': .* limit of 63"),
@@ -63,6 +71,8 @@ def test_only_fields_that_are_read_are_buffered():
 def test_a_join_across_orders_reorders_the_narrower_side(elements, inserted):
     given = points()
     natural = given.map(lambda p: [p.x.steps()] * elements)
-    joined = sg.knn(given, k=2).distance2.map(lambda d, v: d.steps().sum() + v.sum(), natural)
+    joined = sg.knn(given, k=2, deadline=32).distance2.map(
+        lambda d, v: d.steps().sum() + v.sum(), natural
+    )
     kinds = {stage.operator.kind for stage in sg.Graph(out=joined).stages.values()}
     assert kinds & {"reorder", "restore"} == {inserted}

@@ -42,6 +42,13 @@ def test_pauses_a_reset_and_neighbouring_frames_change_no_output(tmp_path):
         assert ((got["neighbors"] >= 0).sum(1) <= len(frame)).all()
 
 
+def test_an_automatic_step_covers_all_sources_together():
+    graph = sg.Graph(a=sg.source("a", chunk=4).x, b=sg.source("b", chunk=4).x)
+    frame = {"a": np.eye(3), "b": np.eye(3) + 500}
+    step = Backend().plan(graph, [frame]).graph.approximations["a"].resolution
+    assert sg.encode(graph, frame).quantiser.step == step > 500 / 2**16
+
+
 def test_ports_json_is_enough_to_write_a_driver():
     points = sg.source(chunk=4, bits=12, resolution=0.5, split="serial")
     graph = sg.Graph(out=points.map(lambda p: p.x.steps() - p.y.steps()))
