@@ -47,9 +47,9 @@ def add_info_command(subparsers: Any) -> None:
 
 
 def _info(args: argparse.Namespace) -> int:
-    from streamgrid.cloud.files import describe
+    from streamgrid.cloud.files import info
 
-    summary = asdict(describe(args.inputs, limit=args.limit, **reader_options(args)))
+    summary = asdict(info(args.inputs, limit=args.limit, **reader_options(args)))
     if args.json:
         print(json.dumps(summary))
     else:

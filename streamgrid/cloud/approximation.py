@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
 
 import numpy as np
 
 from streamgrid.checks import positive, whole
+from streamgrid.cloud.arrays import to_numpy
 from streamgrid.cloud.fixed_point import bounding_box, finest_resolution
+from streamgrid.cloud.grids import Grid
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.cloud.splits import Serial, Split, slots_of, split_named
-from streamgrid.cloud.windows import Window
+from streamgrid.cloud.windows import GridWindow, Window
 from streamgrid.errors import InputError
 
 AUTO = "auto"
@@ -87,16 +89,10 @@ class Approximation:
         nearest = positive("min_range", self.min_range or 0, or_zero=True)
         if self.max_range is not None and positive("max_range", self.max_range) <= nearest:
             raise InputError(f"max_range={self.max_range} must be above min_range={nearest:g}.")
-        self.chunk_window()
-
-    def splitter(self) -> Split:
-        return Serial() if self.split == AUTO else split_named(self.split).configured(self)
-
-    def chunk_window(self) -> Window:
-        return self.splitter().window(self.window)
+        window_of(self)
 
     def usable(self, points: np.ndarray) -> np.ndarray:
-        """Which rows stream: the finite ones within range."""
+        """Which rows of N x 3 `points` stream: the finite ones within range."""
         x, y, z = points.T
         usable = np.isfinite(x) & np.isfinite(y) & np.isfinite(z)
         if self.min_range is not None or self.max_range is not None:
@@ -106,16 +102,16 @@ class Approximation:
 
     def resolved(self, frames: Iterable[PointCloud]) -> Approximation:
         """With `auto` replaced by one choice for all `frames`."""
-        clouds = (np.asarray(frame.points) for frame in frames)
-        fitted = self.splitter().fitted(self, (each[self.usable(each)] for each in clouds))
-        if fitted is not self:
-            return fitted.resolved(frames)
+        # A grid takes two passes. A sequence is not copied, since it may read its frames lazily.
+        frames = list(frames) if isinstance(frames, Iterator) else frames
+        given = (to_numpy(frame.points) for frame in frames)
+        clouds = (points[self.usable(points)] for points in given)
+        if self.grid is None and isinstance(split := split_of(self), Grid):
+            return split.fitted(self, clouds).resolved(frames)
         if AUTO not in (self.split, self.resolution):
             return self
         largest, steps = np.empty((0, 3)), []
-        for frame in frames:
-            points = np.asarray(frame.points)
-            points = points[self.usable(points)]
+        for points in clouds:
             if len(points) > len(largest):
                 largest = points
             if self.resolution == AUTO and np.ptp(box := bounding_box(points), axis=0).any():
@@ -137,7 +133,7 @@ class Approximation:
         probes = np.random.default_rng(0).integers(len(points), size=_PROBES)
         tree = cKDTree(points, balanced_tree=False, compact_nodes=False)
         neighbors = tree.query(points[probes], _PROBE_NEIGHBORS)[1]
-        window = self.chunk_window()
+        window = window_of(self)
 
         def neighbors_in_window(name: str) -> int:
             chunk_of = np.empty(len(points), np.int64)
@@ -148,6 +144,23 @@ class Approximation:
 
         # A tie goes to the first, which needs no sort on the host.
         return max(_AUTO_SPLITS, key=neighbors_in_window)
+
+
+def split_of(approximation: Approximation) -> Split:
+    split = Serial() if approximation.split == AUTO else split_named(approximation.split)
+    return split.configured(approximation) if isinstance(split, Grid) else split
+
+
+def window_of(approximation: Approximation) -> Window:
+    if isinstance(split := split_of(approximation), Grid):
+        return GridWindow.on(split.cells, approximation.window)
+    return Window.sliding(approximation.window)
+
+
+def pinned(approximation: Approximation) -> Approximation:
+    """With the `grid` and `chunks` that a grid implies written out, as a source takes them."""
+    split = split_of(approximation)
+    return split.pinned(approximation) if isinstance(split, Grid) else approximation
 
 
 def _steps_or_share(deadline: object) -> int | float:

@@ -12,7 +12,7 @@ import numpy as np
 from streamgrid.checks import whole
 from streamgrid.cloud.fixed_point import bounding_box
 from streamgrid.cloud.splits import Split, stable_order
-from streamgrid.cloud.windows import GridWindow, Window, cell_strides
+from streamgrid.cloud.windows import cell_strides
 from streamgrid.errors import InputError
 
 if TYPE_CHECKING:
@@ -25,9 +25,7 @@ _MOST_SLOTS_A_POINT = 2.5
 
 
 class Grid(Split):
-    """Cells of equal size over the frame's bounding box."""
-
-    chunks: int
+    """Cells of equal size over the frame's bounding box. Every frame has `chunks` of them."""
 
     def __init__(self, cells: Sequence[int] = PAPER_GRID, granule: int = 1) -> None:
         """A capacity that it proposes is a multiple of `granule`."""
@@ -38,7 +36,8 @@ class Grid(Split):
         if self.chunks > MAX_CELLS:
             raise InputError(f"grid={cells} has over {MAX_CELLS:,} cells. Use fewer.")
 
-    def configured(self, approximation: Approximation) -> Split:
+    def configured(self, approximation: Approximation) -> Grid:
+        """With the cells of `approximation`, or else the paper's or as many as the window needs."""
         cells = approximation.grid
         if cells is None:
             cells = tuple(map(max, PAPER_GRID, _least_cells(approximation.window)))
@@ -50,20 +49,15 @@ class Grid(Split):
             )
         return split
 
-    def window(self, size: int | Sequence[int]) -> Window:
-        return GridWindow.on(self.cells, size)
-
     def pinned(self, approximation: Approximation) -> Approximation:
         return replace(approximation, grid=self.cells, chunks=self.chunks)
 
     def fitted(self, approximation: Approximation, frames: Iterable[np.ndarray]) -> Approximation:
-        """Without a `grid`, refines the widest cells until they fit in a chunk or waste too much.
+        """Chooses a `grid`: refines the widest cells until they fit in a chunk or waste too much.
 
         A `chunk` that was left at its default then grows to hold the fullest cell, and a default
         `deadline` with its square root, since the leaves of a larger chunk are thinner.
         """
-        if approximation.grid is not None:
-            return approximation
         clouds = [points.astype(np.float64) for points in frames if len(points)]
         if not clouds:
             return self.pinned(approximation)
@@ -111,18 +105,13 @@ class Grid(Split):
 
     def arrange(self, points: np.ndarray, chunk: int) -> np.ndarray:
         chunks = self.chunk_of(points)
-        counts = np.bincount(chunks, minlength=self.chunks)
-        if (fullest := int(counts.max())) > chunk:
+        if (fullest := int(np.bincount(chunks).max())) > chunk:
             raise InputError(
                 f"the fullest cell of grid={'x'.join(map(str, self.cells))} has {fullest:,} "
                 f"points, but a chunk holds {chunk:,}. Use --set "
                 f"chunk={self._rounded_up(fullest)}, or a finer grid."
             )
-        order = np.argsort(chunks, kind="stable")
-        gaps = np.arange(self.chunks) * chunk - (np.cumsum(counts) - counts)
-        rows = np.full(self.chunks * chunk, -1)
-        rows[np.arange(len(points)) + gaps[chunks[order]]] = order
-        return rows
+        return slots_by_chunk(chunks, self.chunks, chunk)
 
     def _rounded_up(self, points: int) -> int:
         return math.ceil(points / self.granule) * self.granule
@@ -147,6 +136,15 @@ class Balanced(Grid):
 
     def capacity(self, points: np.ndarray) -> int:
         return self._rounded_up(math.ceil(len(points) / self.chunks))
+
+
+def slots_by_chunk(homes: np.ndarray, chunks: int, size: int) -> np.ndarray:
+    """The row in each slot, or -1: row `i` goes to chunk `homes[i]`, which has `size` slots."""
+    counts, order = np.bincount(homes, minlength=chunks), np.argsort(homes, kind="stable")
+    gaps = np.arange(chunks) * size - (np.cumsum(counts) - counts)
+    rows = np.full(chunks * size, -1)
+    rows[np.arange(len(homes)) + gaps[homes[order]]] = order
+    return rows
 
 
 def _least_cells(window: int | Sequence[int]) -> tuple[int, ...]:

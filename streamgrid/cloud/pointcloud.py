@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import pairwise
 from typing import Any
 
@@ -52,6 +52,7 @@ class PointCloud:
 
     @property
     def frame_count(self) -> int:
+        """The number of frames, empty ones included."""
         return len(self.offsets) - 1
 
     def __getitem__(self, name: str) -> Array:
@@ -60,6 +61,9 @@ class PointCloud:
             known = ", ".join(self.attributes) or "none"
             raise InputError(f"The cloud has no attribute {name!r}. Its attributes: {known}.")
         return self.attributes[name]
+
+    # Python would otherwise iterate by asking for the attributes 0, 1, ... Use `frames()`.
+    __iter__ = None
 
     def __contains__(self, name: str) -> bool:
         return name in self.attributes
@@ -94,8 +98,9 @@ class PointCloud:
         return PointCloud(points, self.offsets, self.attributes)
 
     @classmethod
-    def concatenate(cls, clouds: Sequence[PointCloud]) -> PointCloud:
+    def concatenate(cls, clouds: Iterable[PointCloud]) -> PointCloud:
         """The frames of all `clouds`, with the attributes that they all have."""
+        clouds = list(clouds)
         if not clouds:
             raise InputError("clouds is empty. Give at least one cloud to concatenate.")
         lengths = np.concatenate([to_numpy(cloud.lengths) for cloud in clouds])

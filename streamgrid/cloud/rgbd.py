@@ -1,14 +1,15 @@
 """Depth and colour images as points."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from streamgrid.checks import positive
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.errors import InputError
-
-__all__ = ["Intrinsics", "unproject"]
 
 
 @dataclass(frozen=True)
@@ -27,10 +28,18 @@ class Intrinsics:
                 f"fx, fy, cx and cy must be finite, and fx and fy not 0; got {values}."
             )
 
+    @classmethod
+    def of(cls, values: Sequence[Any] | np.ndarray) -> "Intrinsics":
+        try:
+            fx, fy, cx, cy = map(float, values)
+        except (TypeError, ValueError):
+            raise InputError(f"intrinsics are four numbers, FX,FY,CX,CY, not {values!r}.") from None
+        return cls(fx, fy, cx, cy)
+
 
 def unproject(
     depth: np.ndarray,
-    intrinsics: Intrinsics,
+    intrinsics: Intrinsics | Sequence[float],
     *,
     depth_scale: float = 1.0,
     color: np.ndarray | None = None,
@@ -38,20 +47,21 @@ def unproject(
 ) -> PointCloud:
     """A float64 point for each pixel of the H × W image `depth`, row by row.
 
-    `depth / depth_scale` is metres along the optical axis; the camera has x right, y down and
-    z forward. A pixel with no reading (not positive, or not finite) gives a row of NaN. `color` is
-    H × W × 3 uint8, registered to the depth. `pose` is 4 × 4, from camera to world.
+    `intrinsics` are fx, fy, cx and cy, in pixels. `depth / depth_scale` is metres along the optical
+    axis; the camera has x right, y down and z forward. A pixel with no reading (not positive, or
+    not finite) gives a row of NaN. `color` is H × W × 3 uint8, registered to the depth. `pose` is
+    4 × 4, from camera to world. The result holds numpy arrays.
     """
+    if not isinstance(intrinsics, Intrinsics):
+        intrinsics = Intrinsics.of(intrinsics)
     depth = np.asarray(depth)
     if depth.ndim != 2 or depth.dtype.kind not in "fiu":
         raise InputError(
             f"a depth image is one channel of numbers, but this is {depth.dtype} of shape "
             f"{depth.shape}. Use the raw depth, not a picture of it."
         )
-    if not (math.isfinite(depth_scale) and depth_scale > 0):
-        raise InputError(f"the depth scale must be positive, not {depth_scale}. 1000 means mm.")
 
-    z = depth.astype(np.float64) / depth_scale
+    z = depth.astype(np.float64) / positive("depth_scale", depth_scale)
     z[~(np.isfinite(z) & (z > 0))] = np.nan
     row, column = np.arange(len(depth))[:, None], np.arange(depth.shape[1])
     x = (column - intrinsics.cx) * z / intrinsics.fx

@@ -2,18 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from streamgrid import plugins
 from streamgrid.cloud.fixed_point import bounding_box
-from streamgrid.cloud.windows import Window
 from streamgrid.errors import InputError
-
-if TYPE_CHECKING:
-    from streamgrid.cloud.approximation import Approximation
 
 BUNDLED = {
     "serial": f"{__name__}:Serial",
@@ -26,34 +19,20 @@ BUNDLED = {
 
 
 class Split:
-    """An order, cut every `chunk` points. A subclass gives `order`, or `arrange` for own cuts."""
+    """An order, cut every `chunk` points. A subclass gives `order`, or `arrange` for own cuts.
+
+    `sorts_on_host` says whether reports charge the host for a sort.
+    """
 
     sorts_on_host = True
-    # The chunks in every frame, if the split decides that.
-    chunks: int | None = None
 
     def order(self, points: np.ndarray) -> np.ndarray:
         """The rows of `points` (finite, N x 3, N > 0) in streaming order."""
-        raise NotImplementedError
+        raise InputError(f"split {type(self).__name__} needs an order() or an arrange() method.")
 
     def arrange(self, points: np.ndarray, chunk: int) -> np.ndarray:
         """The row that each slot holds, or -1 for an empty slot."""
         return self.order(points)
-
-    def configured(self, approximation: Approximation) -> Split:
-        """This split with its own settings, if it has any, taken from `approximation`."""
-        return self
-
-    def fitted(self, approximation: Approximation, frames: Iterable[np.ndarray]) -> Approximation:
-        """With the settings that this split chooses from the input's points, before any graph."""
-        return approximation
-
-    def pinned(self, approximation: Approximation) -> Approximation:
-        """With the settings that this split implies written out, as a source takes them."""
-        return approximation
-
-    def window(self, size: int | Sequence[int]) -> Window:
-        return Window.sliding(size)
 
 
 class Serial(Split):

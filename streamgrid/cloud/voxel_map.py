@@ -6,11 +6,10 @@ from typing import Literal
 
 import numpy as np
 
+from streamgrid.checks import positive
 from streamgrid.cloud.arrays import Array, as_coordinates, to_numpy
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.errors import InputError
-
-__all__ = ["VoxelMap"]
 
 _FARTHEST_CELL = 2**51  # beyond this, float64 cannot place a centre
 
@@ -36,8 +35,7 @@ class VoxelMap:
     def __init__(
         self, voxel: float, color: Literal["first", "mean"] = "first", deferred: bool = False
     ) -> None:
-        if not (math.isfinite(voxel) and voxel > 0):
-            raise InputError(f"voxel must be a positive size, not {voxel}.")
+        voxel = positive("voxel", voxel)
         if color not in ("first", "mean"):
             raise InputError(f"color is 'first' or 'mean', not {color!r}.")
         self.voxel, self.color, self.deferred = voxel, color, deferred
@@ -87,6 +85,7 @@ class VoxelMap:
 
     @property
     def centers(self) -> np.ndarray:
+        """The middle of each voxel."""
         return (self._merged().cells + 0.5) * self.voxel
 
     @property

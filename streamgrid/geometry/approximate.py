@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from streamgrid.cloud.approximation import Approximation
+from streamgrid.cloud.approximation import Approximation, split_of
 from streamgrid.cloud.arrays import to_numpy
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.cloud.splits import slots_of
@@ -73,7 +73,7 @@ def _merged(references: np.ndarray, queries: np.ndarray) -> tuple[np.ndarray, np
 def _split_together(points: np.ndarray, is_query: np.ndarray, chosen: Approximation) -> Frame:
     """Both streams get the chunks of the merged cloud, each with the other's slots left empty."""
     usable = np.flatnonzero(chosen.usable(points))
-    slots = slots_of(chosen.splitter(), points[usable], chosen.chunk)
+    slots = slots_of(split_of(chosen), points[usable], chosen.chunk)
     rows = np.where(slots >= 0, usable[slots], -1)
 
     def placed(own: np.ndarray) -> Placed:

@@ -9,8 +9,6 @@ import numpy as np
 from streamgrid.cloud.arrays import Array, as_array, dtype_name, library, like, to_numpy
 from streamgrid.errors import InputError
 
-__all__ = ["POINTMAP_VARIANTS", "NormalizedPointmap", "normalize_pointmap"]
-
 _OBJECT_CENTRIC = ("object_scene", "object_quantile", "object_norm_median")
 _APPARENT_SIZE = ("apparent_scene", "apparent_object")
 _DISPARITY = ("disparity_scene", "disparity_object")

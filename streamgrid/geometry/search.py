@@ -32,10 +32,12 @@ class Neighbors:
 
     @property
     def valid(self) -> Array:
+        """Which slots are filled."""
         return self.indices >= 0
 
     @property
     def counts(self) -> Array:
+        """The filled slots of each query."""
         return self.valid.sum(-1)
 
 

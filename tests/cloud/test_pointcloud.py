@@ -72,6 +72,7 @@ def test_concatenate_keeps_frames_and_shared_attributes(convert):
     assert joined.offsets.tolist() == [0, 5, 5, 7]
     assert joined["ring"].tolist() == [1] * 5 + [2, 2]
     assert "time" not in joined
+    assert PointCloud.concatenate(joined.frames()).offsets.tolist() == [0, 5, 5, 7]
 
 
 @both_libraries

@@ -5,8 +5,8 @@ import pytest
 from PIL import Image
 
 from streamgrid.cloud.files import read, read_frames
-from streamgrid.cloud.rgbd import Intrinsics, unproject
 from streamgrid.errors import InputError
+from streamgrid.geometry import unproject
 
 DEPTH = np.array([[2000, 0], [4000, 1000]], np.uint16)
 COLOR = np.arange(12, dtype=np.uint8).reshape(2, 2, 3)
@@ -30,9 +30,11 @@ def record(folder, depths=("1",), colors=("1",), camera=CAMERA):
 
 
 def test_each_pixel_keeps_its_row():
-    cloud = unproject(DEPTH, Intrinsics(2, 4, 1, 0), depth_scale=1000, color=COLOR)
+    cloud = unproject(DEPTH, (2, 4, 1, 0), depth_scale=1000, color=COLOR)
     np.testing.assert_array_equal(cloud.points, IN_CAMERA)
     assert cloud["color"][2].tolist() == [6, 7, 8]
+    with pytest.raises(InputError, match="four numbers"):
+        unproject(DEPTH, np.eye(3))
 
 
 @pytest.mark.parametrize(

@@ -5,10 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from streamgrid import Approximation, Graph, knn, source
+from streamgrid import Approximation, Graph, PointCloud, Split, knn, source
+from streamgrid.cloud.approximation import split_of
 from streamgrid.cloud.grids import Balanced, Grid
 from streamgrid.cloud.splits import BUNDLED, Morton, slots_of
-from streamgrid.cloud.windows import cell_strides
+from streamgrid.cloud.windows import GridWindow, cell_strides
 from streamgrid.dataflow.encoding import Placed, encode
 from streamgrid.errors import GraphError, InputError
 from streamgrid.sim.backend import Backend
@@ -23,7 +24,7 @@ def cloud(points, seed=0):
 @pytest.mark.parametrize("name", BUNDLED)
 @pytest.mark.parametrize("points", [cloud(0), cloud(1), np.ones((20, 3)), cloud(100)], ids=len)
 def test_every_split_holds_each_point_once(name, points):
-    rows = slots_of(Approximation(split=name).splitter(), points, 32)
+    rows = slots_of(split_of(Approximation(split=name)), points, 32)
     assert sorted(rows[rows >= 0]) == list(range(len(points)))
 
 
@@ -61,7 +62,7 @@ def test_a_balanced_grid_cuts_at_equal_counts(cells, count):
 @given(GRIDS, st.tuples(*[st.integers(1, 3)] * 3))
 def test_a_grid_window_is_a_box_of_cells(cells, size):
     size = tuple(map(min, size, cells))
-    window, strides = Grid(cells).window(size), cell_strides(cells)
+    window, strides = GridWindow.on(cells, size), cell_strides(cells)
     table = window.members(np.prod(cells))
     for cell in np.ndindex(cells):
         sides = [
@@ -93,9 +94,23 @@ def test_a_full_cell_names_the_capacity_needed():
 @pytest.mark.parametrize("name", ["grid", "balanced"])
 @pytest.mark.parametrize("points", [cloud(5000), cloud(5000) ** 5, np.ones((900, 3))])
 def test_a_grid_that_is_not_given_is_fitted_to_the_input(name, points):
-    chosen = Approximation(split=name)
-    chosen = chosen.splitter().fitted(chosen, [points])
-    assert len(slots_of(chosen.splitter(), points, chosen.chunk)) <= 2.5 * len(points)
+    chosen = Approximation(split=name).resolved([PointCloud(points)])
+    assert len(slots_of(split_of(chosen), points, chosen.chunk)) <= 2.5 * len(points)
+
+
+def test_frames_that_come_only_once_are_resolved_like_a_list():
+    frames, given = PointCloud(500 * cloud(600), [0, 100, 600]), Approximation(split="grid")
+    chosen = given.resolved(frames.frames())
+    assert chosen == given.resolved(list(frames.frames()))
+    assert chosen.resolution == 0.02
+
+
+def test_a_split_with_no_order_is_named():
+    class Unfinished(Split):
+        pass
+
+    with pytest.raises(InputError, match="Unfinished needs an order"):
+        slots_of(Unfinished(), cloud(3), 2)
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from streamgrid.cloud.files import read_frames
-from streamgrid.cloud.voxel_map import VoxelMap
 from streamgrid.errors import InputError
+from streamgrid.geometry import VoxelMap
 
 # The far coordinates make the map too wide for one 64-bit sort key.
 coordinates = st.one_of(st.floats(-1, 1), st.sampled_from([-0.5, 1e9, -1e9, math.nan]))
@@ -55,7 +55,7 @@ def test_bad_use():
         with pytest.raises(InputError, match=message):
             voxels.insert(*arguments)
     assert (len(voxels), voxels.colors) == (1, None)
-    with pytest.raises(InputError, match="positive size"):
+    with pytest.raises(InputError, match="voxel=0 is impossible"):
         VoxelMap(0)
 
 

@@ -15,7 +15,7 @@ __all__ = [
     "Frames",
     "Summary",
     "check_writable",
-    "describe",
+    "info",
     "joined",
     "read",
     "read_frames",
@@ -48,6 +48,6 @@ def read_frames(
     return find_frames(paths, limit, ReadOptions.of(options))
 
 
-def describe(path: AnyPath | Iterable[AnyPath], **options: Any) -> Summary:
-    """Counts, bounds and fields of an input, holding one frame at a time."""
+def info(path: AnyPath | Iterable[AnyPath], **options: Any) -> Summary:
+    """What `streamgrid info` prints. It holds one frame at a time; options as for `read_frames`."""
     return summarize(read_frames(path, **options))

@@ -11,7 +11,7 @@ import numpy as np
 from streamgrid.cloud.files import splats
 from streamgrid.cloud.files.options import ReadOptions
 from streamgrid.cloud.pointcloud import PointCloud
-from streamgrid.errors import InputError, ToolError
+from streamgrid.errors import InputError
 
 # Suffix to module and function. A module is imported on first use, with whatever it depends on.
 READERS = {
@@ -31,7 +31,6 @@ WRITERS = {
     ".laz": "las.write_laz",
     ".npy": "npy.write",
 }
-_PACKAGES = {"laspy": "'laspy[lazrs]'", "lzf": "python-neo-lzf"}
 
 
 def function_for(path: Path, table: dict[str, str]) -> Callable[..., Any]:
@@ -39,11 +38,7 @@ def function_for(path: Path, table: dict[str, str]) -> Callable[..., Any]:
         action = "read" if table is READERS else "written"
         raise InputError(f"its suffix is not one that can be {action}: {' '.join(table)}.")
     module, function = table[path.suffix.lower()].split(".")
-    try:
-        return getattr(import_module(f"{__package__}.{module}"), function)
-    except ModuleNotFoundError as error:
-        package = _PACKAGES.get(error.name or "", error.name)
-        raise ToolError(f"{path.suffix} files need a package: pip install {package}") from error
+    return getattr(import_module(f"{__package__}.{module}"), function)
 
 
 @contextmanager

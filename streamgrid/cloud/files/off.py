@@ -17,15 +17,16 @@ from streamgrid.errors import InputError
 _KEYWORD = re.compile(r"(?P<flags>(ST)?(CN|NC|C|N)?4?n?)OFF\s*(?P<rest>.*)")
 
 
-def read(path: Path, options: ReadOptions) -> PointCloud:
+def read(path: Path, options: ReadOptions, faces: list[list] | None = None) -> PointCloud:
+    """If `faces` is given, each face's corners are added to it, as numbers or as their words."""
     with open_lines(path, options.encoding) as lines:
         first = lines.next_content() or ""
         match = _KEYWORD.fullmatch(first)
         flags, rest = (match["flags"], match["rest"]) if match else ("", first)
         if rest == "BINARY":
-            table = _read_binary(Records(path, lines.number, "binary"), flags)
+            table = _read_binary(Records(path, lines.number, "binary"), flags, faces)
         else:
-            table = _read_text(lines, flags, rest.split())
+            table = _read_text(lines, flags, rest.split(), faces)
     columns = dict(zip(_names(flags, len(table)), table, strict=True))
     if "4" in flags:
         weight = columns.pop("w")
@@ -48,7 +49,9 @@ def _check_dimension(dimension: int) -> None:
         raise InputError(f"its vertices have {dimension} dimensions, but points need 3.")
 
 
-def _read_text(lines: Lines, flags: str, words: list[str]) -> list[np.ndarray]:
+def _read_text(
+    lines: Lines, flags: str, words: list[str], kept: list[list] | None
+) -> list[np.ndarray]:
     skip = int("n" in flags)
     while len(words) < 2 + skip:
         line = lines.next_content()
@@ -76,6 +79,8 @@ def _read_text(lines: Lines, flags: str, words: list[str]) -> list[np.ndarray]:
                 f"line {lines.number} is not a whole face: {shown(line)}. "
                 "The file is truncated, or a count in its header is wrong."
             )
+        if kept is not None:
+            kept.append(corners[: int(size)])
     # Some writers list the edges that they counted; anything else would be vertices left unread.
     if (extra := lines.next_content()) is not None and not (faces and counts[skip + 2 :] > [0]):
         raise InputError(
@@ -85,7 +90,7 @@ def _read_text(lines: Lines, flags: str, words: list[str]) -> list[np.ndarray]:
     return table
 
 
-def _read_binary(records: Records, flags: str) -> list[np.ndarray]:
+def _read_binary(records: Records, flags: str, kept: list[list] | None) -> list[np.ndarray]:
     word = np.dtype(">u4")
     if "n" in flags:
         _check_dimension(records.take(word, 1, "counts").item())
@@ -96,6 +101,8 @@ def _read_binary(records: Records, flags: str) -> list[np.ndarray]:
         length = records.take(word, 1, "faces").item() if records.left >= 4 else None
         if length is None or 4 * length > records.left:
             raise records.ends_early(face // 2, faces, "faces")
-        records.position += 4 * length
+        values = records.take(word, length, "faces")
+        if kept is not None and face % 2 == 0:
+            kept.append(values.tolist())
     records.check_finished()
     return list(table.T)

@@ -66,4 +66,6 @@ class ReadOptions:
         if self.columns is None:
             return None
         names = self.column_names
-        return int(str(self.columns)) if names is None else len(names)
+        if names is not None:
+            return len(names)
+        return int(str(self.columns)) if str(self.columns).isdecimal() else 0

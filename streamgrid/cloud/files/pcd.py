@@ -7,7 +7,7 @@ from typing import BinaryIO
 import lzf
 import numpy as np
 
-from streamgrid.cloud.files.columns import Columns, named, to_cloud
+from streamgrid.cloud.files.columns import Columns, check_distinct, named, to_cloud
 from streamgrid.cloud.files.flatten import COLOR_PARTS, scalar_columns
 from streamgrid.cloud.files.lines import Lines, open_lines, shown
 from streamgrid.cloud.files.options import ReadOptions, check_count
@@ -175,6 +175,7 @@ def _with_color_unpacked(columns: Columns) -> Columns:
 def write(file: BinaryIO, points: np.ndarray, attributes: Columns) -> None:
     columns = scalar_columns(points, attributes, normal=("normal_x", "normal_y", "normal_z"))
     if all(part in columns and columns[part].dtype == np.uint8 for part in COLOR_PARTS):
+        check_distinct([*columns, "rgb"])
         red, green, blue = (columns.pop(part) for part in COLOR_PARTS)
         packed = np.stack([blue, green, red, np.zeros_like(red)], axis=1)
         columns["rgb"] = packed.view("<f4").reshape(-1)

@@ -103,11 +103,7 @@ def _find_camera(folder: Path, options: ReadOptions) -> tuple[Camera, list[Path]
     if isinstance(given, str) and "," in given and not Path(given).exists():
         given = given.split(",")  # type: ignore[assignment]
     if isinstance(given, Sequence | np.ndarray) and not isinstance(given, str):
-        try:
-            fx, fy, cx, cy = map(float, given)
-        except (TypeError, ValueError):
-            raise InputError(f"--intrinsics is a file or FX,FY,CX,CY, not {given!r}.") from None
-        camera, files = Camera(Intrinsics(fx, fy, cx, cy)), []
+        camera, files = Camera(Intrinsics.of(given)), []
     else:
         camera, files = read_camera(Path(given)), [Path(given)]
     scale = camera.depth_scale if options.depth_scale is None else options.depth_scale

@@ -12,6 +12,7 @@ from typing import overload
 
 import numpy as np
 
+from streamgrid.checks import whole
 from streamgrid.cloud.files.formats import READERS, blaming, function_for, read_file
 from streamgrid.cloud.files.options import AnyPath, ReadOptions
 from streamgrid.cloud.files.paths import expand, files_in
@@ -50,8 +51,7 @@ class Frames(Sequence[PointCloud]):
 
 
 def find_frames(paths: Iterable[AnyPath], limit: int | None, options: ReadOptions) -> Frames:
-    if limit is not None and limit < 1:
-        raise InputError(f"--limit must be at least 1, not {limit}.")
+    limit = None if limit is None else whole("--limit", limit)
 
     # A NumPy file may hold many frames. Only the file last read stays in memory.
     @lru_cache(maxsize=1)
@@ -85,8 +85,8 @@ def joined(frames: Iterable[PointCloud]) -> PointCloud:
     frames = list(frames)
     names = dict.fromkeys(name for frame in frames for name in frame.attributes)
     shared = [name for name in names if all(name in frame for frame in frames)]
-    if partial := sorted(names.keys() - shared):
-        listed = ", ".join(partial)
+    if uneven := sorted(names.keys() - shared):
+        listed = ", ".join(uneven)
         warnings.warn(f"left out {listed}, which only some of the frames have.", stacklevel=3)
     attributes = {name: _joined_attribute(name, [f[name] for f in frames]) for name in shared}
     offsets = np.cumsum([0, *(length for frame in frames for length in frame.lengths)])

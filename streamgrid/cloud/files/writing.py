@@ -3,7 +3,10 @@
 import os
 import uuid
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
@@ -22,9 +25,15 @@ def check_writable(path: AnyPath) -> None:
         function_for(path, WRITERS)
         if path.exists() and not path.is_file():
             raise InputError("it is a folder or a device. Give a file name.")
-        folder = next(parent for parent in path.resolve().parents if parent.exists())
-        if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
-            raise InputError(f"{folder} is not a folder that can be written. Choose another.")
+        check_folder(path.resolve().parent)
+
+
+def check_folder(folder: Path) -> None:
+    """Refuse a folder that can be neither written nor made."""
+    folder = folder.resolve()
+    nearest = next(each for each in (folder, *folder.parents) if os.path.lexists(each))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        raise InputError(f"{nearest} is not a folder that can be written. Choose another.")
 
 
 def write(path: AnyPath, cloud: PointCloud) -> None:
@@ -38,12 +47,23 @@ def write(path: AnyPath, cloud: PointCloud) -> None:
         raise InputError(f"write takes a PointCloud, not {type(cloud).__name__}. Wrap it in one.")
     with blaming(path):
         attributes = _storable(cloud, keep_text=path.suffix.lower() == ".npy")
+    with replacing(path) as file:
+        function_for(path, WRITERS)(file, to_numpy(cloud.points), attributes)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once it is whole. A crash leaves the old or the new."""
+    with blaming(path):
         target = path.resolve()
         target.parent.mkdir(parents=True, exist_ok=True)
         partial = target.with_name(f".{uuid.uuid4().hex}.partial")
         try:
             with partial.open("xb") as file:
-                function_for(path, WRITERS)(file, to_numpy(cloud.points), attributes)
+                yield file
+                if not file.closed:  # laspy closes it
+                    file.flush()
+                    os.fsync(file.fileno())
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)

@@ -37,10 +37,8 @@ def collect(
     asking = asking[order]
     offsets = np.zeros(len(order) + 1, np.int64)
     slots = np.empty(128 * len(images.homes), np.uint32)  # pages that stay untouched cost nothing
-    first = 0
-    while (first := kernel(axes, asking, images.reach**2, first, offsets, slots, *index)) < len(
-        order
-    ):
+    first, reach2 = 0, images.reach**2
+    while (first := kernel(axes, asking, reach2, first, offsets, slots, *index)) < len(order):
         found = slots[: offsets[first]]
         slots = np.empty(4 * len(slots), slots.dtype)
         slots[: len(found)] = found

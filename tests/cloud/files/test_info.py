@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from streamgrid.cli.files import add_info_command
-from streamgrid.cloud.files import describe, read, write
+from streamgrid.cloud import files
+from streamgrid.cloud.files import read, write
 
 
 @pytest.fixture
@@ -63,7 +64,7 @@ def test_files_from_other_projects_match_their_own_readers(info, data):
     ],
 )
 def test_real_data_opens(data, name, frames, points):
-    summary = describe(data / name)
+    summary = files.info(data / name)
     assert (summary.frames, summary.points) == (frames, points)
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from streamgrid.cloud.files import describe, read, read_frames, write
+from streamgrid.cloud.files import info, read, read_frames, write
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.errors import InputError
 
@@ -35,7 +35,7 @@ def test_files_of_different_precision_and_fields(tmp_path):
     (tmp_path / "2.xyz").write_text("0.1 0 nan\n")
     with pytest.warns(UserWarning, match="left out intensity"):
         assert read(tmp_path).points[:, 0].tolist() == [1, 1, 0.1]
-    summary = describe(tmp_path)
+    summary = info(tmp_path)
     assert (summary.frames, summary.points, summary.finite_points) == (2, 3, 2)
     assert (summary.min, summary.fields) == ([1, 1, 1], ["x", "y", "z", "intensity"])
 
@@ -49,6 +49,8 @@ def test_files_of_different_precision_and_fields(tmp_path):
         ("empty.bin", {}, "0 bytes"),
         ("mesh.obj", {}, "suffix"),
         ("scan1.xyz", {"limit": 0}, "at least 1"),
+        ("scan1.xyz", {"limit": 1.5}, "whole number"),
+        ("scan1.xyz", {"columns": 4.5}, "--columns"),
         ("scan1.xyz", {"colums": 4}, "no reader option 'colums'"),
         ("scan1.xyz", {"columns": "x,y"}, "--columns"),
         ("scan1.xyz", {"encoding": "morse"}, "--encoding"),

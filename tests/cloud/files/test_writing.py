@@ -85,6 +85,12 @@ def test_what_a_format_cannot_hold_is_announced(tmp_path):
         write(tmp_path / "out.ply", PointCloud([[1, 2, 3]], attributes={"id": ["a"]}))
 
 
+def test_packed_colour_does_not_replace_an_attribute_of_its_name(tmp_path):
+    cloud = PointCloud([[1, 2, 3]], attributes={"color": np.uint8([[1, 2, 3]]), "rgb": [7]})
+    with pytest.raises(InputError, match="two columns are named 'rgb'"):
+        write(tmp_path / "out.pcd", cloud)
+
+
 def test_a_failed_write_leaves_the_old_file(tmp_path):
     (path := tmp_path / "out.las").write_text("old")
     with pytest.raises(InputError, match=r"out\.las: the points span"):
