@@ -41,7 +41,7 @@ def loader(shapes, **options):
 def main():
     torch.manual_seed(0)
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    data = load_data(None, points=256)
+    data = load_data(points=256)
     model = Classifier(len(data.class_names)).to(device)
     optimizer = torch.optim.Adam(model.parameters(), 0.02)
     batches = loader(data.train, shuffle=True, num_workers=1, persistent_workers=True)

@@ -10,7 +10,7 @@ from streamgrid.training import Architecture, Level, integer_forward, load_data,
 architecture = Architecture(
     points=128, levels=(Level(32, 0.5, 8, (8, 16)),), summary=(32,), outputs=4, positions=True
 )
-data = load_data(None, points=architecture.points)
+data = load_data(points=architecture.points)
 
 with tempfile.TemporaryDirectory() as model:
     trained = train("classify", data, model, preset=architecture, settings={"chunks": 8}, epochs=6)

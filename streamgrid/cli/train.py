@@ -12,8 +12,9 @@ from importlib.util import find_spec
 from typing import Any
 
 from streamgrid.cli.options import assignments
-from streamgrid.cli.showing import progress_bar, show_lines
+from streamgrid.cli.showing import progress_bar, show_report
 from streamgrid.errors import ToolError
+from streamgrid.report.summary import scores_text
 
 _PASSED_ON = (
     *("preset", "exact", "init", "epochs", "batch_size", "learning_rate", "seed"),
@@ -27,24 +28,13 @@ def add_train_command(commands: Any) -> None:
     parser = commands.add_parser("train", help=summary, description=summary)
     add = parser.add_argument
     add("task", choices=["classify", "segment"])
-    add(
-        "-o", "--output", metavar="DIR", required=True, help="the model's folder, for run and build"
-    )
-    add(
-        "--data",
-        metavar="PATH",
-        help=".npz, ModelNet or ShapeNet-Part; by default generated shapes",
-    )
+    add("-o", "--output", metavar="DIR", required=True, help="the model's folder")
+    add("--data", metavar="PATH", help=".npz, ModelNet or ShapeNet-Part (default: generated)")
     add("--preset", choices=["small", "standard"], help="the network's size (default: small)")
     add("--exact", action="store_true", help="train in floats, with no split and no deadline")
     add("--set", metavar="NAME=VALUE", action="append", default=[], help="change the approximation")
     add("--init", metavar="DIR", help="fine-tune this model")
-    add(
-        "--epochs",
-        metavar="N",
-        type=int,
-        help="by default 30, or up to 60 on a small set of parts",
-    )
+    add("--epochs", metavar="N", type=int, help="default: 30 to 60, and a third with --init")
     add("--batch-size", metavar="N", type=int, help="shapes in a step, over all processes")
     add("--learning-rate", metavar="R", type=float, help="the peak rate")
     add("--seed", metavar="N", type=int, default=0, help="of weights, order and augmentation")
@@ -75,7 +65,7 @@ def _train(args: argparse.Namespace) -> int:
             **{name: getattr(args, name) for name in _PASSED_ON},
         )
     if os.environ.get("RANK", "0") == "0":
-        _show_result(trained.report, args.output)
+        show_report(trained, f"{args.output}; try: streamgrid run {args.output} -o out")
     return 0
 
 
@@ -88,15 +78,6 @@ def _keep_freed_memory() -> None:
 
 
 def _show_epoch(row: Mapping[str, Any]) -> None:
-    from streamgrid.training.curves import figures
-
     scores = {n: v for n, v in row.items() if n not in ("epoch", "quantized", "seconds")}
     bits = ", in 8 bits" if row["quantized"] else ""
-    print(f"epoch {row['epoch']}: {figures(scores)}, {row['seconds']:.1f} s{bits}", flush=True)
-
-
-def _show_result(report: Mapping[str, Any], folder: str) -> None:
-    from streamgrid.training.curves import summary
-
-    print(report["pipeline"])
-    show_lines([*summary(report), ("written to", f"{folder}; try: streamgrid run {folder} -o out")])
+    print(f"epoch {row['epoch']}: {scores_text(scores)}, {row['seconds']:.1f} s{bits}", flush=True)

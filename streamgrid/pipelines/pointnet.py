@@ -24,7 +24,7 @@ from streamgrid.training.datasets.generated import CLASSES, PARTS, generated
 from streamgrid.training.datasets.shapes import normalized, passes
 from streamgrid.training.design import multiply_accumulates
 from streamgrid.training.formats import LOGIT_STEP
-from streamgrid.training.network import Network
+from streamgrid.training.network import Network, untrained
 from streamgrid.training.scores import class_scores, part_scores, predicted
 from streamgrid.training.searches import Searches
 
@@ -46,7 +46,7 @@ class _PointNet(Pipeline):
     preset: str = "small"
     multipliers: int | str | None = AUTO
     weights: str = "preset"
-    deadlines: tuple[int, ...] | None = None
+    deadlines: tuple[int | float | None, ...] | None = None
 
     task: ClassVar[str]
     unused: ClassVar[tuple[str, ...]] = IMPLIED
@@ -70,7 +70,7 @@ class _PointNet(Pipeline):
         self._check_known(settings)
         shared = {n: v for n, v in settings.items() if n in Approximation.__dataclass_fields__}
         own = {name: value for name, value in settings.items() if name not in shared}
-        chosen = changed(self.approximation, self.architecture.points, shared)
+        chosen = changed(self.approximation, self.architecture.points, shared, self.task)
         stale: dict[str, Any] = {} if chosen == self.approximation else {"deadlines": None}
         return replace(self, approximation=chosen, **(stale | own))
 
@@ -79,7 +79,7 @@ class _PointNet(Pipeline):
         if isinstance(self.approximation.deadline, float):
             sample = [frames[i] for i in range(min(len(frames), _PROFILED_FRAMES))]
             searches = searches.profiled([shape for *_, shape in self._passes(sample)])
-            steps = tuple(int(each or 0) for each in searches.deadlines().values())
+            steps = tuple(searches.deadlines().values())
             approximation = replace(self.approximation, deadline=steps[0])
             chosen = replace(chosen, approximation=approximation, deadlines=steps)
         if self.multipliers == AUTO:
@@ -100,14 +100,22 @@ class _PointNet(Pipeline):
         names = searches.names()
         if not isinstance(self.deadlines, tuple | list) or len(self.deadlines) != len(names):
             raise InputError(f"deadlines needs a number of steps for each of {', '.join(names)}.")
-        own = (replace(self.approximation, deadline=steps) for steps in self.deadlines)
-        return replace(searches, own=dict(zip(names, own, strict=True)))
+        # Deadlines alone leave a layer the rest of its own approximation.
+        kept: Mapping[str, Approximation] = {}
+        deadline = self.approximation.deadline
+        if trained and replace(trained.approximation, deadline=deadline) == self.approximation:
+            kept = trained.own
+        own = {
+            name: replace(kept.get(name, self.approximation), deadline=steps)
+            for name, steps in zip(names, self.deadlines, strict=True)
+        }
+        return replace(searches, own=own)
 
     def graph(self) -> Graph:
         searches = self._searches()
         network = replace(self.network, searches=searches) if self.network else None
         multipliers: Any = None if self.multipliers == AUTO else self.multipliers
-        return (network or Network.untrained(searches)).graph(multipliers, self.weights == "stream")
+        return (network or untrained(searches)).graph(multipliers, self.weights == "stream")
 
     def plan(self, backend: Backend, frames: Frames) -> list[Plan]:
         if self.network is None:
@@ -213,7 +221,7 @@ class Segment(_PointNet):
         return known[category]
 
     def quality(self, frames: Frames, outputs: Arrays) -> dict[str, float]:
-        if self.network is None or not all("part" in frame for frame in frames):
+        if self.network is None or not all(_is_numbered(frame, "part") for frame in frames):
             return {}
         guesses = [rows for *_, rows in self.per_frame(frames, outputs["labels"])]
         labels = [_label(frame) for frame in frames]
@@ -230,7 +238,14 @@ def trained(path: Path) -> Classify | Segment:
     return kind(network=network, approximation=network.searches.approximation)
 
 
+def _is_numbered(frame: PointCloud, name: str) -> bool:
+    """Whether each point has a whole number as its `name`. A file's may be words, or have gaps."""
+    if name not in frame or frame[name].ndim != 1 or frame[name].dtype.kind not in "iuf":
+        return False
+    return bool((np.isfinite(frame[name]) & (frame[name] == np.round(frame[name]))).all())
+
+
 def _label(frame: PointCloud) -> int | None:
     """The frame's class, if all its points have one and the same `label`."""
-    labels = np.unique(frame["label"]) if "label" in frame else np.empty(0)
+    labels = np.unique(frame["label"]) if _is_numbered(frame, "label") else np.empty(0)
     return int(labels[0]) if len(labels) == 1 else None

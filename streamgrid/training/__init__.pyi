@@ -2,8 +2,7 @@ from .architecture import Architecture as Architecture
 from .architecture import Level as Level
 from .datasets import load_data as load_data
 from .datasets.shapes import normalized as normalized
-from .export import export as export
-from .folder import load_model as load_model
+from .exporting import export as export
 from .functional import ball_query as ball_query
 from .functional import farthest_point_sample as farthest_point_sample
 from .functional import group as group
@@ -16,3 +15,4 @@ from .layers import SetAbstraction as SetAbstraction
 from .loop import train as train
 from .network import Network as Network
 from .pointnet import PointNet2 as PointNet2
+from .weights import load_model as load_model

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from streamgrid.checks import whole
-from streamgrid.cloud.approximation import AUTO, Approximation
+from streamgrid.cloud.approximation import AUTO, Approximation, pinned, split_of, window_of
 from streamgrid.cloud.grids import Grid
 from streamgrid.dataflow.operators.source import overridden
 from streamgrid.errors import InputError
@@ -46,12 +46,11 @@ def approximation_for(
     chosen = {**DEFAULT, "chunks": CHUNKS[task], "chunk": 1, **given}
     if chosen["split"] in _GRIDS and settings.get("chunks") in (None, AUTO):
         chosen["chunks"] = None
-    approximation = overridden(Approximation(), chosen)
-    approximation = approximation.splitter().pinned(approximation)
+    approximation = pinned(overridden(Approximation(), chosen))
     chunk = given.get("chunk") or _capacity(approximation, points, shapes)
     approximation = replace(approximation, chunk=chunk)
     if "deadline" not in given:
-        seen = int(approximation.chunk_window().members(approximation.chunks or 1).sum(1).max())
+        seen = int(window_of(approximation).members(approximation.chunks or 1).sum(1).max())
         half = seen * min(chunk, math.ceil(points / (approximation.chunks or 1))) / 2
         approximation = replace(approximation, deadline=_whole_leaves(half, approximation))
     return for_unit_ball(approximation, points)
@@ -60,8 +59,7 @@ def approximation_for(
 def for_unit_ball(approximation: Approximation, points: int) -> Approximation:
     """With fixed chunks that hold `points`, and the finest power of two as its step."""
     split = DEFAULT["split"] if approximation.split == AUTO else approximation.split
-    approximation = replace(approximation, split=str(split))
-    approximation = approximation.splitter().pinned(approximation)
+    approximation = pinned(replace(approximation, split=str(split)))
     chunks = approximation.chunks or math.ceil(points / approximation.chunk)
     if chunks * approximation.chunk < points:
         raise InputError(
@@ -73,7 +71,7 @@ def for_unit_ball(approximation: Approximation, points: int) -> Approximation:
 
 
 def changed(
-    approximation: Approximation, points: int, settings: Mapping[str, Any]
+    approximation: Approximation, points: int, settings: Mapping[str, Any], task: str
 ) -> Approximation:
     """With `settings`. A new split or count of chunks frees what followed from the old one."""
     kept = settings_of(approximation)
@@ -86,7 +84,7 @@ def changed(
         if isinstance(approximation.deadline, int):
             freed.append("deadline")
         kept = {name: value for name, value in kept.items() if name not in freed}
-    return approximation_for(points, {**kept, **settings})
+    return approximation_for(points, {**kept, **settings}, task=task)
 
 
 def settings_of(approximation: Approximation) -> dict[str, Any]:
@@ -94,7 +92,7 @@ def settings_of(approximation: Approximation) -> dict[str, Any]:
 
 
 def _capacity(approximation: Approximation, points: int, shapes: Iterable[np.ndarray]) -> int:
-    split, needed = approximation.splitter(), points / whole("chunks", approximation.chunks)
+    split, needed = split_of(approximation), points / whole("chunks", approximation.chunks)
     if type(split) is Grid:
         fullest = max((split.capacity(shape) for shape in shapes if len(shape)), default=points)
         needed = min(max(fullest * _HEADROOM, needed), points)

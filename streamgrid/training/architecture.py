@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 from streamgrid.checks import positive, whole
 from streamgrid.errors import InputError
@@ -38,6 +36,7 @@ class Architecture:
     ups: to segment, the MLP at each level on the way back, and last the one at the points.
     head: the hidden layers before the `outputs` logits.
     positions: whether a point's own coordinates are its first features.
+    dropout: after each hidden layer of the head.
     """
 
     points: int
@@ -53,6 +52,8 @@ class Architecture:
         whole("points", self.points, 2)
         whole("outputs", self.outputs, most=4096)
         object.__setattr__(self, "levels", tuple(self.levels))
+        if not all(isinstance(level, Level) for level in self.levels):
+            raise InputError("each of levels must be a Level(centers, radius, k, widths).")
         object.__setattr__(self, "summary", _widths(self.summary))
         object.__setattr__(self, "ups", tuple(map(_widths, self.ups)))
         object.__setattr__(self, "head", _widths(self.head) if self.head else ())
@@ -71,32 +72,36 @@ class Architecture:
 
     @property
     def task(self) -> str:
+        """`segment` if there are `ups`, and otherwise `classify`."""
         return "segment" if self.ups else "classify"
-
-    def blocks(self) -> dict[str, Widths]:
-        """Each MLP by name, in the order of use: its inputs, and then its layers' widths."""
-        features = [3 * self.positions, *(level.widths[-1] for level in self.levels)]
-        blocks = {
-            f"levels.{i}": (3 + features[i], *each.widths) for i, each in enumerate(self.levels)
-        }
-        blocks["summary"] = (3 + features[-1], *self.summary)
-        carried = self.summary[-1]
-        for i, (widths, skipped) in enumerate(zip(self.ups, [*features[:0:-1], 3], strict=False)):
-            blocks[f"ups.{i}"] = (carried + skipped, *widths)
-            carried = widths[-1]
-        return blocks | {"head": (carried, *self.head, self.outputs)}
 
     @classmethod
     def preset(cls, task: str, name: str = "small", outputs: int = 2) -> Architecture:
         """`small` trains on a CPU in minutes; `standard` has the PointNet++ paper's sizes."""
-        for what, given, known in (("task", task, TASKS), ("preset", name, PRESETS)):
-            if given not in known:
-                raise InputError(f"{what}={given} is unknown. Use {' or '.join(known)}.")
+        check_task(task)
+        if name not in PRESETS:
+            raise InputError(f"preset={name} is unknown. Use {' or '.join(PRESETS)}.")
         return replace(_PRESETS[task, name], outputs=outputs)
 
-    @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> Architecture:
-        return cls(**{**stored, "levels": tuple(Level(**level) for level in stored["levels"])})
+
+def check_task(task: str) -> None:
+    if task not in TASKS:
+        raise InputError(f"task={task} is unknown. Use {' or '.join(TASKS)}.")
+
+
+def block_widths(architecture: Architecture) -> dict[str, Widths]:
+    """Each MLP by name, in the order of use: its inputs, and then its layers' widths."""
+    features = [3 * architecture.positions, *(level.widths[-1] for level in architecture.levels)]
+    blocks = {
+        f"levels.{i}": (3 + features[i], *each.widths) for i, each in enumerate(architecture.levels)
+    }
+    blocks["summary"] = (3 + features[-1], *architecture.summary)
+    carried = architecture.summary[-1]
+    skipped = [*features[:0:-1], 3]
+    for i, widths in enumerate(architecture.ups):
+        blocks[f"ups.{i}"] = (carried + skipped[i], *widths)
+        carried = widths[-1]
+    return blocks | {"head": (carried, *architecture.head, architecture.outputs)}
 
 
 def _widths(given: Widths) -> Widths:

@@ -14,6 +14,7 @@ from streamgrid.cloud.arrays import to_numpy
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.errors import InputError
 from streamgrid.geometry.arguments import as_cloud
+from streamgrid.geometry.segments import segment_of_rows
 
 Points: TypeAlias = PointCloud | Tensor | np.ndarray
 
@@ -56,7 +57,7 @@ class Batch:
         return [points[start:stop] for start, stop in pairwise(self.offsets)]
 
     def frame_of_rows(self) -> np.ndarray:
-        return np.repeat(np.arange(len(self.offsets) - 1), np.diff(self.offsets))
+        return segment_of_rows(self.offsets)
 
     def tensor(self, values: np.ndarray) -> Tensor:
         return torch.as_tensor(values, device=self.points.device)

@@ -1,47 +1,12 @@
-"""A run's learning curves, and the page that shows them."""
+"""A run's learning curves."""
 
 from __future__ import annotations
 
-import base64
-import html
 import io
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
-
-
-def summary(report: Mapping[str, Any]) -> list[tuple[str, str]]:
-    """A training report as labelled lines."""
-    run = report["training"]
-    shapes = f"{run['shapes']['scored']:,} {run['scored_on']} shapes"
-    return [
-        ("settings", _assignments(report["settings"])),
-        ("deadlines", _assignments(run["deadlines"]) or "none"),
-        *((kind, f"{figures(scores)}; on {shapes}") for kind, scores in run["quality"].items()),
-    ]
-
-
-def figures(scores: Mapping[str, float]) -> str:
-    return ", ".join(f"{name.replace('_', ' ')} {value:.4f}" for name, value in scores.items())
-
-
-def _assignments(values: Mapping[str, Any]) -> str:
-    def text(value: Any) -> str:
-        return ",".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
-
-    return " ".join(f"{name}={text(value)}" for name, value in values.items() if value is not None)
-
-
-def page(report: Mapping[str, Any], curves: bytes) -> bytes:
-    rows = "".join(f"<dt>{name}<dd>{html.escape(text)}" for name, text in summary(report))
-    return (
-        f'<!doctype html><html lang="en"><meta charset="utf-8"><title>train {report["pipeline"]}'
-        f'</title><body style="font-family: sans-serif"><h1>train {report["pipeline"]}</h1>'
-        f'<dl>{rows}</dl><img alt="Loss and scores by epoch" style="max-width: 100%" '
-        f'src="data:image/png;base64,{base64.b64encode(curves).decode()}"></body></html>\n'
-    ).encode()
 
 
 def curves_png(history: Sequence[Mapping[str, float]]) -> bytes:

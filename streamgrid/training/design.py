@@ -15,7 +15,7 @@ from streamgrid.dataflow.operators.interpolate import interpolate
 from streamgrid.dataflow.rounding import WEIGHT_FRACTION
 from streamgrid.dataflow.stream import Stream
 from streamgrid.dataflow.types import XYZ
-from streamgrid.training.architecture import Architecture
+from streamgrid.training.architecture import Architecture, block_widths
 from streamgrid.training.formats import BITS, LOGIT_BITS, POSITION_STEP, coded, offset_step
 
 if TYPE_CHECKING:
@@ -102,7 +102,7 @@ def multiply_accumulates(
     rows |= {"summary": tokens[-1], "head": tokens[0] if architecture.ups else 1}
     return {
         (name, i): rows[name] * inputs * outputs
-        for name, widths in architecture.blocks().items()
+        for name, widths in block_widths(architecture).items()
         for i, (inputs, outputs) in enumerate(pairwise(widths))
     }
 

@@ -117,7 +117,7 @@ def sort(
     Under an approximation a point moves no farther than its window. Skipped points come last.
     """
     given = Batch.of(points, batch, "points")
-    values = to_numpy(given.per_point(keys[..., None], "keys")[:, 0].double())
+    values = to_numpy(given.per_point(torch.as_tensor(keys)[..., None], "keys")[:, 0].double())
     if np.isnan(values).any():
         raise InputError("keys holds NaN, which has no place in an order.")
     ranks = np.unique(-values if descending else values, return_inverse=True)[1]
@@ -149,6 +149,8 @@ def group(values: Tensor, indices: Tensor) -> Tensor:
 def _pair(
     points: Points, batch: Tensor | None, queries: Points | None, query_batch: Tensor | None
 ) -> tuple[Batch, Batch]:
+    if queries is None and query_batch is not None:
+        raise InputError("query_batch goes with queries. For the points' own frames, use batch.")
     given = Batch.of(points, batch, "points")
     return given, given if queries is None else Batch.of(queries, query_batch, "queries")
 

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.dataflow.rounding import WEIGHT_FRACTION, requantise, rounded_shift
 from streamgrid.training.formats import BITS, LOGIT_BITS, POSITION_STEP, coded, offset_step
 from streamgrid.training.gathering import refilled
@@ -18,21 +19,20 @@ from streamgrid.training.pointnet import on_device
 
 def integer_forward(
     network: Network,
-    shapes: Links | Tensor | Sequence[np.ndarray] | np.ndarray,
+    shapes: Links | PointCloud | Tensor | Sequence[np.ndarray] | np.ndarray,
     device: torch.device | str | None = None,
 ) -> Tensor:
     """int64 logits with 8 bits after the point: a row for each shape, or to segment each point.
 
-    `shapes` are in the unit ball. Where the hardware gives no answer, the logits are zero.
+    `shapes` are in the unit ball. Where the hardware gives no answer, the logits are zero. The
+    work is done on `device`, by default that of `shapes`.
     """
-    if isinstance(shapes, Tensor):
-        shapes, device = shapes.detach().cpu().numpy(), device or shapes.device
+    given = shapes.points if isinstance(shapes, PointCloud) else shapes
+    device = device or (given.device if isinstance(given, Tensor) else "cpu")
     links = shapes if isinstance(shapes, Links) else Linker(network.searches)(shapes)
-    links = on_device(links, device or "cpu")
-    architecture, resolution = (
-        network.architecture,
-        float(network.searches.approximation.resolution),
-    )
+    links = on_device(links, device)
+    architecture = network.architecture
+    resolution = float(network.searches.approximation.resolution)
 
     def mlp(name: str, *parts: Tensor, pooled: bool = False) -> Tensor:
         values, layers = torch.cat(parts, -1), network.blocks[name]

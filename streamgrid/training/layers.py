@@ -49,13 +49,13 @@ class SetAbstraction(nn.Module):
         centers = given.subset(picks)
         ball = neighbors.searched(given, centers, self.k, self.approximation, self.radius).rows
         features = None if features is None else given.per_point(features, "features")
-        pooled = self.pool(given.points, centers.points, given.tensor(ball), features)
+        pooled = self._pool(given.points, centers.points, given.tensor(ball), features)
         if not given.dense:
             return PointCloud(centers.points, centers.offsets.tolist()), pooled
         places = given.tensor(neighbors.padded_places(picks))
         return centers.points[places], pooled[places]
 
-    def pool(
+    def _pool(
         self, points: Tensor, centers: Tensor, ball: Tensor, features: Tensor | None
     ) -> Tensor:
         """On packed rows, with the index work done. A centre with no neighbour gets zeros."""
@@ -92,10 +92,10 @@ class FeaturePropagation(nn.Module):
         nearest, weights = neighbors.blended(coarse, fine, self.approximation)
         own = None if features is None else fine.per_point(features, "features")
         above = coarse.per_point(center_features, "center_features")
-        result = self.blend(above, fine.tensor(nearest), fine.tensor(weights), own)
+        result = self._blend(above, fine.tensor(nearest), fine.tensor(weights), own)
         return fine.as_given(result)
 
-    def blend(self, above: Tensor, nearest: Tensor, weights: Tensor, own: Tensor | None) -> Tensor:
+    def _blend(self, above: Tensor, nearest: Tensor, weights: Tensor, own: Tensor | None) -> Tensor:
         """On packed rows, with the index work done. `weights` are the hardware's integers."""
         shares = weights.to(above.dtype) * 2.0**-WEIGHT_FRACTION
         blended = nn.functional.embedding_bag(

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamgrid.cloud.arrays import Array
+from streamgrid.cloud.approximation import split_of
+from streamgrid.cloud.arrays import Array, to_numpy
+from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.cloud.splits import slots_of
 from streamgrid.dataflow.encoding import encode
 from streamgrid.dataflow.graph import Graph
@@ -60,9 +62,13 @@ class Linker:
             outputs |= {f"nearest{i}": each.index, f"distances{i}": each.distance2}
         return Graph(**outputs)
 
-    def __call__(self, shapes: Sequence[np.ndarray] | np.ndarray) -> Links:
-        """`shapes` is (B, N, 3), or a list of (N, 3) arrays of any lengths."""
-        frames = [np.asarray(shape) for shape in shapes]
+    def __call__(self, shapes: PointCloud | Sequence[Array] | Array) -> Links:
+        """`shapes` is (B, N, 3), a packed cloud, or a list of (N, 3) arrays of any lengths."""
+        if isinstance(shapes, PointCloud):
+            shapes = [frame.points for frame in shapes.frames()]
+        frames = [to_numpy(shape) for shape in shapes]
+        if any(frame.shape[1:] != (3,) for frame in frames):
+            raise InputError("shapes needs to be (B, N, 3). For one shape, give [shape].")
         points = np.concatenate(frames) if frames else np.empty((0, 3))
         if not len(points) or not np.abs(points).max() < 2:
             raise InputError(
@@ -104,10 +110,8 @@ class Linker:
 
     def _rows_in_slots(self, frames: list[np.ndarray]) -> np.ndarray:
         chosen, first = self.searches.approximation, 0
-        split, rows = (
-            chosen.splitter(),
-            np.full((len(frames), (chosen.chunks or 1) * chosen.chunk), -1),
-        )
+        split = split_of(chosen)
+        rows = np.full((len(frames), (chosen.chunks or 1) * chosen.chunk), -1)
         for frame, own in zip(frames, rows, strict=True):
             slots = slots_of(split, frame, chosen.chunk)
             if len(slots) > len(own):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import json
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -16,26 +15,27 @@ import torch
 
 from streamgrid import __version__
 from streamgrid.checks import positive, whole
+from streamgrid.cloud.files.writing import replacing
 from streamgrid.errors import InputError
+from streamgrid.report.page import PAGE, render_page
+from streamgrid.report.stored import CHECKPOINT, FORMAT, REPORT
 from streamgrid.sim.backend import Progress
 from streamgrid.training import folder as files
 from streamgrid.training.approximations import EXACT, approximation_for, settings_of
 from streamgrid.training.architecture import Architecture
-from streamgrid.training.atomic import write_atomically
-from streamgrid.training.curves import curves_png, page
+from streamgrid.training.curves import curves_png
 from streamgrid.training.datasets import Data, load_data
 from streamgrid.training.datasets.shapes import DataSet, normalized, passes
 from streamgrid.training.evaluation import scored
-from streamgrid.training.export import export
+from streamgrid.training.exporting import export
 from streamgrid.training.integer import integer_forward
 from streamgrid.training.network import Labels, Network
 from streamgrid.training.pointnet import PointNet2
 from streamgrid.training.processes import processes
 from streamgrid.training.recipe import BATCH_SIZES, LEARNING_RATE, Recipe, default_epochs
 from streamgrid.training.trainer import Trainer
+from streamgrid.training.weights import digest, load_model, save_model
 
-# Of report.json, which the other commands read.
-_REPORT_FORMAT = 1
 _PROFILED_SHAPES = 32
 Folder = str | PathLike[str] | None
 
@@ -75,6 +75,7 @@ def train(
     `settings` change the default approximation; `exact` trains in floats with none. `init` is a
     model's folder to start from. A `validation` share of the training shapes is held out and
     scored in place of the test set. `on_epoch` gets each epoch's figures, once they are saved.
+    The other options are those of `streamgrid train`.
     """
     folder = None if output is None else Path(output)
     if folder:
@@ -84,7 +85,7 @@ def train(
     if positive("validation", validation, or_zero=True) >= 1:
         raise InputError(f"validation={validation} is impossible. Use a share below 1, as 0.1.")
     whole("workers", workers, 0, 256)
-    start = None if init is None else files.load_model(init)
+    start = None if init is None else load_model(init)
     architecture = _architecture(task, preset, start)
     shapes = load_data(data, task, architecture.points)
     labels = Labels(shapes.class_names)
@@ -95,29 +96,27 @@ def train(
     with processes(device) as team, torch.random.fork_rng(devices=[]):
         batch_size = whole("batch_size", BATCH_SIZES[task] if batch_size is None else batch_size)
         rate = LEARNING_RATE / (2 if start else 1)
+        if epochs is None:
+            epochs = default_epochs(task, len(shapes.train), bool(start))
         recipe = Recipe(
             exact=exact,
-            epochs=default_epochs(task, len(shapes.train), bool(start))
-            if epochs is None
-            else epochs,
+            epochs=epochs,
             batch_size=min(batch_size, len(shapes.train)),
             learning_rate=rate if learning_rate is None else learning_rate,
             seed=seed,
             validation=validation,
             processes=team.count,
             data=_digest(shapes),
-            init=files.digest(start.state_dict()) if start else None,
+            init=digest(start.state_dict()) if start else None,
         )
         torch.manual_seed(seed)
         architecture = replace(architecture, outputs=len(labels.names))
         model = _model(architecture, EXACT if exact else settings or {}, shapes, start)
         trainer, leads = Trainer(model, shapes.train, recipe, team), team.rank == 0
-        if folder and resume and (folder / files.CHECKPOINT).is_file():
-            trainer.restore(folder / files.CHECKPOINT)
+        if folder and resume and (folder / CHECKPOINT).is_file():
+            trainer.restore(folder / CHECKPOINT)
         # No process may write until all have looked at the folder.
         team.wait()
-        if folder and leads:
-            folder.mkdir(parents=True, exist_ok=True)
 
         def show(done: float) -> None:
             if progress and leads:
@@ -145,8 +144,10 @@ def train(
 def _architecture(
     task: str, preset: str | Architecture | None, start: PointNet2 | None
 ) -> Architecture:
-    named = Architecture.preset(task, preset if isinstance(preset, str) else "small")
-    chosen = preset if isinstance(preset, Architecture) else named
+    if isinstance(preset, Architecture):
+        chosen = preset
+    else:
+        chosen = Architecture.preset(task, "small" if preset is None else preset)
     if start is not None:
         if preset is not None and replace(start.architecture, outputs=chosen.outputs) != chosen:
             raise InputError("the --init model is not of this preset. Leave the preset out.")
@@ -160,8 +161,8 @@ def _model(
     architecture: Architecture, settings: Mapping[str, Any], data: DataSet, start: PointNet2 | None
 ) -> PointNet2:
     points = data.train.points[:, passes(data.train.points.shape[1], architecture.points)[0]]
-    task = "segment" if architecture.ups else "classify"
-    model = PointNet2(architecture, approximation_for(architecture.points, settings, points, task))
+    approximation = approximation_for(architecture.points, settings, points, architecture.task)
+    model = PointNet2(architecture, approximation)
     model.profile(list(normalized(points[:: max(len(points) // _PROFILED_SHAPES, 1)])))
     if start is not None:
         if start.architecture.outputs != architecture.outputs:
@@ -187,12 +188,12 @@ def _finished(trainer: Trainer, data: DataSet, labels: Labels) -> Trained:
     if in_floats:
         quality = scored(model, data.test, linker, labels)
         trainer.quantize()
-    network = export(model, labels)
+    network = replace(export(model), labels=labels)
     integers = partial(integer_forward, network, device=trainer.team.device)
     in_8_bits = scored(integers, data.test, linker, labels)
     model.set_quantized(not in_floats)
     report = {
-        "format": _REPORT_FORMAT,
+        "format": FORMAT,
         "pipeline": model.architecture.task,
         "settings": settings_of(model.approximation),
         "design": {"recipe": files.NETWORK, "options": {}},
@@ -214,13 +215,19 @@ def _save_checkpoint(trainer: Trainer, folder: Path) -> None:
     """An earlier model's files go only now, so a run that fails at once leaves them whole."""
     for name in files.RESULTS:
         (folder / name).unlink(missing_ok=True)
-    trainer.save(folder / files.CHECKPOINT)
+    trainer.save(folder / CHECKPOINT)
 
 
 def _save_results(result: Trained, folder: Path) -> None:
-    files.save_model(result.model, folder)
+    save_model(result.model, folder)
     result.network.save(folder / files.NETWORK)
-    curves = curves_png(result.report["training"]["history"])
-    write_atomically(folder / files.CURVES, curves)
-    write_atomically(folder / files.PAGE, page(result.report, curves))
-    write_atomically(folder / files.REPORT, (json.dumps(result.report, indent=2) + "\n").encode())
+    curves = folder / files.CURVES
+    _write(curves, curves_png(result.report["training"]["history"]))
+    _write(folder / PAGE, render_page(result.report, [], [curves]).encode())
+    # The report goes last, since it is what makes the folder a pipeline.
+    _write(folder / REPORT, f"{files.json_text(result.report, indent=2)}\n".encode())
+
+
+def _write(path: Path, content: bytes) -> None:
+    with replacing(path) as file:
+        file.write(content)

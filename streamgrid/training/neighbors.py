@@ -13,7 +13,8 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from streamgrid.checks import positive, whole
-from streamgrid.cloud.approximation import Approximation
+from streamgrid.cloud.approximation import Approximation, pinned, split_of
+from streamgrid.cloud.grids import slots_by_chunk
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.cloud.splits import slots_of
 from streamgrid.dataflow.encoding import Placed
@@ -161,7 +162,7 @@ def settled(approximation: Approximation, *sources: list[np.ndarray]) -> Approxi
     if chosen.resolution != approximation.resolution and len(sources) > 1:
         both = [PointCloud(np.concatenate(pair)) for pair in zip(*sources, strict=True)]
         chosen = replace(chosen, resolution=approximation.resolution).resolved(both)
-    return chosen.splitter().pinned(chosen)
+    return pinned(chosen)
 
 
 def by_chunks(
@@ -169,7 +170,7 @@ def by_chunks(
 ) -> Iterator[tuple[Approximation, list[int], np.ndarray]]:
     """For each count of chunks: the approximation with it, and its frames' numbers and slots."""
     groups: dict[int, dict[int, np.ndarray]] = defaultdict(dict)
-    split, chunk = approximation.splitter(), approximation.chunk
+    split, chunk = split_of(approximation), approximation.chunk
     for number, frame in enumerate(frames):
         usable = np.flatnonzero(approximation.usable(frame))
         rows = looked_up(usable, slots_of(split, frame[usable], chunk))
@@ -199,18 +200,13 @@ def _joining(
     tree = KDTree(lead[slots[filled]], balanced_tree=False, compact_nodes=False)
     homes = filled[tree.query(points[usable])[1]] // approximation.chunk
     counts = np.bincount(homes, minlength=chunks)
-    size, held = (
-        max(int(counts.max()), 1),
-        np.bincount(filled // approximation.chunk, minlength=chunks),
-    )
+    held = np.bincount(filled // approximation.chunk, minlength=chunks)
+    size = max(int(counts.max()), 1)
     # A sample keeps the chunk that it has in hardware; anything else gets whole leaves and groups.
     if (counts != np.minimum(held, size)).any():
         granule = math.lcm(approximation.leaf, approximation.group)
         size = math.ceil(size / granule) * granule
-    order, rows = np.argsort(homes, kind="stable"), np.full(chunks * size, -1)
-    gaps = np.arange(chunks) * size - (np.cumsum(counts) - counts)
-    rows[np.arange(len(order)) + gaps[homes[order]]] = usable[order]
-    return rows
+    return looked_up(usable, slots_by_chunk(homes, chunks, size))
 
 
 def _cloud(batch: Batch) -> PointCloud:

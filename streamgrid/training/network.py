@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import json
 import zipfile
 import zlib
@@ -15,12 +14,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamgrid.cloud.files.writing import replacing
 from streamgrid.dataflow.graph import Graph
 from streamgrid.dataflow.rounding import multiplier_and_shift
 from streamgrid.errors import InputError
-from streamgrid.training.architecture import Architecture
-from streamgrid.training.atomic import write_atomically
+from streamgrid.training.architecture import Architecture, block_widths
 from streamgrid.training.design import network_graph
+from streamgrid.training.folder import json_text
 from streamgrid.training.searches import Searches
 
 FORMAT = 1
@@ -50,14 +50,17 @@ class Labels:
 
 @dataclass(frozen=True, eq=False)
 class Network:
-    """`blocks` has the layers of each of the architecture's MLPs."""
+    """A PointNet++ in integers, as `export` and `train` give it. `labels.names` names its outputs.
+
+    `blocks` has the layers of each of the architecture's MLPs.
+    """
 
     searches: Searches
     blocks: Mapping[str, tuple[Integers, ...]]
     labels: Labels = field(default_factory=Labels)
 
     def __post_init__(self) -> None:
-        for name, widths in self.architecture.blocks().items():
+        for name, widths in block_widths(self.architecture).items():
             shapes = [layer.weights.shape[::-1] for layer in self.blocks.get(name, ())]
             if shapes != list(pairwise(widths)):
                 raise InputError(
@@ -66,6 +69,7 @@ class Network:
 
     @property
     def architecture(self) -> Architecture:
+        """Its levels and widths."""
         return self.searches.architecture
 
     def graph(self, multipliers: int | None = None, load: bool = False) -> Graph:
@@ -77,6 +81,7 @@ class Network:
         return network_graph(self, multipliers, load)
 
     def save(self, path: str | PathLike[str]) -> None:
+        """Writes an `.npz` file, which every command takes as a pipeline."""
         head = {"format": FORMAT, "searches": self.searches.to_json(), "labels": vars(self.labels)}
         arrays = {
             f"{name}.{i}.{part}": values
@@ -84,12 +89,12 @@ class Network:
             for i, layer in enumerate(layers)
             for part, values in layer._asdict().items()
         }
-        content = io.BytesIO()
-        np.savez(content, network=json.dumps(head), **arrays)
-        write_atomically(Path(path), content.getvalue())
+        with replacing(Path(path)) as file:
+            np.savez(file, network=json_text(head), **arrays)
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Network:
+        """From a file that `save` or `train` wrote."""
         try:
             with zipfile.ZipFile(path), np.load(path, allow_pickle=False) as arrays:
                 if "network" not in arrays:
@@ -103,22 +108,22 @@ class Network:
                         Integers(*(arrays[f"{name}.{i}.{part}"] for part in Integers._fields))
                         for i in range(len(widths) - 1)
                     )
-                    for name, widths in searches.architecture.blocks().items()
+                    for name, widths in block_widths(searches.architecture).items()
                 }
                 return cls(searches, blocks, Labels.from_json(head["labels"]))
         except _DAMAGE as error:
             cause = error if isinstance(error, InputError) else f"it is damaged ({error})."
             raise InputError(f"cannot load {path}: {cause}") from error
 
-    @classmethod
-    def untrained(cls, searches: Searches, seed: int = 0) -> Network:
-        """Seeded random weights, scaled so that values neither die out nor saturate."""
-        rng = np.random.default_rng(seed)
 
-        def layer(inputs: int, outputs: int) -> Integers:
-            weights = rng.integers(-127, 128, (outputs, inputs), np.int8)
-            scale = np.full(outputs, np.sqrt(2 / inputs) / weights.std())
-            return Integers(weights, np.zeros(outputs, np.int32), *multiplier_and_shift(scale))
+def untrained(searches: Searches, seed: int = 0) -> Network:
+    """Seeded random weights, scaled so that values neither die out nor saturate."""
+    rng = np.random.default_rng(seed)
 
-        blocks = searches.architecture.blocks()
-        return cls(searches, {n: tuple(layer(*p) for p in pairwise(w)) for n, w in blocks.items()})
+    def layer(inputs: int, outputs: int) -> Integers:
+        weights = rng.integers(-127, 128, (outputs, inputs), np.int8)
+        scale = np.full(outputs, np.sqrt(2 / inputs) / weights.std())
+        return Integers(weights, np.zeros(outputs, np.int32), *multiplier_and_shift(scale))
+
+    blocks = block_widths(searches.architecture)
+    return Network(searches, {n: tuple(layer(*p) for p in pairwise(w)) for n, w in blocks.items()})

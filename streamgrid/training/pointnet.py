@@ -14,7 +14,7 @@ from streamgrid.cloud.approximation import Approximation
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.errors import InputError
 from streamgrid.training.approximations import EXACT, approximation_for, for_unit_ball
-from streamgrid.training.architecture import Architecture
+from streamgrid.training.architecture import Architecture, block_widths
 from streamgrid.training.clouds import Batch
 from streamgrid.training.dense import Dense, mlp
 from streamgrid.training.formats import POSITION_STEP, offset_step
@@ -23,21 +23,22 @@ from streamgrid.training.layers import FeaturePropagation, SetAbstraction
 from streamgrid.training.links import Linker, Links
 from streamgrid.training.searches import Searches
 
-Shapes = Links | PointCloud | Tensor | np.ndarray
+Input = Links | PointCloud | Tensor | np.ndarray
 
 
 class PointNet2(nn.Module):
     """Takes shapes in the unit ball, or their `Links`, and gives logits for each shape or point.
 
     With no `approximation` it samples and searches exactly. A layer of `levels` or `ups` follows
-    the model's approximation unless it is given one of its own.
+    the model's approximation unless it is given one of its own. The resolution follows from
+    `bits`, and no range applies.
     """
 
     def __init__(
         self, architecture: Architecture, approximation: Approximation | None = None
     ) -> None:
         super().__init__()
-        points, blocks = architecture.points, architecture.blocks()
+        points, blocks = architecture.points, block_widths(architecture)
         self.architecture, self.quantized = architecture, False
         self.approximation = for_unit_ball(
             approximation or approximation_for(points, EXACT), points
@@ -81,15 +82,10 @@ class PointNet2(nn.Module):
         return self._linker
 
     def profile(self, shapes: Sequence[np.ndarray]) -> None:
-        """Turns a deadline that is a share, such as 0.25, into steps for each layer."""
-        self.follow(self.linker().searches.profiled(shapes).own)
+        """Turns a deadline that is a share, such as 0.25, into steps, measured on `shapes`."""
+        follow(self, self.linker().searches.profiled(shapes).own)
 
-    def follow(self, own: Mapping[str, Approximation]) -> None:
-        """Gives the layers of these names their own approximations."""
-        for name, approximation in own.items():
-            cast(Any, self.get_submodule(name)).approximation = approximation
-
-    def forward(self, shapes: Shapes, batch: Tensor | None = None) -> Tensor:
+    def forward(self, shapes: Input, batch: Tensor | None = None) -> Tensor:
         """Where the hardware gives no answer, the logits are zero."""
         if isinstance(shapes, Links):
             return self._logits(on_device(shapes, next(self.parameters()).device))
@@ -103,7 +99,7 @@ class PointNet2(nn.Module):
         points += [points[0][rows] for rows in links.centers]
         features = [self._positions(points[0]) if self.architecture.positions else None]
         for i, level in enumerate(self._levels()):
-            features.append(level.pool(points[i], points[i + 1], links.balls[i], features[i]))
+            features.append(level._pool(points[i], points[i + 1], links.balls[i], features[i]))
         last = torch.cat([self._positions(points[-1]), cast(Tensor, features[-1])], -1)
         result = self.summary(taken(last, refilled(links.members)[0]))
         if self.architecture.ups:
@@ -111,7 +107,7 @@ class PointNet2(nn.Module):
             result = first.mlp(torch.cat([taken(result, links.shapes), last[:, 3:]], -1))
             features[0] = self._positions(points[0])
             for up, i in zip(ups, reversed(range(len(ups))), strict=True):
-                result = up.blend(result, links.nearest[i], links.weights[i], features[i])
+                result = up._blend(result, links.nearest[i], links.weights[i], features[i])
         return self.head(result) * links.answered[:, None]
 
     def _positions(self, points: Tensor) -> Tensor:
@@ -120,20 +116,8 @@ class PointNet2(nn.Module):
     def _levels(self) -> list[SetAbstraction]:
         return cast(list[SetAbstraction], list(self.levels))
 
-    def blocks(self) -> Iterator[tuple[str, list[Dense]]]:
-        """The layers of each MLP, by its name. Refuses a layer that the hardware does not have."""
-        for path, layer in self.named_modules():
-            if path and type(layer) not in _known_at(path, self):
-                raise InputError(
-                    f"layer {path} ({type(layer).__name__}) cannot be exported: the hardware has "
-                    "only linear layers with batch norm and ReLU, and maximum pooling, in the "
-                    "places that the architecture gives them. Remove it."
-                )
-        for name in self.architecture.blocks():
-            yield name, [each for each in self.get_submodule(name).modules() if type(each) is Dense]
-
     @torch.no_grad()
-    def quantize(self, batches: Iterable[Shapes]) -> None:
+    def quantize(self, batches: Iterable[Input]) -> None:
         """Fixes each layer's range from `batches`, and from now on rounds as 8 bits do.
 
         Batch norm is folded in with its statistics frozen. Training can go on.
@@ -142,7 +126,7 @@ class PointNet2(nn.Module):
         def observe(layer: Any, inputs: Any, outputs: Tensor) -> None:
             layer.peak.copy_(torch.maximum(layer.peak, outputs.max()))
 
-        layers = [layer for _, block in self.blocks() for layer in block]
+        layers = [layer for _, block in dense_blocks(self) for layer in block]
         hooks = [layer.register_forward_hook(observe) for layer in layers]
         was_training, seen = self.training, 0
         self.eval().set_quantized(False)
@@ -167,7 +151,7 @@ class PointNet2(nn.Module):
 
     def _pass_steps_on(self) -> None:
         """Tells each layer what one count of each of its inputs stands for."""
-        blocks, position = dict(self.blocks()), [POSITION_STEP] * 3
+        blocks, position = dict(dense_blocks(self)), [POSITION_STEP] * 3
 
         def through(name: str, steps: list[float]) -> list[float]:
             for layer in blocks[name]:
@@ -183,6 +167,25 @@ class PointNet2(nn.Module):
         for i, skipped in enumerate([*features[:0:-1], position][: len(self.ups)]):
             steps = through(f"ups.{i}", steps + skipped)
         through("head", steps)
+
+
+def follow(model: PointNet2, own: Mapping[str, Approximation]) -> None:
+    """Gives the layers of these names their own approximations."""
+    for name, approximation in own.items():
+        cast(Any, model.get_submodule(name)).approximation = approximation
+
+
+def dense_blocks(model: PointNet2) -> Iterator[tuple[str, list[Dense]]]:
+    """The layers of each MLP, by its name. Refuses a layer that the hardware does not have."""
+    for path, layer in model.named_modules():
+        if path and type(layer) not in _known_at(path, model):
+            raise InputError(
+                f"layer {path} ({type(layer).__name__}) cannot be exported: the hardware has "
+                "only linear layers with batch norm and ReLU, and maximum pooling, in the "
+                "places that the architecture gives them. Remove it."
+            )
+    for name in block_widths(model.architecture):
+        yield name, [each for each in model.get_submodule(name).modules() if type(each) is Dense]
 
 
 def _known_at(path: str, model: nn.Module) -> tuple[type, ...]:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, distributed, nn
 
 from streamgrid.errors import CheckError, InputError
-from streamgrid.training.folder import digest
+from streamgrid.training.weights import digest
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from streamgrid.dataflow.types import XYZ
 from streamgrid.errors import InputError
 from streamgrid.sim.backend import Backend
 from streamgrid.sim.profiling import with_profiled_deadline
-from streamgrid.training.architecture import Architecture
+from streamgrid.training.architecture import Architecture, Level
 
 SOURCE = "points"
 BLENDED = 3
@@ -135,8 +135,9 @@ class Searches:
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Searches:
+        levels = tuple(Level(**level) for level in stored["architecture"]["levels"])
         return cls(
-            Architecture.from_json(stored["architecture"]),
+            Architecture(**{**stored["architecture"], "levels": levels}),
             Approximation(**stored["approximation"]),
             {name: Approximation(**each) for name, each in stored["own"].items()},
         )

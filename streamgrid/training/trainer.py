@@ -18,10 +18,11 @@ from torch.nn import functional
 from streamgrid.errors import CheckError, InputError
 from streamgrid.training.batches import Epoch, Example
 from streamgrid.training.datasets.shapes import Shapes
-from streamgrid.training.folder import load_tensors, save_tensors
+from streamgrid.training.folder import json_text
 from streamgrid.training.pointnet import PointNet2
 from streamgrid.training.processes import Processes
 from streamgrid.training.recipe import Recipe
+from streamgrid.training.weights import load_tensors, save_tensors
 
 WEIGHT_DECAY = 0.05
 SMOOTHING = {"classify": 0.2, "segment": 0.0}
@@ -33,12 +34,8 @@ class Trainer:
     """Random choices follow from the seed and the epoch, so a checkpoint needs no generator."""
 
     def __init__(self, model: PointNet2, shapes: Shapes, recipe: Recipe, team: Processes) -> None:
-        self.model, self.shapes, self.recipe, self.team = (
-            model.to(team.device),
-            shapes,
-            recipe,
-            team,
-        )
+        self.model = model.to(team.device)
+        self.shapes, self.recipe, self.team = shapes, recipe, team
         self.history: list[dict[str, Any]] = []
         self._parallel = team.parallel(model)
         self._optimizer = torch.optim.AdamW(
@@ -117,7 +114,7 @@ class Trainer:
 
     def restore(self, path: Path) -> None:
         tensors, head = load_tensors(path)
-        for name, now in json.loads(json.dumps(self._identity())).items():
+        for name, now in json.loads(json_text(self._identity())).items():
             if (then := head.get("run", {}).get(name)) != now:
                 shown = isinstance(now, int | float) or name in ("split", "engine")
                 change = f"had {name}={then}, not {now}" if shown else f"had other {name}"

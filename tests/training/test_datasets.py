@@ -1,4 +1,5 @@
 import json
+import struct
 
 import h5py
 import numpy as np
@@ -6,6 +7,7 @@ import pytest
 
 from streamgrid import InputError
 from streamgrid.training import load_data
+from streamgrid.training.datasets.meshes import read_mesh
 
 RNG = np.random.default_rng(0)
 # A unit square, and beside it a triangle of three times its area. ModelNet runs the counts on.
@@ -30,6 +32,20 @@ def test_modelnet_meshes_are_sampled_by_area(tmp_path):
     write(tmp_path / "bed/train/bed_3.off", MESH.replace("4 5 6", "4 5 7"))
     with pytest.raises(InputError, match=r"bed_3\.off has a face with a vertex outside"):
         load_data(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "\ufeff# a note\r\nOFF\r\n3 1 0\r\n0 0 0\r\n1 0 0\r\n0 1 0\r\n3 0 1 2\r\n".encode(),
+        b"nOFF\n3\n3 1 0\n0 0 0\n1 0 0\n0 1 0\n3 0 1 2 255 0 0\n",
+        b"OFF BINARY\n" + struct.pack(">3i9f5i", 3, 1, 0, 0, 0, 0, 1, 0, 0, 0, 1, 0, 3, 0, 1, 2, 0),
+    ],
+    ids=["marked", "dimension", "binary"],
+)
+def test_a_mesh_in_any_form_gives_its_triangles(content, tmp_path):
+    (tmp_path / "a.off").write_bytes(content)
+    assert read_mesh(tmp_path / "a.off").tolist() == [[[0, 0, 0], [1, 0, 0], [0, 1, 0]]]
 
 
 def test_modelnet_text(tmp_path):
@@ -109,6 +125,8 @@ def test_what_is_no_data_set_is_refused(tmp_path):
     for path, message in ((tmp_path, "not a data set"), (tmp_path / "x.npz", "does not exist")):
         with pytest.raises(InputError, match=message):
             load_data(path)
+    with pytest.raises(InputError, match="task=detect is unknown"):
+        load_data(task="detect")
 
 
 def test_the_real_sets(data):

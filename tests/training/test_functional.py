@@ -50,7 +50,7 @@ def test_they_pick_what_the_graph_picks(approximation):
         ball=sg.range_search(xyz, source, radius=0.3, k=6).index,
         own=sg.knn(source, k=6).index,
     )
-    count = 4 * (approximation.splitter().chunks or 96 // approximation.chunk)
+    count = 4 * (9 if approximation.grid else 96 // approximation.chunk)
     options = {"approximation": approximation, "pad": "empty"}
     for frame, expected in zip(points, Backend().run(graph, list(points.numpy())), strict=True):
         picks = training.farthest_point_sample(frame, count, **options)[0]
@@ -129,6 +129,7 @@ def test_padding_gathers_zeros_and_gets_no_gradient():
         (lambda p: training.knn(p * torch.nan, 3), "finite"),
         (lambda p: training.knn(p, 3, queries=p[:1]), "paired by position"),
         (lambda p: training.knn(p[0], 3, batch=torch.zeros(5, dtype=int)), "batch vector"),
+        (lambda p: training.knn(p[0], 3, query_batch=torch.zeros(96, dtype=int)), "with queries"),
         (lambda p: training.knn(p, 3, pad="last"), "pad must be"),
         (lambda p: training.knn(p, 3, approximation=Approximation(chunk=16, chunks=2)), "chunks=6"),
         (lambda p: training.ball_query(0, 3, p), "radius=0"),

@@ -15,7 +15,16 @@ from streamgrid.kernels.evaluate import evaluate
 from streamgrid.pipelines.pointnet import Classify, Segment, trained
 from streamgrid.report.stored import read_report
 from streamgrid.sim.backend import Backend
-from streamgrid.training import Level, Network, export, integer_forward, load_model, normalized
+from streamgrid.training import (
+    Level,
+    Network,
+    PointNet2,
+    export,
+    integer_forward,
+    load_model,
+    normalized,
+)
+from streamgrid.training.approximations import approximation_for
 from streamgrid.training.scores import part_scores
 from tests.training import tiny
 
@@ -117,6 +126,41 @@ def test_settings_change_the_approximation_of_a_trained_model(models):
     profiled = pipeline.with_settings(PAPER).resolved(frames())
     assert profiled.approximation.chunks == 9 and len(profiled.deadlines) == 2
     assert pipeline.with_settings(profiled.settings()) == profiled
+
+
+@pytest.mark.parametrize("deadline", [0.5, None])
+def test_a_layer_keeps_its_own_approximation_beside_a_profiled_share(deadline):
+    shared = approximation_for(tiny.POINTS, {"chunks": 4, "deadline": 0.5})
+    model, shapes = PointNet2(tiny.architecture("classify"), shared), tiny.data().test.points
+    model.levels[1].approximation = replace(shared, window=1, deadline=deadline)
+    model.profile(shapes)
+    model.quantize([shapes])
+    network = export(model)
+    pipeline = Classify(network=network, approximation=shared).resolved(frames())
+    assert pipeline._searches().own == network.searches.own
+
+
+def test_a_freed_count_of_chunks_returns_to_the_tasks_default():
+    gridded = Segment().with_settings({"split": "balanced"})
+    assert gridded.with_settings({"split": "axis"}).approximation == Segment().approximation
+
+
+@pytest.mark.parametrize("value", ["chair", np.nan, 0.5])
+@pytest.mark.parametrize("task", TASKS)
+def test_labels_that_are_not_class_numbers_are_not_scored(task, value, models):
+    labels = np.full(tiny.POINTS, value)
+    cloud = PointCloud(frames()[0].points, None, {"label": labels, "part": labels})
+    outputs = {"labels": np.zeros(tiny.POINTS if task == "segment" else 1, int)}
+    assert trained(models / task / "network.npz").quality([cloud], outputs) == {}
+
+
+def test_the_integer_pass_takes_what_the_model_takes(models):
+    network = Network.load(models / "classify" / "network.npz")
+    shapes = torch.tensor(tiny.data().test.points, requires_grad=True)
+    expected = integer_forward(network, list(tiny.data().test.points))
+    assert torch.equal(integer_forward(network, PointCloud.from_dense(shapes)), expected)
+    with pytest.raises(InputError, match="For one shape"):
+        integer_forward(network, shapes[0])
 
 
 def test_an_untrained_pipeline_warns_and_needs_no_torch():

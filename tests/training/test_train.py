@@ -79,6 +79,12 @@ def test_fine_tuning_starts_from_the_model_given(whole):
         tiny.trained("segment", init=whole, preset=None)
 
 
+def test_numpy_numbers_are_settings_like_any_other(whole, tmp_path):
+    settings = {name: np.int64(value) for name, value in tiny.SETTINGS.items()}
+    tiny.trained(output=tmp_path, seed=np.int64(0), settings=settings)
+    assert same(weights(tmp_path), weights(whole))
+
+
 def test_a_model_is_never_overwritten_unasked(whole, tmp_path):
     before = {path.name: path.read_bytes() for path in whole.iterdir()}
     with pytest.raises(InputError, match="--overwrite"):
@@ -90,6 +96,8 @@ def test_a_model_is_never_overwritten_unasked(whole, tmp_path):
     assert main(["plan", "knn", "-o", str(whole)]) == 2
     assert before == {path.name: path.read_bytes() for path in whole.iterdir()}
     (tmp_path / "report.json").write_text("{}")
+    with pytest.raises(InputError, match="not a folder that can be written"):
+        tiny.trained(output=tmp_path / "report.json" / "model")
     tiny.trained(output=tmp_path, overwrite=True)
     assert same(weights(tmp_path), weights(whole))
 
@@ -123,6 +131,7 @@ def test_the_command_trains_and_reports(tmp_path, capsys):
     assert settings["chunks"] >= 16 and settings["window"] <= 3
     assert settings["deadline"] < settings["window"] * settings["chunk"]
     assert (tmp_path / "model" / "curves.png").read_bytes().startswith(b"\x89PNG")
+    assert "data:image/png" in (tmp_path / "model" / "report.html").read_text()
     for bad in (["--device", "cuda:99"], ["--set", "chunkz=2"], ["--epochs", "0"], ["--init", "x"]):
         assert main([*command, "-o", str(tmp_path / "other"), *bad]) == 2
         assert not (tmp_path / "other").exists()

@@ -7,7 +7,9 @@ import zlib
 from os import PathLike
 from pathlib import Path
 
+from streamgrid.checks import whole
 from streamgrid.errors import InputError
+from streamgrid.training.architecture import check_task
 from streamgrid.training.datasets import archives, folders
 from streamgrid.training.datasets.generated import generated_data
 from streamgrid.training.datasets.shapes import DataSet
@@ -16,11 +18,14 @@ Data = str | PathLike[str] | DataSet | None
 _DAMAGE = (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error)
 
 
-def load_data(data: Data, task: str = "classify", points: int = 1024) -> DataSet:
+def load_data(data: Data = None, task: str = "classify", points: int = 1024) -> DataSet:
     """The checked shapes in a file or folder, or generated ones for None.
 
-    Meshes, and text files of differing lengths, are sampled to `points` points a shape.
+    Meshes, and text files of differing lengths, are sampled to `points` points a shape. The result
+    has `class_names`, `part_names`, `train` and `test`; those have `points`, `labels` and `parts`.
     """
+    check_task(task)
+    points = whole("points", points)
     try:
         if data is None:
             data = generated_data(points)

@@ -2,27 +2,24 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
-from streamgrid.cloud.files import read
+from streamgrid.cloud.files import off
+from streamgrid.cloud.files.formats import blaming
+from streamgrid.cloud.files.options import ReadOptions
 from streamgrid.errors import InputError
 
 
 def read_mesh(path: Path) -> np.ndarray:
     """The corners of each triangle, as (T, 3, 3). Polygons become fans."""
-    # The reader checks the header, and that every face is whole.
-    vertices = np.asarray(read(path).points, np.float64)
-    lines = (line.partition("#")[0].split() for line in path.read_text("latin-1").splitlines())
-    rows = [words for words in lines if words]
-    first_face = len(vertices) + (2 if len(rows[0]) == 1 else 1)
+    faces: list[list] = []
+    with blaming(path):
+        vertices = np.asarray(off.read(path, ReadOptions(), faces).points, np.float64)
+    fans = [(face[0], *edge) for face in faces for edge in pairwise(face[1:])]
     try:
-        fans = [
-            (face[1], face[corner], face[corner + 1])
-            for face in rows[first_face:]
-            for corner in range(2, min(int(face[0]), len(face) - 1))
-        ]
         corners = np.array(fans, np.int64).reshape(-1, 3)
     except (ValueError, OverflowError) as error:
         raise InputError(f"{path} has a face that is not a list of vertex numbers.") from error

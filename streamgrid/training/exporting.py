@@ -9,20 +9,21 @@ import torch
 
 from streamgrid.dataflow.rounding import multiplier_and_shift
 from streamgrid.errors import InputError
+from streamgrid.training.architecture import block_widths
 from streamgrid.training.dense import Dense
-from streamgrid.training.network import Integers, Labels, Network
-from streamgrid.training.pointnet import PointNet2
+from streamgrid.training.network import Integers, Network
+from streamgrid.training.pointnet import PointNet2, dense_blocks
 
 
 @torch.no_grad()
-def export(model: PointNet2, labels: Labels | None = None) -> Network:
+def export(model: PointNet2) -> Network:
     """The network whose `graph()` is `model` in hardware. The model must have been quantised."""
     if type(model) is not PointNet2:
         raise InputError(
             f"a {type(model).__name__} cannot be exported, since its forward pass is its own. "
             "Export a PointNet2, or write your model's graph with sample, gather and dense."
         )
-    blocks, widths = dict(model.blocks()), model.architecture.blocks()
+    blocks, widths = dict(dense_blocks(model)), block_widths(model.architecture)
     for name, layers in blocks.items():
         found = [(d.linear.in_features, d.linear.out_features) for d in layers]
         if found != list(pairwise(widths[name])):
@@ -33,7 +34,7 @@ def export(model: PointNet2, labels: Labels | None = None) -> Network:
     if not model.quantized:
         raise InputError("the model has no 8-bit ranges yet. Call model.quantize(batches) first.")
     integers = {name: tuple(_integers(name, d) for d in layers) for name, layers in blocks.items()}
-    return Network(model.linker().searches, integers, labels or Labels())
+    return Network(model.linker().searches, integers)
 
 
 def _integers(name: str, layer: Dense) -> Integers:
