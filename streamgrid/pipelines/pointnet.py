@@ -120,11 +120,14 @@ class _PointNet(Pipeline):
     def plan(self, backend: Backend, frames: Frames) -> list[Plan]:
         if self.network is None:
             warnings.warn(
-                f"these weights are untrained, so the labels mean nothing. Run `streamgrid train "
-                f"{self.task} -o model`, and give `model` in place of `{self.task}`.",
+                f"these weights are untrained. Run `streamgrid train {self.task} -o model`, and "
+                f"give `model` in place of `{self.task}`.",
                 stacklevel=1,
             )
         return [backend.plan(self.graph())]
+
+    def warnings(self, quality: Mapping[str, float]) -> list[str]:
+        return [] if self.network else ["the labels mean nothing: the weights are untrained."]
 
     def scene(self, seed: int) -> Frames:
         shapes = generated(len(CLASSES), self.architecture.points, (3, seed))

@@ -74,6 +74,7 @@ def test_a_models_folder_runs_to_the_scores_that_training_gave(task, models, tmp
     expected = counts(Network.load(models / task / "network.npz"), frames())
     assert np.array_equal(result.outputs["logits"] * 256, expected)
     assert result.report["quality"] == read_report(models / task)["quality"]
+    assert result.report["warnings"] == []
     assert trained(tmp_path / "network.npz").task == task
 
 
@@ -170,6 +171,7 @@ def test_an_untrained_pipeline_warns_and_needs_no_torch():
 
     with pytest.warns(UserWarning, match="streamgrid train classify"):
         Classify().plan(Unplanned(), [])
+    assert "untrained" in Classify().warnings({})[0]
     script = "from streamgrid.pipelines.pointnet import *; Segment().graph(); import sys; "
     subprocess.run([sys.executable, "-c", script + "sys.exit('torch' in sys.modules)"], check=True)
 
