@@ -3,154 +3,161 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import pairwise
-from statistics import mean
 from typing import TYPE_CHECKING
 
-from streamgrid.dataflow.drawing.svg import (
-    ACCENT,
-    MUTED,
-    PALE,
-    WARM,
-    element,
-    picture,
-    text,
-    tooltip,
-)
+from streamgrid.dataflow.drawing import svg
+from streamgrid.dataflow.drawing.layout import Place, Rows, across
+from streamgrid.dataflow.drawing.svg import element, text, tooltip
 
 if TYPE_CHECKING:
-    from streamgrid.dataflow.graph import Graph
+    from streamgrid.dataflow.graph import Graph, Stage
     from streamgrid.dataflow.plan import Plan
 
-_BOX_WIDTH, _BOX_HEIGHT, _ROW, _GAP, _MARGIN = 150, 24, 62, 14, 20
-_SWEEPS, _PULL = 4, 0.3
-_LETTER_WIDTH = 6.5
+# Stages are in the even rows, and labels in the odd rows between them.
+_HEIGHTS = (24, 14)
+_LEAST_BEND, _MOST_BEND, _MARGIN = 9, 44, 6
+_LETTER_WIDTH, _MOST_LETTERS = 7, 28
 Link = tuple[str, str]
-# A stage's name, or a link that passes through a row.
-Place = str | tuple[Link, int]
 
 
-def _routes(graph: Graph) -> tuple[dict[str, int], dict[Link, list[Place]]]:
-    """Each stage's row, and each link's places. A source sits just above its first reader."""
-    rows: dict[str, int] = {}
-    for name, stage in graph.stages.items():
-        rows[name] = max((rows[writer] + 1 for writer in stage.producers.values()), default=0)
-    links = dict.fromkeys((w, n) for n, s in graph.stages.items() for w in s.producers.values())
-    for source in graph.sources:
-        rows[source.name] = min(rows[reader] for w, reader in links if w == source.name) - 1
-    routes: dict[Link, list[Place]] = {
-        (a, b): [a, *(((a, b), row) for row in range(rows[a] + 1, rows[b])), b] for a, b in links
-    }
-    return rows, routes
+@dataclass(frozen=True)
+class _Held:
+    name: str
+    depth: int
+    width: int
 
 
-def _centres(
-    rows: dict[str, int], routes: dict[Link, list[Place]], widths: dict[Place, float]
-) -> dict[Place, tuple[float, float]]:
-    """Sweeps down and up, moving each place towards its neighbours and the middle, then apart."""
-    by_row: dict[int, dict[Place, None]] = defaultdict(dict)
-    neighbours: dict[Place, list[Place]] = defaultdict(list)
-    for route in routes.values():
-        for place in route:
-            by_row[rows[place] if isinstance(place, str) else place[1]][place] = None
-        for a, b in pairwise(route):
-            neighbours[a].append(b)
-            neighbours[b].append(a)
-    x: dict[Place, float] = {}
-    for sweep in range(2 * _SWEEPS):
-        for row in sorted(by_row, reverse=sweep % 2 == 1):
-            wanted = {
-                p: mean([x[n] for n in neighbours[p] if n in x] or [0.0]) for p in by_row[row]
-            }
-            right = float("-inf")
-            for place in sorted(wanted, key=wanted.__getitem__):
-                half = (widths.get(place, 0) + _GAP) / 2
-                x[place] = max(wanted[place], right + half)
-                right = x[place] + half
-            drift = mean(x[place] - goal for place, goal in wanted.items())
-            x |= {place: x[place] - drift - _PULL * mean(wanted.values()) for place in wanted}
-    left = min(x.values()) - _BOX_WIDTH / 2 - _MARGIN
-    return {p: (x[p] - left, _MARGIN + row * _ROW + 0.0) for row, ps in by_row.items() for p in ps}
+@dataclass(frozen=True)
+class _Box:
+    """`x` is its centre."""
 
+    x: float
+    top: float
+    width: float
+    height: float
 
-def _held(plan: Plan | None) -> dict[Link, list[tuple[str, int, int]]]:
-    """The name, depth and width of the buffers on each link; a shared one is on its last."""
-    held: dict[Link, list[tuple[str, int, int]]] = defaultdict(list)
-    for buffer in plan.buffers if plan else ():
-        assert plan is not None
-        last = max(buffer.edges, key=lambda edge: plan.lag(edge) + edge.read.last.at(0))
-        held[buffer.writer, last.reader].append(
-            (buffer.name, plan.depths[buffer.name], buffer.width)
-        )
-    return held
+    def rect(self, **style: object) -> str:
+        left = self.x - self.width / 2
+        return element("rect", x=left, y=self.top, width=self.width, height=self.height, **style)
 
-
-def _label(buffers: list[tuple[str, int, int]]) -> str:
-    return " + ".join(f"{depth:,}×{width}" for _, depth, width in buffers if depth > 1)
-
-
-def _link(
-    points: list[tuple[float, float]], buffers: list[tuple[str, int, int]], most: int
-) -> Iterator[str]:
-    bits = sum(depth * width for _, depth, width in buffers)
-    half = _BOX_HEIGHT / 2
-    path = f"M{points[0][0]:.0f} {points[0][1]:.0f}"
-    for (x0, y0), (x1, y1) in pairwise(points):
-        middle = (y0 + y1) / 2
-        path += (
-            f"V{y0 + half:.0f}C{x0:.0f} {middle:.0f} {x1:.0f} {middle:.0f} {x1:.0f} {y1 - half:.0f}"
-        )
-    words = "\n".join(f"{name}: {depth:,} × {width} bits" for name, depth, width in buffers)
-    colour = WARM if bits == most else ACCENT if any(b[1] > 1 for b in buffers) else MUTED
-    weight = 1 + 5 * (bits / most) ** 0.5
-    yield element(
-        "path",
-        tooltip(words),
-        d=path,
-        fill="none",
-        stroke=colour,
-        stroke_width=weight,
-        opacity="0.7",
-    )
-    if label := _label(buffers):
-        (x0, y0), (x1, y1) = points[len(points) // 2], points[len(points) // 2 - (len(points) == 2)]
-        halo = {"stroke": "white", "stroke_width": 4, "paint_order": "stroke", "font_size": 11}
-        yield text(
-            label, (x0 + x1) / 2, (y0 + y1) / 2 + 4, 26, text_anchor="middle", fill=colour, **halo
-        )
+    def text(self, words: str, **style: object) -> str:
+        baseline = self.top + self.height / 2 + 4
+        return text(words, self.x, baseline, _MOST_LETTERS, text_anchor="middle", **style)
 
 
 def draw_graph(graph: Graph, plan: Plan | None = None) -> str:
     """With a `plan`, links are labelled depth × width, and the one with most bits is orange."""
     rows, routes = _routes(graph)
-    held = _held(plan)
-    widths: dict[Place, float] = {
-        route[len(route) // 2]: _LETTER_WIDTH * min(len(_label(held[link])), 26)
-        for link, route in routes.items()
-    }
-    widths.update((name, _BOX_WIDTH) for name in rows)
-    centres = _centres(rows, routes, widths)
-    most = max((sum(d * w for _, d, w in buffers) for buffers in held.values()), default=0) or 1
-    links = [
-        [*_link([centres[p] for p in route], held[link], most)] for link, route in routes.items()
-    ]
-    parts = [path for path, *_ in links] + [label for _, *labels in links for label in labels]
+    held = _held(plan) if plan else {}
+    labels = {link: _label(held.get(link, [])) for link in routes}
+    widths: dict[Place, float] = {place: 0 for row in rows for place in row}
+    widths.update((name, _width(name) + 20) for name in graph.stages)
+    widths.update((_label_place(routes[link]), _width(label)) for link, label in labels.items())
+    boxes = _boxes(rows, list(routes.values()), widths)
+
+    bits = {link: sum(b.depth * b.width for b in held.get(link, [])) for link in routes}
+    most = max(bits.values()) or 1
+    paths, tags = [], []
+    for link, route in routes.items():
+        colour = svg.WARM if bits[link] == most else svg.ACCENT if labels[link] else svg.MUTED
+        about = tooltip("\n".join(f"{b.name}: {_size(b)} bits" for b in held.get(link, [])))
+        weight = 1 + 5 * (bits[link] / most) ** 0.5
+        style = {"fill": "none", "stroke": colour, "stroke_width": weight, "opacity": "0.7"}
+        paths.append(element("path", about, d=_path([boxes[place] for place in route]), **style))
+        if labels[link]:
+            box = boxes[_label_place(route)]
+            words = box.text(labels[link], fill=colour, font_size=11)
+            tags.append(element("g", about, box.rect(fill="white"), words))
     ports = {stage.name for stage in (*graph.sources, *graph.outputs)}
+    stages = [_stage(stage, boxes[name], name in ports) for name, stage in graph.stages.items()]
+    right = max(box.x + box.width / 2 for box in boxes.values())
+    bottom = max(box.top + box.height for box in boxes.values())
+    return svg.picture(right + _MARGIN, bottom + _MARGIN, [*paths, *tags, *stages])
+
+
+def _routes(graph: Graph) -> tuple[Rows, dict[Link, list[Place]]]:
+    """The places of each row and of each link. A source sits just above its first reader."""
+    row_of: dict[str, int] = {}
     for name, stage in graph.stages.items():
-        x, y = centres[name]
-        box = element(
-            "rect",
-            x=x - _BOX_WIDTH / 2,
-            y=y - _BOX_HEIGHT / 2,
-            width=_BOX_WIDTH,
-            height=_BOX_HEIGHT,
-            rx=12 if name in ports else 3,
-            fill="white" if name in ports else PALE,
-            stroke=ACCENT,
-            stroke_dasharray="4 3" if stage.operator.notes().get("declared") else "none",
-        )
-        about = tooltip(f"{name} ({stage.operator.kind}): {', '.join(stage.fields)}")
-        parts.append(element("g", about, box, text(name, x, y + 4, 23, text_anchor="middle")))
-    right, bottom = (max(centre[i] for centre in centres.values()) for i in (0, 1))
-    return picture(right + _BOX_WIDTH / 2 + _MARGIN, bottom + _MARGIN, parts)
+        row_of[name] = max((row_of[writer] + 2 for writer in stage.producers.values()), default=0)
+    links = dict.fromkeys((w, n) for n, s in graph.stages.items() for w in s.producers.values())
+    for source in graph.sources:
+        readers = (row_of[reader] for writer, reader in links if writer == source.name)
+        row_of[source.name] = min(readers, default=2) - 2
+    rows: Rows = [[] for _ in range(max(row_of.values()) + 1)]
+    for name, row in row_of.items():
+        rows[row].append(name)
+    routes: dict[Link, list[Place]] = {}
+    for link in links:
+        passed = [(link, row) for row in range(row_of[link[0]] + 1, row_of[link[1]])]
+        routes[link] = [link[0], *passed, link[1]]
+        for place in passed:
+            rows[place[1]].append(place)
+    return rows, routes
+
+
+def _label_place(route: list[Place]) -> Place:
+    """In the odd row nearest its middle."""
+    return route[(len(route) // 2 - 1) | 1]
+
+
+def _boxes(rows: Rows, routes: list[list[Place]], widths: dict[Place, float]) -> dict[Place, _Box]:
+    """Rows are farther apart where a link has far to go sideways."""
+    x = across(rows, routes, widths)
+    sideways: dict[Place, float] = defaultdict(float)
+    for route in routes:
+        for upper, lower in pairwise(route):
+            sideways[upper] = max(sideways[upper], abs(x[lower] - x[upper]))
+    boxes: dict[Place, _Box] = {}
+    top = float(_MARGIN)
+    for number, row in enumerate(rows):
+        height = _HEIGHTS[number % 2]
+        boxes |= {place: _Box(_MARGIN + x[place], top, widths[place], height) for place in row}
+        top += height + min(_LEAST_BEND + max(sideways[place] for place in row) / 8, _MOST_BEND)
+    return boxes
+
+
+def _held(plan: Plan) -> dict[Link, list[_Held]]:
+    """The buffers on each link; a shared one is on its last."""
+    held: dict[Link, list[_Held]] = defaultdict(list)
+    for buffer in plan.buffers:
+        last = max(buffer.edges, key=lambda edge: plan.lag(edge) + edge.read.last.at(0))
+        own = _Held(buffer.name, plan.depths[buffer.name], buffer.width)
+        held[buffer.writer, last.reader].append(own)
+    return held
+
+
+def _size(buffer: _Held) -> str:
+    return f"{buffer.depth:,}×{buffer.width}"
+
+
+def _label(buffers: list[_Held]) -> str:
+    return " + ".join(_size(buffer) for buffer in buffers if buffer.depth > 1)
+
+
+def _width(words: str) -> float:
+    return _LETTER_WIDTH * min(len(words), _MOST_LETTERS)
+
+
+def _path(boxes: list[_Box]) -> str:
+    path = f"M{boxes[0].x:.0f} {boxes[0].top + boxes[0].height:.0f}"
+    for upper, lower in pairwise(boxes):
+        if round(upper.x) != round(lower.x):
+            bottom = upper.top + upper.height
+            middle = (bottom + lower.top) / 2
+            path += f"V{bottom:.0f}C{upper.x:.0f} {middle:.0f} {lower.x:.0f} {middle:.0f}"
+            path += f" {lower.x:.0f} {lower.top:.0f}"
+    return f"{path}V{boxes[-1].top:.0f}"
+
+
+def _stage(stage: Stage, box: _Box, is_port: bool) -> str:
+    outline = box.rect(
+        rx=12 if is_port else 3,
+        fill="white" if is_port else svg.PALE,
+        stroke=svg.ACCENT,
+        stroke_dasharray="4 3" if stage.operator.notes().get("declared") else "none",
+    )
+    about = tooltip(f"{stage.name} ({stage.operator.kind}): {', '.join(stage.fields)}")
+    return element("g", about, outline, box.text(stage.name))

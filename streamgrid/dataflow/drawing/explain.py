@@ -11,13 +11,15 @@ from streamgrid.dataflow.drawing.timeline import draw_timeline
 if TYPE_CHECKING:
     from streamgrid.dataflow.plan import Plan
 
+_MOST_NAMES = 4
+
 
 def bottleneck(plan: Plan) -> str:
     busy = {name: stage.operator.busy_cycles() for name, stage in plan.graph.stages.items()}
     slowest = max(busy.values())
     names = [name for name, cycles in busy.items() if cycles == slowest]
-    others = f" and {len(names) - 1} more" * (len(names) > 1)
-    words = f"Throughput is limited by {names[0]}{others}, "
+    others = f" and {len(names) - _MOST_NAMES} more" * (len(names) > _MOST_NAMES)
+    words = f"Throughput is limited by {', '.join(names[:_MOST_NAMES])}{others}, "
     words += f"busy in {slowest:,} of every {plan.period:,} cycles."
     if faster := {name: cycles for name, cycles in busy.items() if cycles < slowest}:
         name = max(faster, key=faster.__getitem__)
@@ -36,8 +38,8 @@ def largest_buffer(plan: Plan) -> str:
     window = min(random.addresses if random else at_once, least)
     causes = {
         f"that {edge.reader} needs at once": window,
-        "that arrive meanwhile, since it and its writer keep different paces": least - window,
-        f"that wait {plan.lag(edge) - edge.least_lag:,} cycles for a slower path": needed - least,
+        f"arriving meanwhile, as {edge.writer} keeps another pace": least - window,
+        f"waiting {plan.lag(edge) - edge.least_lag:,} cycles for a slower path": needed - least,
         "from rounding up or forcing the depth": depth - needed,
     }
     listed = "; ".join(f"{count:,} {cause}" for cause, count in causes.items() if count)

@@ -5,24 +5,17 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from streamgrid.dataflow.drawing.svg import (
-    ACCENT,
-    MUTED,
-    PALE,
-    WARM,
-    element,
-    picture,
-    text,
-    tooltip,
-)
+from streamgrid.dataflow.drawing import svg
+from streamgrid.dataflow.drawing.svg import ACCENT, MUTED, PALE, WARM, element, text, tooltip
 
 if TYPE_CHECKING:
     from streamgrid.dataflow.buffers import Buffer
     from streamgrid.dataflow.plan import Plan
 
-_LABELS, _PLOT, _ROW, _AXIS = 190, 720, 17, 24
+_LABELS, _PLOT, _ROW, _AXIS = 190, 840, 17, 24
 _MOST_PERIODS = 40
-_SAMPLES = 60
+_OCCUPANCY = 320, 30
+_SAMPLES = 160
 
 
 def _working_cycles(plan: Plan, name: str) -> tuple[int, int]:
@@ -57,7 +50,7 @@ def draw_timeline(plan: Plan) -> str:
             parts.append(
                 element("rect", about, **shape, fill=colour, stroke="white", stroke_width="0.5")
             )
-    return picture(_LABELS + _PLOT + 30, height, parts)
+    return svg.picture(_LABELS + _PLOT + 30, height, parts)
 
 
 def draw_occupancy(plan: Plan, buffer: Buffer) -> str:
@@ -70,11 +63,13 @@ def draw_occupancy(plan: Plan, buffer: Buffer) -> str:
         for edge, free in zip(buffer.edges, frees, strict=True)
     ]
     even = (i * plan.period // _SAMPLES for i in range(_SAMPLES + 1))
-    points = ["0,22"]
+    width, floor = _OCCUPANCY
+    points = [f"0,{floor}"]
     for cycle in sorted({*even, *peaks, *(peak + 1 for peak in peaks)}):
         held = write.moved_before(cycle) - min(free.moved_before(cycle) for free in frees)
-        points.append(f"{160 * cycle / plan.period:.1f},{22 - 20 * min(held / depth, 1.1):.1f}")
-    area = element("polygon", points=" ".join([*points, "160,22"]), fill=PALE, stroke=ACCENT)
-    return picture(
-        160, 23, [area, element("path", d="M0 2H160", stroke=WARM, stroke_dasharray="3 2")]
-    )
+        y = floor - (floor - 2) * min(held / depth, 1.1)
+        points.append(f"{width * cycle / plan.period:.1f},{y:.1f}")
+    outline = " ".join([*points, f"{width},{floor}"])
+    area = element("polygon", points=outline, fill=PALE, stroke=ACCENT)
+    limit = element("path", d=f"M0 2H{width}", stroke=WARM, stroke_dasharray="3 2")
+    return svg.picture(width, floor + 1, [area, limit])
