@@ -19,8 +19,8 @@ from streamgrid.cli.train import add_train_command
 from streamgrid.errors import CheckError, StreamGridError
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    """Exit status: 0 success; 1 a check failed; 2 bad input or a missing tool."""
+def parse(arguments: Sequence[str] | None = None) -> argparse.Namespace:
+    """The command's arguments, with its `handler`. Exits with status 2 if they are wrong."""
     parser = argparse.ArgumentParser(
         prog="streamgrid", description="Streaming point-cloud hardware from a dataflow graph."
     )
@@ -39,6 +39,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     if rest:
         args.inputs += rest
+    return args
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Exit status: 0 success; 1 a check failed; 2 bad input or a missing tool."""
+    args = parse(arguments)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
@@ -47,7 +53,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"error: {error}", file=sys.stderr)
         return 1 if isinstance(error, CheckError) else 2
     except (OSError, MemoryError) as error:
-        print(f"error: {error or 'out of memory'}", file=sys.stderr)
+        print(f"error: {str(error) or 'out of memory'}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)

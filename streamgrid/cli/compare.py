@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import argparse
-import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from streamgrid.cli.options import add_pipeline_command, job_options
-from streamgrid.cli.showing import progress_bar, show_lines, show_table
+from streamgrid.cli.showing import progress_bar, show_lines, show_table, show_warnings
+from streamgrid.report.summary import comparison_lines, subject_lines
+from streamgrid.units import joules, kib
 
 _COSTS = ("cycles", "memory_bits", "dram_bits", "energy_pj", "energy_with_host_pj")
 _HEADINGS = ("design", "cycles", "memory", "DRAM", "energy", "with host", "quality", "basis")
@@ -25,8 +26,7 @@ def add_compare_command(commands: Any) -> None:
 
 
 def _compare(args: argparse.Namespace) -> int:
-    from streamgrid.report.terminal import summary
-    from streamgrid.studies.compare import compare
+    from streamgrid import compare
 
     with progress_bar() as progress:
         report = compare(
@@ -41,20 +41,17 @@ def _compare(args: argparse.Namespace) -> int:
             **job_options(args),
         ).report
     print(report["pipeline"])
-    show_lines(line for line in summary(report) if line[0] in ("settings", "input"))
+    show_lines(subject_lines(report))
     show_table([_HEADINGS, *_rows(report["designs"])], numbers=range(1, len(_COSTS) + 1))
     if len(report["designs"]) > 1:
         show_table([("over streamgrid", *_HEADINGS[1:6]), *_ratios(report["designs"])])
     print()
-    show_lines([*_remarks(report), ("written to", args.output)])
-    for warning in report.get("warnings", []):
-        print(f"warning: {warning}", file=sys.stderr)
+    show_lines([*comparison_lines(report), ("written to", args.output)])
+    show_warnings(report)
     return 0
 
 
 def _rows(designs: Mapping[str, Any]) -> Iterator[tuple[str, ...]]:
-    from streamgrid.report.terminal import joules, kib
-
     for name, row in designs.items():
         quality = next((f"{n} {value:.4g}" for n, value in row["quality"].items()), "-")
         sizes = kib(row["memory_bits"]), kib(row["dram_bits"])
@@ -67,18 +64,3 @@ def _ratios(designs: Mapping[str, Any]) -> Iterator[tuple[str, ...]]:
     for name, row in designs.items():
         if row is not ours:
             yield name, *(f"{row[c] / ours[c]:,.2f}x" if ours[c] else "-" for c in _COSTS)
-
-
-def _remarks(report: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    units = {n: report["activity"].get(n) for n in ("distance_units", "multipliers")}
-    shared = [f"{count:,} {name.replace('_', ' ')}" for name, count in units.items() if count]
-    shared += [
-        f"{report['technology']} energy model",
-        f"DRAM at {report['bandwidth']:g} bytes a cycle",
-    ]
-    yield "all designs", ", ".join(shared)
-    for name, row in report["designs"].items():
-        if row["notes"]:
-            yield name, "; ".join(row["notes"])
-    if left_out := report["designs_left_out"]:
-        yield "left out", "; ".join(f"{name} {reason}" for name, reason in left_out.items())

@@ -14,7 +14,7 @@ def add_design_commands(commands: Any) -> None:
         handler=_plan
     )
     add_pipeline_command(commands, "build", "plan, and emit Verilog").set_defaults(handler=_build)
-    parser = add_pipeline_command(commands, "run", "build, simulate on the inputs, and check")
+    parser = add_pipeline_command(commands, "run", "plan, simulate on the inputs, and check")
     add = parser.add_argument
     add("--backend", choices=["rtl", "cycle"], default="rtl", help="cycle needs no Verilator")
     add("--waves", action="store_true", help="write waves.vcd; keep the input small")
@@ -34,17 +34,15 @@ def add_design_commands(commands: Any) -> None:
 def _plan(args: argparse.Namespace) -> int:
     from streamgrid import plan
 
-    return show_report(
-        plan(args.pipeline, args.inputs, args.output, **job_options(args)), args.output
-    )
+    result = plan(args.pipeline, args.inputs, args.output, **job_options(args))
+    return show_report(result, args.output)
 
 
 def _build(args: argparse.Namespace) -> int:
     from streamgrid import build
 
-    return show_report(
-        build(args.pipeline, args.inputs, args.output, **job_options(args)), args.output
-    )
+    result = build(args.pipeline, args.inputs, args.output, **job_options(args))
+    return show_report(result, args.output)
 
 
 def _run(args: argparse.Namespace) -> int:

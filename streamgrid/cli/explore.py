@@ -9,8 +9,7 @@ from typing import Any
 from streamgrid.cli.options import add_pipeline_command, job_options, parse_value
 from streamgrid.cli.showing import progress_bar, show_report
 from streamgrid.errors import InputError
-
-_KIB = 8192
+from streamgrid.units import BITS_IN_KIB
 
 
 def add_explore_command(commands: Any) -> None:
@@ -51,7 +50,7 @@ def _explore(args: argparse.Namespace) -> int:
             args.pipeline,
             args.inputs,
             args.output,
-            max_memory_bits=None if args.max_memory is None else args.max_memory * _KIB,
+            max_memory_bits=None if args.max_memory is None else args.max_memory * BITS_IN_KIB,
             space=_axes("--space", args.space),
             sweep=_axes("--sweep", args.sweep),
             progress=progress,

@@ -6,6 +6,7 @@ import argparse
 from typing import Any
 
 from streamgrid.cli.showing import show_lines
+from streamgrid.report.summary import settings_text
 
 
 def add_list_command(commands: Any) -> None:
@@ -15,10 +16,8 @@ def add_list_command(commands: Any) -> None:
 
 def _list(args: argparse.Namespace) -> int:
     from streamgrid import bundled_pipelines
-    from streamgrid.report.terminal import setting_text
 
     for name, pipeline in bundled_pipelines().items():
         print(f"{name}: {(pipeline.__doc__ or '').splitlines()[0]}")
-        settings = (f"{key}={setting_text(value)}" for key, value in pipeline.settings().items())
-        show_lines([("settings", " ".join(settings))])
+        show_lines([("settings", settings_text(pipeline.settings()))])
     return 0

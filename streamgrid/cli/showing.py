@@ -9,6 +9,8 @@ from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from streamgrid.report.summary import Report, summary
+
 _LABEL_WIDTH = 16
 
 
@@ -29,13 +31,15 @@ def show_lines(lines: Iterable[tuple[str, str]]) -> None:
 
 
 def show_report(result: Any, folder: str) -> int:
-    from streamgrid.report.terminal import summary
-
     print(result.report["pipeline"])
     show_lines([*summary(result.report), ("written to", folder)])
-    for warning in result.report.get("warnings", []):
-        print(f"warning: {warning}", file=sys.stderr)
+    show_warnings(result.report)
     return 0
+
+
+def show_warnings(report: Report) -> None:
+    for warning in report.get("warnings", []):
+        print(f"warning: {warning}", file=sys.stderr)
 
 
 @contextmanager

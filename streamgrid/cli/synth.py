@@ -8,7 +8,8 @@ from typing import Any
 
 from streamgrid.cli.options import add_pipeline_command, job_options
 from streamgrid.cli.showing import progress_bar, show_lines, show_report, show_table
-from streamgrid.studies.synthesis.devices import DEFAULT_DEVICE, DEVICES, RESOURCES
+from streamgrid.report.summary import RESOURCES, synthesis_lines
+from streamgrid.studies.synthesis.devices import DEFAULT_DEVICE, DEVICES
 
 _OWN_OPTIONS = ("device", "route", "speed_grade", "liberty", "memory_modules")
 
@@ -25,7 +26,7 @@ def add_synth_command(commands: Any) -> None:
 
 
 def _synth(args: argparse.Namespace) -> int:
-    from streamgrid.studies.synth import synth
+    from streamgrid import synth
 
     own = {name: getattr(args, name) for name in _OWN_OPTIONS}
     with progress_bar() as progress:
@@ -36,7 +37,7 @@ def _synth(args: argparse.Namespace) -> int:
     figures = result.report["synthesis"]
     show_table(list(_rows(figures)))
     print()
-    show_lines(_totals(figures))
+    show_lines(synthesis_lines(figures))
     return 0
 
 
@@ -47,16 +48,3 @@ def _rows(figures: Mapping[str, Any]) -> Iterator[tuple[str, ...]]:
     for stage in figures["stages"]:
         yield stage["name"], *(f"{stage[name]:,.0f}" for name in columns)
     yield "total", *(f"{sum(s[name] for s in figures['stages']):,.0f}" for name in columns)
-
-
-def _totals(figures: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    shares = [
-        f"{figures[name] / most:.0%} of its {RESOURCES[name]}"
-        for name, most in figures.get("capacity", {}).items()
-    ]
-    used = ", ".join(shares) or "the logic alone, without memories"
-    yield "mapped", f"by {figures['tool']} to {figures['device']}: {used}"
-    if path := figures.get("critical_path"):
-        yield "clock", f"{figures['fmax_mhz']:.1f} MHz, at speed grade {figures['speed_grade']}"
-        delays = f"{path['logic_ns']:.1f} ns of logic and {path['routing_ns']:.1f} ns of routing"
-        yield "critical path", f"{delays}, through {', '.join(path['stages'])}"

@@ -7,7 +7,7 @@ BUNDLED = {
     "voxelize": "streamgrid.pipelines.voxelize:Voxelize",
     "classify": "streamgrid.pipelines.pointnet:Classify",
     "segment": "streamgrid.pipelines.pointnet:Segment",
-    "odometry": "streamgrid.pipelines.odometry:Odometry",
-    "splat": "streamgrid.pipelines.splat:Splat",
+    "odometry": "streamgrid.pipelines.odometry.pipeline:Odometry",
+    "splat": "streamgrid.pipelines.splat.pipeline:Splat",
     "rgbd": "streamgrid.pipelines.rgbd:Rgbd",
 }

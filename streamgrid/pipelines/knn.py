@@ -9,6 +9,7 @@ from typing import ClassVar
 import numpy as np
 
 from streamgrid import Graph, Pipeline, knn, source
+from streamgrid.cloud.approximation import window_of
 from streamgrid.geometry.recall import found_slots
 from streamgrid.pipelines.pipeline import Frames
 from streamgrid.sim.backend import Arrays
@@ -49,7 +50,7 @@ class Knn(Pipeline):
 def search_advice(pipeline: Pipeline) -> str:
     """Settings that let a search see more."""
     chosen = pipeline.approximation
-    wider = f"--set chunk={4 * chosen.chunk} or --set window={chosen.chunk_window().span + 4}"
+    wider = f"--set chunk={4 * chosen.chunk} or --set window={window_of(chosen).span + 4}"
     if chosen.grid is not None:
         wider = "a coarser grid or a wider window"
     longer = f", with --set deadline={2 * chosen.deadline}" if chosen.deadline else ""

@@ -7,13 +7,14 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
 from streamgrid import Approximation, Graph, Pipeline, PointCloud, fixed, source, voxelize
 from streamgrid.checks import positive, whole
-from streamgrid.cloud.approximation import AUTO
+from streamgrid.cloud.approximation import AUTO, window_of
 from streamgrid.cloud.files import joined
 from streamgrid.cloud.files.options import MAX_POINTS
 from streamgrid.cloud.fixed_point import bounding_box
@@ -198,6 +199,16 @@ class Voxelize(Pipeline):
             f"{self.approximation.split}."
         ]
 
+    def draw(self, frames: Frames, outputs: Arrays, folder: Path) -> None:
+        from streamgrid.report.pictures import draw_cloud
+
+        count = outputs["offsets"][1]
+        colors = outputs["colors"][:count] if "colors" in outputs else None
+        title = f"{count:,} voxels of {self.voxel:g}"
+        draw_cloud(
+            outputs["centers"][:count], title, folder / "voxels.png", colors, float(self.voxel)
+        )
+
     def cloud(self, frames: Frames, outputs: Arrays) -> PointCloud:
         """The centres, with their colours and counts, and all else from their first points."""
         given = joined(frames)
@@ -247,7 +258,7 @@ def _auto_voxel(points: np.ndarray, boxes: list[np.ndarray]) -> float:
 def _best_split(points: np.ndarray, voxel: float, approximation: Approximation) -> str:
     """The input's own order if it keeps voxels together, or else the split that does so best."""
     cells, chunk = _cell_numbers(points, voxel), approximation.chunk
-    ways = ways_of(approximation.chunk_window())
+    ways = ways_of(window_of(approximation))
 
     def emitted(split: str) -> int:
         streamed = cells[slots_of(split_named(split), points, chunk)]

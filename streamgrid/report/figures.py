@@ -46,7 +46,10 @@ def design_figures(tallies: Sequence[Tally], technology: Technology) -> dict[str
 def _stage(
     tally: Tally, stage: Stage, prefix: str, cycles: int, technology: Technology
 ) -> dict[str, Any]:
-    """Utilisation is the busy share of the period, or after a run, of the cycles that it took."""
+    """Utilisation is the busy share of the period, or after a run, of the cycles that it took.
+
+    With no run there is no `energy`, only that of one period's declared work on chip.
+    """
     plan, operator = tally.plan, stage.operator
     row = {
         "name": prefix + stage.name,
@@ -65,6 +68,9 @@ def _stage(
         row["utilisation"] = operator.busy_cycles() * tally.periods / tally.cycles
         row["activity"] |= tally.activity(stage)
         row["energy"] = stage_energy(tally, stage, cycles, technology).total
+    elif not cycles:
+        one_period = Tally(plan, periods=1)
+        row["period_energy"] = stage_energy(one_period, stage, plan.period, technology).total
     if stage.name in tally.stalls:
         row["stall_cycles"] = tally.stalls[stage.name]
     return row

@@ -20,6 +20,7 @@ FORMAT = 1
 REPORT = "report.json"
 # What marks a folder as a trained model's.
 CHECKPOINT = "checkpoint.safetensors"
+_ALWAYS_THERE = {"format", "pipeline", "settings", "design"}
 
 
 def read_report(folder: Path) -> dict[str, Any]:
@@ -30,9 +31,7 @@ def read_report(folder: Path) -> dict[str, Any]:
         raise InputError(f"{folder} has no {REPORT}, so no command wrote it.") from error
     except ValueError as error:
         raise InputError(f"{path} is damaged: {error}.") from error
-    if not isinstance(report, dict) or not {"format", "pipeline", "settings", "design"} <= set(
-        report
-    ):
+    if not isinstance(report, dict) or not report.keys() >= _ALWAYS_THERE:
         raise InputError(f"{path} is not a StreamGrid report.")
     if report["format"] != FORMAT:
         raise InputError(f"{path} has format {report['format']}; upgrade StreamGrid to read it.")
@@ -62,7 +61,7 @@ def staging(folder: Path) -> Iterator[Path]:
 def publish(staged: Path, report: Mapping[str, Any], plans: Sequence[Plan] = ()) -> None:
     """Moves the staged files, `report` and its page up, in place of the last report's files."""
     folder = staged.parent
-    page = render_page(json.loads(json.dumps(report, default=_plain)), plans, staged)
+    page = render_page(json.loads(json.dumps(report, default=_plain)), plans, staged.iterdir())
     (staged / PAGE).write_text(page, encoding="utf-8", errors="replace")
     files = sorted(p.relative_to(staged).as_posix() for p in staged.rglob("*") if p.is_file())
     text = json.dumps({**report, "files": files}, indent=2, default=_plain)
@@ -75,9 +74,9 @@ def publish(staged: Path, report: Mapping[str, Any], plans: Sequence[Plan] = ())
         (staged / name).replace(folder / name)
     for name in earlier - set(files):
         (folder / name).unlink(missing_ok=True)
-        if (folder / name).parent != folder:
-            with suppress(OSError):
-                (folder / name).parent.rmdir()
+        with suppress(OSError):
+            for emptied in Path(name).parents[:-1]:
+                (folder / emptied).rmdir()
 
 
 def _earlier_files(folder: Path) -> set[str]:

@@ -1,9 +1,4 @@
-"""`plan`, `build` and `run`.
-
-Each takes a pipeline and its inputs, writes the folder `output` if one is given, and returns a
-`Result`. Further keywords are `settings`, `limit`, `seed`, `reading` (options of `read`), `depths`
-and `top`.
-"""
+"""`plan`, `build` and `run`."""
 
 from __future__ import annotations
 
@@ -36,7 +31,20 @@ FAILED_WAVES = "failed_waves.vcd"
 def plan(
     pipeline: PipelineLike, inputs: Inputs = None, output: Folder = None, **options: Any
 ) -> Result:
-    """The schedule and the buffer sizes."""
+    """The schedule and the buffer sizes. Nothing is written unless `output` names a folder.
+
+    `inputs` are paths, clouds or arrays; with none, a scene is generated from `seed`. Every command
+    on a pipeline takes these `options`:
+
+    settings: values by name, as `--set` gives them.
+    limit, seed: take the first `limit` frames; the seed of the generated scene and of pauses.
+    reading: options of `read`.
+    target: a `Target`.
+    tech: the path of a technology table.
+    depths: forced depths by buffer, for experiments.
+    top: the top module's name.
+    normalize: a variant of `normalize_pointmap`, applied to each frame and undone on the outputs.
+    """
     job = prepare(pipeline, inputs, **options)
     with workspace(output) as staged:
         return store(job, planned(job, job.backend(), technology_of(job)), staged)
@@ -68,16 +76,20 @@ def run(
     progress: Progress | None = None,
     **options: Any,
 ) -> Result:
-    """As `build`, and streams the inputs through the design. Raises `CheckError` if a check fails.
+    """As `plan`, and streams the inputs through the design. Raises `CheckError` if a check fails.
 
-    `backend` is rtl or cycle. `idle` and `stall` are the chances that an input or an output pauses
-    in a cycle, and `bandwidth` limits DRAM, in bytes a cycle. `save` is a file for the resulting
-    cloud. `progress` is called with a task, the work done and its total.
+    The `backend` rtl simulates the Verilog, and writes it as `build` does, with `waves` if asked.
+    The `backend` cycle models the timing, and writes `trace.json` but no Verilog. `idle` and
+    `stall` are the chances that an input or an output pauses in a cycle, and `bandwidth` limits
+    DRAM, in bytes a cycle. `save` is a file for the resulting cloud. `progress` is called with a
+    task, the work done and its total.
     """
     if backend not in ("rtl", "cycle"):
         raise InputError(f"--backend {backend} is unknown. Use rtl or cycle.")
     if backend == "cycle" and waves:
         raise InputError("--waves needs --backend rtl; the cycle backend writes trace.json.")
+    if waves and output is None:
+        raise InputError(f"waves=True writes {WAVES} into a folder. Give one as output.")
     if backend == "rtl" and bandwidth is not None:
         raise InputError("--bandwidth needs --backend cycle; in RTL, use --idle and --stall.")
     if save is not None:
@@ -91,20 +103,18 @@ def run(
         else:
             from streamgrid.sim.rtl import RtlBackend
 
-            wave_file = staged / WAVES if waves else None
+            wave_file = staged / WAVES if staged and waves else None
             simulator = job.backend(RtlBackend, waves=wave_file, top=job.options.top, **shared)
         try:
             result = simulated(job, simulator, technology)
         except CheckError:
-            if (staged / WAVES).exists():
+            if staged and (staged / WAVES).exists():
                 shutil.move(staged / WAVES, staged.parent / FAILED_WAVES)
             raise
-        if isinstance(simulator, CycleBackend):
+        if staged and isinstance(simulator, CycleBackend):
             simulator.trace.write(staged / TRACE)
-        with job.blaming():
-            if output is not None:
-                job.pipeline.draw(as_given(job.frames), result.outputs, staged)
-            if save is not None:
+        if save is not None:
+            with job.blaming():
                 write(Path(save), job.pipeline.cloud(as_given(job.frames), result.outputs))
         return store(job, result, staged, simulator.designs())
 

@@ -4,27 +4,31 @@ from __future__ import annotations
 
 import math
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+import tempfile
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from streamgrid.errors import CheckError, InputError
 from streamgrid.pipelines.loading import PipelineLike
 from streamgrid.pipelines.pipeline import Frames
-from streamgrid.report.terminal import kib, setting_text
+from streamgrid.report.summary import setting_text, settings_text
 from streamgrid.sim.backend import Progress
 from streamgrid.studies.commands import planned, technology_of
 from streamgrid.studies.exploration.cluster import Evaluator, connected
 from streamgrid.studies.exploration.finalists import FineTuning
 from streamgrid.studies.exploration.goal import Goal, Point, pareto_front, quality_of
 from streamgrid.studies.exploration.journal import Journal
-from streamgrid.studies.exploration.measures import Settings, with_settings
+from streamgrid.studies.exploration.measures import Settings, as_setting, settings_of, with_settings
 from streamgrid.studies.exploration.outputs import draw_front, write_table
 from streamgrid.studies.exploration.pruning import Pruner, Space, grid_of
 from streamgrid.studies.job import DesignOptions, Inputs, Job, prepare
 from streamgrid.studies.result import Folder, Result, store, workspace
+from streamgrid.units import kib
 
 MOST_POINTS = 100_000
 _MOST_SEARCH_FRAMES = 4
@@ -48,14 +52,15 @@ def explore(
     progress: Progress | None = None,
     **options: Any,
 ) -> Result:
-    """Searches the pipeline's own space, with the axes of `space` in place of its own.
+    """The cheapest settings that reach `min_quality`; `space` adds or replaces axes to search.
 
     With `sweep`, it evaluates every point of that grid instead. `max_cycles` is for a frame.
     `minimise` is memory, cycles or their product. `fine_tune` is a data set, or "generated", on
     which a model trains for `epochs` more under each finalist. `output` holds the best design; if
     that misses the goal, it is written all the same, and then `CheckError` is raised.
+    `scheduler` is a Dask cluster's address; otherwise `workers` processes start, or with 0 none.
     """
-    if (sweep is None and min_quality is None) or (sweep is not None and space is not None):
+    if (not sweep and min_quality is None) or (sweep and space):
         raise InputError("give either --min-quality, with any --space, or --sweep.")
     goal = Goal(min_quality, max_memory_bits, max_cycles, minimise)
     tuning = None if fine_tune is None else FineTuning.of(pipeline, fine_tune, epochs)
@@ -64,8 +69,14 @@ def explore(
     searched, held_out = (job.frames, None) if sweep else _split_frames(job)
     goal = replace(goal, max_cycles=max_cycles and max_cycles * len(searched))
 
-    with workspace(output) as staged, connected(scheduler, workers) as client:
-        journal = Journal(staged.parent)
+    with (
+        workspace(output) as staged,
+        tempfile.TemporaryDirectory() as scratch,
+        connected(scheduler, workers) as client,
+    ):
+        # What a study resumes from is written at once, and not staged.
+        folder = staged.parent if staged else Path(scratch)
+        journal = Journal(folder)
 
         def evaluator(job: Job, frames: Frames) -> Evaluator:
             return Evaluator(client, replace(job, frames=frames), journal, progress)
@@ -73,19 +84,20 @@ def explore(
         evaluate = evaluator(job, searched)
         if sweep:
             grid = grid_of(axes)
-            write_table(staged / "sweep.csv", grid, evaluate.each("everything", grid))
+            swept = evaluate.each("everything", grid)
+            if staged:
+                write_table(staged / "sweep.csv", grid, swept)
         else:
             Pruner(evaluate, axes, goal, _is_monotone(job, evaluate)).run()
         points = _possible(evaluate.asked["everything"].values())
         models = {}
-        for model, tuned in (
-            tuning.tuned(job, pareto_front(points), goal, [*axes], staged.parent) if tuning else ()
-        ):
+        finalists = tuning.tuned(job, pareto_front(points), goal, [*axes], folder) if tuning else ()
+        for model, tuned in finalists:
             models[model.name] = tuned
             points.append({**evaluator(tuned, searched)("everything", {}), "finalist": model.name})
 
         best = goal.best(points) or max(points, key=lambda p: (goal.affordable(p), quality_of(p)))
-        settings = {name: _as_setting(best["settings"][name]) for name in axes}
+        settings = settings_of(best, axes)
         job = models.get(best.get("finalist", ""), job)
         study = {
             "space": axes,
@@ -104,17 +116,19 @@ def explore(
                 Goal(min_quality), {**best, **checked}, "on other frames, the best"
             )
         front, winner = pareto_front(points), with_settings(job, settings)
-        if best["quality"]:
+        if staged and best["quality"]:
             draw_front(staged / "front.png", points, front, best, goal)
         result = planned(winner, winner.backend(), technology_of(winner))
         result.report.update(best=best, front=front, exploration=study, quality=best["quality"])
+        if shortfall:
+            shortfall = f"{shortfall}: {settings_text(settings)}."
+            result.report["warnings"] = [shortfall]
         start = output if "finalist" in best or job.options != DesignOptions() else pipeline
         if output is not None and job.loaded.recipe is not None:
             result.report["command"] = _command(start, inputs, Path(output), settings, options)
         store(winner, result, staged)
     if shortfall:
-        shown = " ".join(f"{name}={setting_text(value)}" for name, value in settings.items())
-        raise CheckError(f"{shortfall}: {shown}.")
+        raise CheckError(shortfall)
     return result
 
 
@@ -125,19 +139,19 @@ def _space(job: Job, given: Space, pinned: Mapping[str, Any]) -> Space:
 
 
 def _checked(job: Job, space: Space) -> dict[str, list[Any]]:
-    known = job.pipeline.settings()
+    known, axes = job.pipeline.settings(), {}
     for name, values in space.items():
-        if name not in known or isinstance(values, str) or not values:
-            raise InputError(f"{name} needs values, and must be a setting: {', '.join(known)}.")
-    if not space:
+        if name not in known:
+            raise InputError(f"{name} is not a setting here. Use {', '.join(known) or 'none'}.")
+        listed = values.tolist() if isinstance(values, np.ndarray) else values
+        if isinstance(listed, str) or not isinstance(listed, Collection) or not listed:
+            raise InputError(f"{name}={values!r} gives nothing to search. Give a list of values.")
+        axes[name] = listed
+    if not axes:
         raise InputError("this pipeline has no setting to search. Name some with --space.")
-    if math.prod(map(len, space.values())) > MOST_POINTS:
+    if math.prod(map(len, axes.values())) > MOST_POINTS:
         raise InputError(f"the space has more than {MOST_POINTS:,} points, the limit.")
-    return {name: list(dict.fromkeys(map(_as_setting, values))) for name, values in space.items()}
-
-
-def _as_setting(value: Any) -> Any:
-    return tuple(value) if isinstance(value, list) else value
+    return {name: list(dict.fromkeys(map(as_setting, values))) for name, values in axes.items()}
 
 
 def _split_frames(job: Job) -> tuple[Frames, Frames | None]:
@@ -189,6 +203,9 @@ def _command(
     words = ["streamgrid", "run", str(named), *paths, "-o", str(output / "best")]
     for name, value in {**(options.get("settings") or {}), **chosen}.items():
         words += ["--set", f"{name}={setting_text(value)}"]
-    for name, value in (options.get("reading") or {}).items():
-        words += [f"--{name.replace('_', '-')}", str(value)]
+    # A folder keeps the design's options, but not these.
+    same_run = {name: options.get(name) or None for name in ("limit", "seed", "tech")}
+    for name, value in {**same_run, **(options.get("reading") or {})}.items():
+        if value is not None:
+            words += [f"--{name.replace('_', '-')}", setting_text(value)]
     return shlex.join(words)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import shutil
-import tempfile
 import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -20,6 +19,7 @@ from streamgrid.report.stored import publish, staging
 from streamgrid.rtl_templates.verilog import Rtl
 from streamgrid.sim.backend import Arrays
 from streamgrid.studies.export import exported_files
+from streamgrid.studies.illustration import illustrate
 from streamgrid.studies.job import Job
 
 _ROWS_AT_ONCE = 2**16
@@ -28,7 +28,7 @@ Folder = str | PathLike[str] | None
 
 @dataclass(frozen=True)
 class Result:
-    """The content of `report.json`, the arrays of `outputs.npz`, and each graph's plan."""
+    """The content of `report.json`, each graph's plan, and the arrays of `outputs.npz`."""
 
     report: dict[str, Any]
     plans: Sequence[Plan]
@@ -36,20 +36,18 @@ class Result:
 
 
 @contextmanager
-def workspace(folder: Folder) -> Iterator[Path]:
-    """Where a command puts its files until `store` publishes them."""
-    with tempfile.TemporaryDirectory() if folder is None else nullcontext(folder) as target:
-        with staging(Path(target)) as staged:
-            yield staged
+def workspace(folder: Folder) -> Iterator[Path | None]:
+    """Where a command puts its files until `store` publishes them; nowhere, with no `folder`."""
+    with nullcontext() if folder is None else staging(Path(folder)) as staged:
+        yield staged
 
 
-def store(job: Job, result: Result, staged: Path, designs: Sequence[Rtl] = ()) -> Result:
-    for name, original in job.loaded.files.items():
-        target = staged.parent / name
-        # A user's own original is not ours to list, and later to remove.
-        if not (target.exists() and target.samefile(original)) or job.loaded.options:
-            (staged / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(original, staged / name)
+def store(job: Job, result: Result, staged: Path | None, designs: Sequence[Rtl] = ()) -> Result:
+    """Completes the files in `staged`, and publishes them."""
+    if staged is None:
+        return result
+    illustrate(job, result.outputs, staged)
+    _keep_sources(job, staged)
     for number, rtl in enumerate(designs):
         folder = staged / "rtl" / (f"graph{number}" if len(designs) > 1 else "")
         with job.blaming():
@@ -61,6 +59,16 @@ def store(job: Job, result: Result, staged: Path, designs: Sequence[Rtl] = ()) -
         _save_arrays(staged / "outputs.npz", result.outputs)
     publish(staged, result.report, result.plans)
     return result
+
+
+def _keep_sources(job: Job, staged: Path) -> None:
+    """The files from which the folder gives the same design again."""
+    for name, original in job.loaded.files.items():
+        target = staged.parent / name
+        # A user's own original is not ours to list, and later to remove.
+        if not (target.exists() and target.samefile(original)) or job.loaded.options:
+            (staged / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(original, staged / name)
 
 
 def _save_arrays(path: Path, arrays: Arrays) -> None:

@@ -3,11 +3,14 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
 import streamgrid as sg
+from streamgrid.pipelines import BUNDLED
+from streamgrid.pipelines.loading import load
 
 SMALL = ["--set", "chunk=16", "--set", "leaf=4", "--set", "k=2", "--set", "deadline=8"]
 CYCLE = ["--backend", "cycle"]
@@ -171,3 +174,35 @@ def test_a_new_command_replaces_only_what_the_last_one_wrote(cli, cloud):
     assert cli("plan", "knn", "-o", "out", *SMALL)[0] == 0
     assert not Path("out/outputs.npz").exists()
     assert Path("out/notes.txt").read_text() == "mine"
+
+
+def test_no_empty_folder_outlasts_the_files_in_it(cli):
+    Path("mine.py").write_text(SCRIPT)
+    assert cli("build", "mine.py", "-o", "out")[0] == 0
+    stored = report()
+    # Without the files at its top, rtl/ becomes empty only when bench/ goes, as with two graphs.
+    for path in Path("out/rtl").glob("*.*"):
+        stored["files"].remove(path.relative_to("out").as_posix())
+        path.unlink()
+    Path("out/report.json").write_text(json.dumps(stored))
+    assert cli("run", "mine.py", "-o", "out", *CYCLE)[0] == 0
+    assert not Path("out/rtl").exists()
+
+
+def test_running_out_of_memory_is_said_in_words(cli, monkeypatch):
+    monkeypatch.setattr(sg, "plan", Mock(side_effect=MemoryError))
+    assert cli("plan", "knn", "-o", "out") == (2, "", "error: out of memory\n")
+
+
+def test_with_no_folder_nothing_is_drawn_or_exported(monkeypatch):
+    for name in ("illustrate", "exported_files", "publish"):
+        monkeypatch.setattr(f"streamgrid.studies.result.{name}", Mock(side_effect=AssertionError))
+    graph = sg.Graph(x=sg.source(chunk=8).x)
+    assert "emit" in sg.build(graph, POINTS).report["seconds"]
+    with pytest.raises(sg.InputError, match="Give one as output"):
+        sg.run(graph, POINTS, waves=True)
+
+
+@pytest.mark.parametrize("name", BUNDLED)
+def test_a_bundled_pipeline_is_known_as_an_object_too(name):
+    assert load(load(name).pipeline).recipe == name

@@ -111,6 +111,17 @@ def test_bad_input_exits_2(tmp_path, capsys, words, message):
     assert message in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("study", [{"sweep": {}}, {"sweep": {"k": 4}}, {"sweep": {"k": "4"}}])
+def test_a_sweep_needs_lists_of_values(study):
+    with pytest.raises(sg.InputError, match=r"--sweep|list of values"):
+        sg.explore("knn", SCANS[0], **study)
+
+
+def test_values_may_be_an_array():
+    report = sg.explore("knn", SCANS[0], sweep={"chunk": np.array([32, 64])}, **QUICK).report
+    assert report["exploration"]["space"] == {"chunk": [32, 64]}
+
+
 @contextmanager
 def process(*words):
     child = subprocess.Popen([sys.executable, "-m", *map(str, words)], stderr=subprocess.DEVNULL)

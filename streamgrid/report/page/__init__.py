@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import base64
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,35 +15,53 @@ from streamgrid.dataflow.drawing.diagram import draw_graph
 from streamgrid.dataflow.drawing.explain import bottleneck, largest_buffer
 from streamgrid.dataflow.drawing.timeline import draw_occupancy, draw_timeline
 from streamgrid.dataflow.plan import Plan
-from streamgrid.report.page.tables import tables_of
-from streamgrid.report.terminal import joules, kib, summary
+from streamgrid.report.page.studies import study_of
+from streamgrid.report.page.tables import table_of
+from streamgrid.report.summary import Report, summary
+from streamgrid.units import kib
 
 PAGE = "report.html"
 _MOST_PICTURES = 12
 _MEDIA = {".png": "image/png", ".svg": "image/svg+xml"}
 
 
-def render_page(report: Mapping[str, Any], plans: Sequence[Plan], folder: Path) -> str:
-    """The page of `report`, with the pictures that are in `folder`."""
+def render_page(report: Report, plans: Sequence[Plan], files: Iterable[Path]) -> str:
+    """The page of `report`, with those of its `files` that are pictures."""
     pages = Environment(
         loader=PackageLoader(__name__, "."), autoescape=True, undefined=StrictUndefined
     )
-    pages.filters |= {"kib": kib, "joules": joules}
-    pictures = sorted(path for path in folder.iterdir() if path.suffix in _MEDIA)
+    pages.filters |= {"kib": kib, "embedded": _embedded}
+    study, pictures = study_of(report), {path.name: path for path in pictures_among(files)}
+    chart = pictures.pop(study.chart, None) if study and study.chart else None
     return pages.get_template("report.html").render(
         report=report,
-        lines=list(summary(report)),
-        pictures={path.name: _embedded(path) for path in pictures[:_MOST_PICTURES]},
-        tables=tables_of(report),
+        lines=[*summary(report), *_inputs(report)],
+        study=study,
+        chart=chart,
+        pictures=list(pictures.values())[:_MOST_PICTURES],
+        more_pictures=max(len(pictures) - _MOST_PICTURES, 0),
         graphs=[_graph(report, plan, f"{i}/" * (len(plans) > 1)) for i, plan in enumerate(plans)],
+        host_steps=table_of(report.get("host_steps", [])),
     )
+
+
+def pictures_among(files: Iterable[Path]) -> list[Path]:
+    """Those that end in the same number stay together, an image before its difference."""
+    pictures = sorted((path for path in files if path.suffix in _MEDIA), reverse=True)
+    return sorted(pictures, key=lambda path: int(re.split(r"[^0-9]", path.stem)[-1] or 0))
 
 
 def _embedded(path: Path) -> str:
     return f"data:{_MEDIA[path.suffix]};base64,{base64.b64encode(path.read_bytes()).decode()}"
 
 
-def _graph(report: Mapping[str, Any], plan: Plan, prefix: str) -> dict[str, Any]:
+def _inputs(report: Report) -> list[tuple[str, str]]:
+    names = [each["name"] for each in report["provenance"].get("inputs", [])]
+    more = f", and {len(names) - 3:,} more" if names[3:] else ""
+    return [("read", ", ".join(names[:3]) + more)] if names else []
+
+
+def _graph(report: Report, plan: Plan, prefix: str) -> dict[str, Any]:
     reported = {part: {row["name"]: row for row in report[part]} for part in ("stages", "buffers")}
     memory = {
         name: sum(memory.bits for memory in stage.operator.memories(stage.live))
@@ -52,14 +71,28 @@ def _graph(report: Mapping[str, Any], plan: Plan, prefix: str) -> dict[str, Any]
     for buffer in plan.buffers:
         bits = buffer.width * plan.depths[buffer.name]
         memory[buffer.writer] += bits
-        occupancy = Markup(draw_occupancy(plan, buffer) if plan.depths[buffer.name] > 1 else "")
-        buffers.append(
-            {**reported["buffers"][prefix + buffer.name], "bits": bits, "occupancy": occupancy}
-        )
+        row = {**reported["buffers"][prefix + buffer.name], "bits": bits}
+        if row["depth"] != 1:
+            row["occupancy"] = Markup(draw_occupancy(plan, buffer))
+        buffers.append(row)
+    stages = [_stage(reported["stages"][prefix + name], bits) for name, bits in memory.items()]
     return {
         "findings": [bottleneck(plan), largest_buffer(plan)],
         "diagram": Markup(draw_graph(plan.graph, plan)),
         "timeline": Markup(draw_timeline(plan)),
-        "stages": [{**reported["stages"][prefix + n], "bits": bits} for n, bits in memory.items()],
+        "stages": table_of(stages),
         "buffers": sorted(buffers, key=lambda row: -row["bits"]),
+    }
+
+
+def _stage(row: Mapping[str, Any], memory_bits: int) -> dict[str, Any]:
+    return {
+        "stage": row["name"],
+        "kind": row["kind"] + " (declared)" * bool(row.get("declared")),
+        "utilisation": row["utilisation"],
+        "stall_cycles": row.get("stall_cycles") or None,
+        "memory_bits": memory_bits,
+        "energy_pj": row.get("energy"),
+        "energy_a_period_pj": row.get("period_energy"),
+        "area_um2": round(row["area"]),
     }

@@ -1,4 +1,4 @@
-"""The parts of a report that belong to one command, as tables whose columns can be bars."""
+"""Rows of a report as tables, in which each number has a bar."""
 
 from __future__ import annotations
 
@@ -6,16 +6,16 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from streamgrid.report.terminal import joules, kib, setting_text
+from streamgrid.report.summary import RESOURCES
+from streamgrid.units import joules, kib
 
-_TITLES = {
-    "designs": "Designs compared",
-    "best": "Best setting",
-    "front": "Pareto front",
-    "synthesis": "Synthesis",
-    "host_steps": "On the host (modelled)",
+_HEADINGS = {**RESOURCES, "dram_bits": "DRAM", "area_um2": "area, µm²", "quantized": "in 8 bits"}
+# By the end of a column's key.
+_UNITS: dict[str, Callable[[float], str]] = {
+    "_bits": kib,
+    "_pj": joules,
+    "utilisation": "{:.0%}".format,
 }
-_UNITS: dict[str, Callable[[float], str]] = {"_bits": kib, "_pj": joules}
 
 
 @dataclass(frozen=True)
@@ -28,55 +28,44 @@ class Cell:
 
 @dataclass(frozen=True)
 class Table:
-    title: str
-    columns: Sequence[str]
+    """`headings` say whether each column holds numbers."""
+
+    headings: Sequence[tuple[str, bool]]
     rows: Sequence[Sequence[Cell]]
 
 
-def tables_of(report: Mapping[str, Any]) -> list[Table]:
-    tables = []
-    for key, title in _TITLES.items():
-        rows = report.get(key)
-        if key == "designs" and rows:
-            rows = [{"design": name, **figures} for name, figures in rows.items()]
-        if rows:
-            tables.append(_table(title, [rows] if isinstance(rows, Mapping) else rows))
-    if by_stage := report.get("synthesis", {}).get("stages"):
-        tables.append(_table("Synthesis by stage", by_stage))
-    return tables
+def table_of(rows: Sequence[Mapping[str, Any]]) -> Table:
+    """A column for each key, but for those that hold a breakdown, which stays in `report.json`."""
+    plain = (k for row in rows for k, v in row.items() if not isinstance(v, Mapping | list | None))
+    keys = list(dict.fromkeys(plain))
+    columns = [_column(key, [row.get(key) for row in rows]) for key in keys]
+    numeric = [any(cell.share is not None for cell in column) for column in columns]
+    return Table(
+        list(zip(map(_heading, keys), numeric, strict=True)), list(zip(*columns, strict=True))
+    )
+
+
+def _heading(key: str) -> str:
+    return _HEADINGS.get(key) or key.removesuffix("_bits").removesuffix("_pj").replace("_", " ")
+
+
+def _column(key: str, values: Sequence[Any]) -> list[Cell]:
+    numbers = [value for value in values if _is_number(value)]
+    most = 1 if key == "utilisation" else max(numbers, default=0)
+    plain = "{:,.0f}" if most >= 1000 or all(n % 1 == 0 for n in numbers) else "{:#.4g}"
+    show = next((unit for end, unit in _UNITS.items() if key.endswith(end)), plain.format)
+    has_bars = most > 0 and len(numbers) > 1
+    return [
+        Cell(show(value), value / most if has_bars else 0) if _is_number(value) else _words(value)
+        for value in values
+    ]
 
 
 def _is_number(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
-def _table(title: str, rows: Sequence[Mapping[str, Any]]) -> Table:
-    """Breakdowns stay in `report.json`; of settings, only those that differ between rows show."""
-    flat: list[dict[str, Any]] = [{} for _ in rows]
-    for row, cells in zip(rows, flat, strict=True):
-        for key, value in row.items():
-            if key == "settings":
-                same = {n for n in value if all(r[key].get(n) == value[n] for r in rows)}
-                cells |= {n: setting_text(v) for n, v in value.items() if n not in same}
-            elif key == "quality" and isinstance(value, Mapping):
-                cells |= value
-            elif value is not None and not isinstance(value, Mapping | list):
-                cells[key] = value
-    columns = list(dict.fromkeys(key for cells in flat for key in cells))
-    most = {c: max((r[c] for r in flat if _is_number(r.get(c))), default=0) for c in columns}
-
-    def cell(column: str, value: Any) -> Cell:
-        if not _is_number(value):
-            return Cell(str(value))
-        unit = next((show for end, show in _UNITS.items() if end in column), None)
-        text = (
-            unit(value)
-            if unit
-            else f"{value:,.0f}"
-            if value % 1 == 0 or value > 1000
-            else f"{value:.4g}"
-        )
-        return Cell(text, value / most[column] if most[column] > 0 and len(rows) > 1 else 0)
-
-    heads = [c.replace("_bits", "").replace("_pj", "").replace("_", " ") for c in columns]
-    return Table(title, heads, [[cell(c, cells.get(c, "")) for c in columns] for cells in flat])
+def _words(value: Any) -> Cell:
+    if isinstance(value, bool):
+        return Cell("yes" if value else "no")
+    return Cell("" if value is None else str(value))

@@ -68,7 +68,7 @@ def connected(scheduler: str | None, workers: int | None) -> Iterator[Any]:
 
 
 class Evaluator:
-    """Measures settings of one job. `asked` counts the distinct ones, by what was measured."""
+    """Measures settings of one job. `asked` holds the results, by measure and then by key."""
 
     def __init__(self, client: Any, job: Job, journal: Journal, progress: Progress | None) -> None:
         self.asked: dict[str, dict[str, dict[str, Any]]] = {

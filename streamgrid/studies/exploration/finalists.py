@@ -12,6 +12,7 @@ from streamgrid.pipelines.loading import PipelineLike, load
 from streamgrid.report.stored import CHECKPOINT
 from streamgrid.studies.exploration.goal import Goal, Point
 from streamgrid.studies.exploration.journal import fingerprint
+from streamgrid.studies.exploration.measures import settings_of
 from streamgrid.studies.job import Job
 
 FINALISTS = 3
@@ -45,8 +46,7 @@ class FineTuning:
         short = [point for point in front if goal.affordable(point) and not goal.good_enough(point)]
         cheaper = [point for point in short if best is None or goal.cost(point) < goal.cost(best)]
         for point in cheaper[-FINALISTS:]:
-            chosen = {name: point["settings"][name] for name in axes}
-            settings = {n: tuple(v) if isinstance(v, list) else v for n, v in chosen.items()}
+            settings = settings_of(point, axes)
             name = fingerprint(job.pipeline.settings(), job.provenance, settings, repr(self))[:8]
             model = folder / "finalists" / name
             train(

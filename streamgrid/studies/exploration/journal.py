@@ -39,8 +39,8 @@ class Journal:
                     )
                 self.results[record["key"]] = record["result"]
 
-    def add(self, key: str, about: dict[str, Any], result: dict[str, Any]) -> dict[str, Any]:
-        """Gives `result` as it will read back."""
+    def add(self, key: str, about: dict[str, Any], result: dict[str, Any]) -> None:
+        """`results` gets it as it will read back."""
         line = json.dumps({"format": FORMAT, "key": key, **about, "result": result})
         with self._lock, self._path.open("a", encoding="utf-8") as file:
             file.write("\n" * self._cut_short + line + "\n")
@@ -48,4 +48,3 @@ class Journal:
             os.fsync(file.fileno())
             self._cut_short = False
             self.results[key] = json.loads(line)["result"]
-        return self.results[key]

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from streamgrid.dataflow.target import Target
 from streamgrid.errors import CheckError, InputError
 from streamgrid.pipelines.profiling import profiled
 from streamgrid.sim.cycle import CycleBackend
@@ -13,6 +14,15 @@ from streamgrid.studies.commands import simulated, technology_of
 from streamgrid.studies.job import Job
 
 Settings = Mapping[str, Any]
+
+
+def as_setting(value: Any) -> Any:
+    """JSON gives a tuple back as a list."""
+    return tuple(value) if isinstance(value, list) else value
+
+
+def settings_of(point: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    return {name: as_setting(point["settings"][name]) for name in names}
 
 
 def with_settings(job: Job, settings: Settings) -> Job:
@@ -34,7 +44,7 @@ def _cost(job: Job) -> dict[str, Any]:
 
 def _quality(job: Job) -> dict[str, Any]:
     """From the kernels alone, so the buffers need not be minimal."""
-    hasty = replace(job.options, target=type(job.options.target)(solver_seconds=0), depths={})
+    hasty = replace(job.options, target=Target(solver_seconds=0), depths={})
     job = replace(job, options=hasty)
     return {"quality": simulated(job, job.backend(), technology_of(job)).report.get("quality", {})}
 

@@ -7,11 +7,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
 
-from streamgrid.report.terminal import setting_text
+from streamgrid.report.summary import setting_text
 from streamgrid.studies.exploration.goal import Goal, Point, quality_of
 from streamgrid.studies.exploration.measures import Settings
+from streamgrid.units import BITS_IN_KIB
 
 FORMAT = 1
 _FIGURES = ("memory_bits", "cycles", "energy_pj", "error")
@@ -43,7 +46,7 @@ def draw_front(
     path: Path, points: Sequence[Point], front: Sequence[Point], best: Point, goal: Goal
 ) -> None:
     figure = Figure(figsize=(10, 4), layout="constrained")
-    costs = {"memory, KiB": ("memory_bits", 8192), "cycles": ("cycles", 1)}
+    costs = {"memory, KiB": ("memory_bits", BITS_IN_KIB), "thousands of cycles": ("cycles", 1000)}
     groups: dict[str, tuple[Sequence[Point], dict[str, Any]]] = {
         "evaluated": (points, {"c": "silver", "s": 16}),
         "Pareto front": (front, {"c": "tab:blue", "s": 24}),
@@ -57,8 +60,19 @@ def draw_front(
                 [p[key] / unit for p in shown], list(map(quality_of, shown)), label=name, **style
             )
         if goal.min_quality is not None:
-            axes.axhline(goal.min_quality, c="gray", linestyle=":")
-        axes.set(xlabel=label, xscale="log")
-    figure.axes[0].set_ylabel(next(iter(best["quality"])))
-    figure.axes[1].legend()
+            axes.axhline(goal.min_quality, c="gray", linestyle=":", label="least quality")
+        axes.set_xlabel(label)
+        _spread_out(axes, [point[key] for point in points])
+    figure.axes[0].set_ylabel(next(iter(best["quality"])), parse_math=False)
+    handles, names = figure.axes[0].get_legend_handles_labels()
+    figure.legend(handles, names, loc="outside upper right", ncols=len(names), frameon=False)
     figure.savefig(path, dpi=120, metadata={"Software": None})
+
+
+def _spread_out(axes: Axes, costs: Sequence[float]) -> None:
+    """A logarithmic scale where the costs span more than a factor of ten."""
+    if max(costs) > 10 * min(costs) > 0:
+        axes.set_xscale("log")
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+        axes.xaxis.set_major_formatter("{x:,g}")
+        axes.xaxis.set_minor_formatter(NullFormatter())

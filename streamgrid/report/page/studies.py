@@ -1,0 +1,82 @@
+"""The section of the page that belongs to `compare`, `explore`, `synth` or `train`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from streamgrid.report.page.tables import Table, table_of
+from streamgrid.report.summary import (
+    RESOURCES,
+    Report,
+    comparison_lines,
+    setting_text,
+    settings_text,
+    synthesis_lines,
+)
+
+
+@dataclass(frozen=True)
+class Study:
+    """`chart` names the picture that the command draws for it."""
+
+    title: str
+    table: Table
+    lines: Sequence[tuple[str, str]] = ()
+    chart: str | None = None
+
+
+def study_of(report: Report) -> Study | None:
+    sections = {
+        "designs": _comparison,
+        "exploration": _exploration,
+        "synthesis": _synthesis,
+        "training": _training,
+    }
+    return next((section(report) for key, section in sections.items() if key in report), None)
+
+
+def _comparison(report: Report) -> Study:
+    rows = [
+        {"design": name, **{k: v for k, v in row.items() if k != "basis"}}
+        | {**row["quality"], "basis": row["basis"]}
+        for name, row in report["designs"].items()
+    ]
+    return Study("Designs compared", table_of(rows), [*comparison_lines(report)], "compare.png")
+
+
+def _exploration(report: Report) -> Study:
+    study, best = report["exploration"], report["best"]
+    rows = [
+        {
+            "": "best" if point == best else "",
+            **{name: setting_text(point["settings"][name]) for name in study["space"]},
+            **point["quality"],
+            **point,
+        }
+        for point in report["front"]
+    ]
+    goal = f"the least {study['minimise'].replace('product', 'product of memory and cycles')}"
+    if study["min_quality"] is not None:
+        goal += f", at a quality of {study['min_quality']:g} or more"
+    lines = [("space", settings_text(study["space"])), ("goal", goal)]
+    if "command" in report:
+        lines.append(("to run the best", report["command"]))
+    return Study("Pareto front", table_of(rows), lines, "front.png")
+
+
+def _synthesis(report: Report) -> Study:
+    figures = report["synthesis"]
+    totals = (f"{title} {figures[key]:,.0f}" for key, title in RESOURCES.items() if key in figures)
+    lines = [("in all", ", ".join(totals)), *synthesis_lines(figures)]
+    if held := figures.get("buffers_in_block_ram"):
+        lines.append(("in block RAM", ", ".join(f"{name} ({n})" for name, n in held.items())))
+    return Study("Synthesis", table_of(figures["stages"]), lines)
+
+
+def _training(report: Report) -> Study:
+    run = report["training"]
+    rows = [{**row, "epoch": str(row["epoch"])} for row in run["history"]]
+    recipe = {name: run[name] for name in ("batch_size", "learning_rate", "seed")}
+    lines = [("recipe", settings_text(recipe))]
+    return Study("Training", table_of(rows), lines, "curves.png")

@@ -1,0 +1,187 @@
+"""A report as labelled lines, for the terminal and for the page."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from streamgrid.units import joules, kib
+
+Report = Mapping[str, Any]
+Lines = Iterator[tuple[str, str]]
+RESOURCES = {
+    "luts": "LUTs",
+    "flip_flops": "flip-flops",
+    "block_rams": "block RAMs",
+    "dsps": "DSPs",
+    "cells": "cells",
+    "area": "area",
+}
+_MOST_NAMES = 8
+
+
+def setting_text(value: Any) -> str:
+    """A value as `--set` takes it."""
+    if isinstance(value, list | tuple):
+        return ",".join(map(setting_text, value))
+    return str(value).lower() if value is None or isinstance(value, bool) else str(value)
+
+
+def settings_text(settings: Mapping[str, Any]) -> str:
+    return " ".join(f"{name}={setting_text(value)}" for name, value in settings.items())
+
+
+def scores_text(scores: Mapping[str, Any], format: str = ".4f") -> str:
+    def shown(value: float) -> str:
+        return f"{value:,.0f}" if value > 1 and value % 1 == 0 else f"{value:{format}}"
+
+    return ", ".join(
+        f"{n.replace('_', ' ')} {shown(v)}" for n, v in scores.items() if v is not None
+    )
+
+
+def summary(report: Report) -> Lines:
+    """What was asked for, and what came of it."""
+    yield from subject_lines(report)
+    if "training" in report:
+        yield from _training(report["training"])
+        return
+    if "exploration" in report:
+        yield from _exploration(report)
+    yield from _design(report)
+    yield from _run(report)
+
+
+def subject_lines(report: Report) -> Lines:
+    """The settings and the input."""
+    if settings := _given(report["settings"]):
+        yield "settings", settings_text(settings)
+    frames, points = report.get("frames", []), _points(report)
+    if points or (frames and not any(stage.get("declared") for stage in report["stages"])):
+        skipped = sum(frame["skipped"] for frame in frames)
+        yield "input", f"{_counted(len(frames), 'frame')}, {points:,} points, {skipped:,} skipped"
+
+
+def comparison_lines(report: Report) -> Lines:
+    """What the designs of `compare` share, and how each differs."""
+    units = {n: report["activity"].get(n) for n in ("distance_units", "multipliers")}
+    shared = [f"{count:,} {name.replace('_', ' ')}" for name, count in units.items() if count]
+    shared += [
+        f"{report['technology']} energy model",
+        f"DRAM at {report['bandwidth']:g} bytes a cycle",
+    ]
+    yield "all designs", ", ".join(shared)
+    for name, row in report["designs"].items():
+        if row["notes"]:
+            yield name, "; ".join(row["notes"])
+    if left_out := report["designs_left_out"]:
+        yield "left out", "; ".join(f"{name} {reason}" for name, reason in left_out.items())
+
+
+def synthesis_lines(figures: Mapping[str, Any]) -> Lines:
+    """How much of the device `synth` takes, and at what clock."""
+    shares = [
+        f"{figures[name] / most:.0%} of its {RESOURCES[name]}"
+        for name, most in figures.get("capacity", {}).items()
+    ]
+    used = ", ".join(shares) or "the logic alone, without memories"
+    yield "mapped", f"by {figures['tool']} to {figures['device']}: {used}"
+    if path := figures.get("critical_path"):
+        yield "clock", f"{figures['fmax_mhz']:.1f} MHz, at speed grade {figures['speed_grade']}"
+        delays = f"{path['logic_ns']:.1f} ns of logic and {path['routing_ns']:.1f} ns of routing"
+        yield "critical path", f"{delays}, through {', '.join(path['stages'])}"
+
+
+def _given(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _points(report: Report) -> int:
+    return sum(frame["points"] for frame in report.get("frames", []))
+
+
+def _training(run: Mapping[str, Any]) -> Lines:
+    yield "deadlines", settings_text(_given(run["deadlines"])) or "none"
+    shapes = run["shapes"]
+    yield "trained", f"for {_counted(len(run['history']), 'epoch')} on {shapes['trained']:,} shapes"
+    for kind, scores in run["quality"].items():
+        yield kind, f"{scores_text(scores)}; on {shapes['scored']:,} {run['scored_on']} shapes"
+
+
+def _exploration(report: Report) -> Lines:
+    study, best = report["exploration"], report["best"]
+    effort = f"{_counted(study['evaluations'], 'evaluation')} in a space of {study['points']:,}"
+    yield "explored", f"{effort}, with {len(report['front'])} on the Pareto front"
+    chosen = settings_text({name: best["settings"][name] for name in study["space"]})
+    cost = f"{kib(best['memory_bits'])}, {best['cycles']:,} cycles, {joules(best['energy_pj'])}"
+    yield "best", f"{chosen}: {cost}; modelled, on {_counted(study['searched_frames'], 'frame')}"
+    if "quality" in (checked := study.get("held_out", {})):
+        yield "other frames", scores_text(checked["quality"])
+
+
+def _design(report: Report) -> Lines:
+    slowest = max(report["stages"], key=lambda stage: stage["busy_cycles"])["name"]
+    timing = f"period {report['period']:,} cycles (set by {slowest})"
+    timing += f", latency {report['latency_cycles']:,}"
+    yield "schedule", f"{len(report['stages'])} stages, {timing}"
+    if declared := [stage["name"] for stage in report["stages"] if stage.get("declared")]:
+        shown = ", ".join(declared[:_MOST_NAMES]) + ", ..." * (len(declared) > _MOST_NAMES)
+        yield "only declared", f"{_counted(len(declared), 'stage')}: {shown}"
+    if "planned" in report.get("target", {}):
+        yield "target", f"met, with {scores_text(report['target']['planned'], '.6g')}"
+    if report["buffers"]:
+        yield from _memory(report)
+
+
+def _memory(report: Report) -> Lines:
+    memory = report["memory_bits"]
+    parts = ", ".join(
+        f"{part} {kib(bits)}" for part, bits in memory.items() if bits and part != "total"
+    )
+    yield "memory", f"{kib(memory['total'])}: {parts}"
+    proof = "proved minimal" if report["optimal"] else f"within {report['gap']:.1%} of minimal"
+    saving = 1 - memory["buffers"] / (report["earliest_start_buffer_bits"] or 1)
+    if saving >= 0.0005 and memory["buffers"]:
+        proof += f", {saving:.1%} below starting every stage early"
+    if report["design"]["options"].get("depths"):
+        proof = "some forced"
+    largest = max(report["buffers"], key=lambda buffer: buffer["depth"] * buffer["width_bits"])
+    shape = f"{largest['depth']:,} x {largest['width_bits']} bits"
+    yield "buffers", f"{len(report['buffers'])}, {proof}; the largest is {largest['name']}, {shape}"
+
+
+def _run(report: Report) -> Lines:
+    if "cycles" in report:
+        yield from _cycles(report)
+    if report.get("quality"):
+        yield "quality", scores_text(report["quality"])
+    if energy := report.get("energy_pj"):
+        parts = ", ".join(f"{part} {joules(pj)}" for part, pj in energy.items() if part != "total")
+        area = f"area {report['area_um2'] / 1e6:.3g} mm2; modelled at {report['technology']}"
+        yield "energy", f"{joules(energy['total'])}: {parts}; {area}"
+    if steps := report.get("host_steps"):
+        costs = (f"{s['name']} ({kib(8 * s['bytes'])}, {joules(s['energy_pj'])})" for s in steps)
+        yield "on the host", f"{', '.join(costs)}; modelled"
+    yield "seconds", ", ".join(f"{task} {spent:.1f}" for task, spent in report["seconds"].items())
+
+
+def _cycles(report: Report) -> Lines:
+    cycles, points = report["cycles"], _points(report)
+    if "simulated" not in cycles:
+        yield "cycles", f"{cycles['predicted']:,} predicted"
+        return
+    basis = report["basis"]["cycles"]
+    rate = f", {cycles['simulated'] / points:.2f} a point" if points else ""
+    yield "cycles", f"{cycles['simulated']:,} {basis}, {cycles['predicted']:,} predicted{rate}"
+    if stalls := {s["name"]: s["stall_cycles"] for s in report["stages"] if s.get("stall_cycles")}:
+        worst = sorted(stalls, key=stalls.__getitem__, reverse=True)[:_MOST_NAMES]
+        yield "held up by", ", ".join(f"{name} for {stalls[name]:,} cycles" for name in worst)
+    full = sum(buffer.get("peak") == buffer["depth"] for buffer in report["buffers"])
+    checks = f"{full} of {len(report['buffers'])} buffers peaked at their depth"
+    if "mismatches" in report:
+        checks = f"{report['mismatches']} mismatches with the kernels; {checks}"
+    yield "checks", checks
