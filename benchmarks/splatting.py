@@ -17,6 +17,7 @@ import numpy as np
 import streamgrid as sg
 from streamgrid.pipelines.splat import Splat, psnr, render
 from streamgrid.sim.backend import Backend
+from streamgrid.units import BITS_IN_KIB
 
 DESIGNS = {
     "default": {},
@@ -52,13 +53,13 @@ def rtl(name, scene, steps):
     cycles, memory = report["cycles"], report["memory_bits"]["total"]
     print(
         f"| {name} | {len(scene.points):,} | {report['mismatches']} | {cycles['simulated']:,} | "
-        f"{cycles['predicted']:,} | {memory / 8192:.1f} KiB |",
+        f"{cycles['predicted']:,} | {memory / BITS_IN_KIB:.1f} KiB |",
         flush=True,
     )
 
 
 def tuning(name, scene, steps):
-    from streamgrid.pipelines.splat.tuning import fine_tune
+    from streamgrid.pipelines.splat import fine_tune
 
     cameras = Splat(orbit=32).views(scene)
     side = "width" if cameras[0].width > cameras[0].height else "height"

@@ -1,8 +1,6 @@
-"""Gaussian splatting with a split depth sort. `tuning` and `differentiable` need torch."""
+"""Gaussian splatting with a split depth sort. docs/splatting.md is the manual."""
 
-from streamgrid.pipelines.splat.blending import render
-from streamgrid.pipelines.splat.cameras import Camera, orbit, read_cameras
-from streamgrid.pipelines.splat.images import psnr
-from streamgrid.pipelines.splat.pipeline import Splat
+import lazy_loader
 
-__all__ = ["Camera", "Splat", "orbit", "psnr", "read_cameras", "render"]
+# The public names are in __init__.pyi. They load on first use, since two of them need torch.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

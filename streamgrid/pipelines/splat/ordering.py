@@ -22,8 +22,6 @@ PROJECT_CYCLES = 64
 _SLOPE = sg.fixed(16, 12)
 # A limit has this many bits more than a coordinate, and so exceeds all that it is compared with.
 _LIMIT_BITS = 8
-# Modelled: a cell's centre is read, and its depth and number go through a radix sort.
-_CELL_BYTES = 12 + 4 * 8 * 2
 
 
 def splat_graph(approximation: sg.Approximation, sorts: bool, blend_cycles: int) -> sg.Graph:
@@ -96,7 +94,7 @@ class SplitScene:
 
         streamed = backend.stream(graph, Lazy(cameras, view), lambda v: self._parameters(v.camera))
         for number, arrays in enumerate(streamed):
-            backend.host_steps.add("order cells", len(self.cells) * _CELL_BYTES)
+            backend.host_steps.add_sort("order cells", len(self.cells))
             if "order_valid" in arrays:
                 # With no sort the result is for each point, and says only which were culled.
                 rows = view(cameras[number]).rows

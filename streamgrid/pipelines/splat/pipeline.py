@@ -30,8 +30,6 @@ from streamgrid.sim.backend import Arrays, Backend
 POOR_PSNR = 43.0
 DIFFERENCE_GAIN = 10
 MAX_PIXELS = 2**28
-# Modelled: a centre is read, and its cell and row go through a radix sort.
-_GRID_BYTES = 12 + 4 * 8 * 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,7 +133,7 @@ class Splat(Pipeline):
         orders: list[np.ndarray] = []
         for scene in frames:
             split, views = self.split(scene), self.views(scene)
-            backend.host_steps.add("grid the scene (once)", len(scene.points) * _GRID_BYTES)
+            backend.host_steps.add_sort("grid the scene (once)", len(scene.points))
             orders += split.orders(backend, graphs[0], scene["scale"], views)
             usable = self.approximation.usable(scene.points)
             for camera, order in zip(views, orders[-len(views) :], strict=True):

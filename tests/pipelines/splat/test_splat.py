@@ -163,5 +163,5 @@ def test_a_bad_camera_is_named(tmp_path, change):
 
 
 def test_rendering_needs_no_torch():
-    code = "import sys, streamgrid.pipelines.splat; assert 'torch' not in sys.modules"
+    code = "import sys, streamgrid as sg; sg.bundled_pipelines(); assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)

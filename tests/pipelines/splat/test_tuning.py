@@ -10,7 +10,7 @@ from streamgrid.pipelines.splat.images import write_png
 from streamgrid.sim.backend import Backend
 
 pytest.importorskip("torch")
-from streamgrid.pipelines.splat.tuning import fine_tune
+from streamgrid.pipelines.splat import fine_tune
 
 SCENE = knot_scene(0, 1000)
 COARSE = Splat(width=32, height=32).with_settings({"grid": (4, 4, 4), "chunk": 8, "window": 1})
