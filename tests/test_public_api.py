@@ -1,0 +1,64 @@
+"""The public names, which no change may drop or add unnoticed."""
+
+import inspect
+import re
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
+PUBLIC = {
+    "streamgrid": """
+        Approximation Backend Baseline CheckError Design Graph GraphError InputError NotApplicable
+        Pipeline Placed PointCloud Result Split Stream StreamGridError Target ToolError Vector build
+        bundled_pipelines compare declared decode dense encode explore extend fixed gather geometry
+        info interpolate knn maximum minimum multiplier_and_shift parameter plan range_search read
+        read_frames run sample sort source synth training voxelize weight_image where write
+    """,
+    "streamgrid.declared": "global_op reduction source stencil",
+    "streamgrid.extend": """
+        Field Memory Operator Read Schedule Search Site StreamType Timing Tokens Verilog block
+        hardware kernel paced
+    """,
+    "streamgrid.geometry": """
+        NeighborList Neighbors NormalizedPointmap Registration VerletList VoxelMap Voxels chamfer
+        estimate_normals farthest_point_sample icp knn neighbor_list neighbor_list_costs
+        normalize_pointmap procrustes radius_search transform unproject voxelize
+    """,
+    "streamgrid.training": """
+        Architecture FeaturePropagation Level Network PointNet2 SetAbstraction ball_query export
+        farthest_point_sample group integer_forward knn load_data load_model normalized sort
+        three_nn train
+    """,
+    "streamgrid.pipelines.splat": """
+        Camera Splat differentiable fine_tune orbit psnr read_cameras render
+    """,
+}
+
+
+@pytest.mark.parametrize("module", PUBLIC)
+def test_a_module_exports_exactly_these_names(module):
+    assert sorted(import_module(module).__all__) == sorted(PUBLIC[module].split())
+
+
+@pytest.mark.parametrize("module", PUBLIC)
+def test_every_name_has_a_docstring_and_is_in_the_manual(module):
+    manual = set(re.findall(r"\w+", " ".join(page.read_text("utf-8") for page in PAGES)))
+    for name in PUBLIC[module].split():
+        value = getattr(import_module(module), name)
+        # A dataclass without a docstring gets its signature as one.
+        assert not (inspect.getdoc(value) or f"{name}(").startswith(f"{name}("), name
+        assert name in manual
+
+
+def test_docs_and_examples_import_only_public_names():
+    imports = re.compile(
+        r"^ *(?:from|import) (streamgrid[\w.]*)(?: import (\(.*?\)|[^\n]*))?", re.M | re.S
+    )
+    for path in [*PAGES, *ROOT.glob("examples/**/*.py")]:
+        for module, names in imports.findall(path.read_text("utf-8")):
+            assert module in PUBLIC, path
+            imported = re.findall(r"\w+", re.sub(r" as \w+|#.*", "", names))
+            assert set(imported) <= set(PUBLIC[module].split()), path
