@@ -23,7 +23,7 @@ from streamgrid.studies.exploration.cluster import Evaluator, connected
 from streamgrid.studies.exploration.finalists import FineTuning
 from streamgrid.studies.exploration.goal import Goal, Point, pareto_front, quality_of
 from streamgrid.studies.exploration.journal import Journal
-from streamgrid.studies.exploration.measures import Settings, as_setting, settings_of, with_settings
+from streamgrid.studies.exploration.measures import as_setting, settings_of, with_settings
 from streamgrid.studies.exploration.outputs import draw_front, write_table
 from streamgrid.studies.exploration.pruning import Pruner, Space, grid_of
 from streamgrid.studies.job import DesignOptions, Inputs, Job, prepare
@@ -123,9 +123,9 @@ def explore(
         if shortfall:
             shortfall = f"{shortfall}: {settings_text(settings)}."
             result.report["warnings"] = [shortfall]
-        start = output if "finalist" in best or job.options != DesignOptions() else pipeline
         if output is not None and job.loaded.recipe is not None:
-            result.report["command"] = _command(start, inputs, Path(output), settings, options)
+            start = None if "finalist" in best else pipeline
+            result.report["command"] = _command(winner, start, inputs, Path(output), axes, options)
         store(winner, result, staged)
     if shortfall:
         raise CheckError(shortfall)
@@ -194,15 +194,25 @@ def _shortfall(goal: Goal, point: Point, subject: str) -> str | None:
 
 
 def _command(
-    pipeline: Any, inputs: Inputs, output: Path, chosen: Settings, options: Mapping[str, Any]
+    winner: Job,
+    pipeline: PipelineLike | None,
+    inputs: Inputs,
+    output: Path,
+    axes: Iterable[str],
+    options: Mapping[str, Any],
 ) -> str:
-    """How to run the best setting. `output` stands in for a pipeline that has no name."""
+    """How to run `winner`: from `pipeline` if its name and settings say all, else from `output`."""
+    settings, defaults = winner.pipeline.settings(), winner.loaded.pipeline.settings()
+    named, shown = str(output), set(axes)
+    if isinstance(pipeline, str | PathLike) and winner.options == DesignOptions():
+        named = str(pipeline)
+        # What was `auto` is given too, since it could resolve otherwise under the new settings.
+        shown |= {name for name, value in settings.items() if value != defaults.get(name)}
     given: Sequence[Any] = inputs if isinstance(inputs, list | tuple) else [inputs]
     paths = [str(each) for each in given if isinstance(each, str | PathLike)]
-    named = pipeline if isinstance(pipeline, str | PathLike) else output
-    words = ["streamgrid", "run", str(named), *paths, "-o", str(output / "best")]
-    for name, value in {**(options.get("settings") or {}), **chosen}.items():
-        words += ["--set", f"{name}={setting_text(value)}"]
+    words = ["streamgrid", "run", named, *paths, "-o", str(output / "best")]
+    for name in filter(shown.__contains__, settings):
+        words += ["--set", f"{name}={setting_text(settings[name])}"]
     # A folder keeps the design's options, but not these.
     same_run = {name: options.get(name) or None for name in ("limit", "seed", "tech")}
     for name, value in {**same_run, **(options.get("reading") or {})}.items():

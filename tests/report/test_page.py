@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 from xml.etree import ElementTree
 
@@ -93,7 +94,7 @@ def test_an_exploration_gives_its_command_and_admits_a_miss(visit, tmp_path):
         sg.explore("knn", POINTS, tmp_path, seed=3, **study)
     page = visit(tmp_path)
     assert "short of 0.999: window=3" in page.inner_text(".warning")
-    assert "--set window=3 --seed 3" in page.inner_text("body")
+    assert re.search("streamgrid run knn .* --set window=3 .* --seed 3", page.inner_text("body"))
     assert page.locator("img[alt='front.png']").count() == 1
 
 

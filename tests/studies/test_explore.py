@@ -57,6 +57,19 @@ def test_it_finds_the_best_of_everything_in_a_third_of_the_evaluations(everythin
     assert (front[:, None] <= front).all(axis=2).sum() == len(front)
 
 
+def test_a_long_deadline_that_needs_far_less_memory_is_not_pruned(everything):
+    least = min(int(row["memory_bits"]) for row in everything if float(row["recall"]) >= 0.6)
+    for goal in ({"minimise": "memory"}, {"minimise": "cycles", "max_memory_bits": least}):
+        study = sg.explore("knn", SCANS[0], min_quality=0.6, space=SPACE, **goal, **QUICK)
+        assert study.report["best"]["memory_bits"] == least
+
+
+def test_the_command_pins_what_was_auto(tmp_path):
+    report = sg.explore("knn", SCANS[0], tmp_path, sweep={"chunk": [32]}, workers=0).report
+    assert report["command"].startswith("streamgrid run knn ")
+    assert f"--set split={report['settings']['split']} --set chunk=32" in report["command"]
+
+
 def test_the_winner_is_checked_on_other_frames_and_its_command_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     files = [f"scan {i}.npy" for i in range(2)]

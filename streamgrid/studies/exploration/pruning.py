@@ -12,7 +12,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import count, product
+from itertools import count, islice, product
 from typing import Any
 
 from streamgrid.studies.exploration.cluster import Evaluator
@@ -21,7 +21,7 @@ from streamgrid.studies.exploration.measures import Settings
 
 Space = Mapping[str, Sequence[Any]]
 _SAME_CEILING = ("engine", "units", "leaf", "group", "banks", "elision")
-# A longer deadline stretches the period, which can shrink a few buffers, or needs no ranking.
+# A deadline between the shortest and the longest may need a little less memory than either.
 _LEAST_MEMORY_SHARE = 0.8
 _MOST_FOR_THE_FRONT = 16
 
@@ -54,9 +54,9 @@ class Pruner:
     def run(self) -> None:
         """Leaves what it evaluated in the evaluator."""
         for_the_front = _MOST_FOR_THE_FRONT
-        for line, cost in self._cheapest_first(self._least_windows()):
-            if not self._is_beaten(cost, _LEAST_MEMORY_SHARE):
-                self._try(line)
+        for line, floor in self._cheapest_first(self._least_windows()):
+            if not self._is_beaten(floor, _LEAST_MEMORY_SHARE):
+                self._try(line, floor)
             elif for_the_front and self.evaluations < self._size // 3:
                 # The best is known; what is left of a third of the space widens the front.
                 for_the_front -= 1
@@ -105,17 +105,17 @@ class Pruner:
     def _cheapest_first(
         self, starts: list[tuple[Settings, int]]
     ) -> Iterator[tuple[Settings, Point]]:
-        """Lines by the cost of their shortest deadline; a wider window only follows a narrower."""
+        """Lines with their floors, the lowest first; a wider window only follows a narrower."""
         heap: list[tuple[tuple[float, ...], int, Settings, int, Point]] = []
         order = count()
 
         def push(entries: list[tuple[Settings, int]]) -> None:
             entries = [(other, w) for other, w in entries if w < len(self._windows)]
             lines = [{**other, **self._windows[w]} for other, w in entries]
-            self._costs([{**line, **self._deadlines[0]} for line in lines])
+            # Asked for together, they are planned side by side.
+            self._costs([{**line, **self._deadlines[end]} for line in lines for end in (0, -1)])
             for (other, window), line in zip(entries, lines, strict=True):
-                costs = (self._costs([{**line, **each}])[0] for each in self._deadlines)
-                cost = next((each for each in costs if "error" not in each), None)
+                cost = self._floor(line)
                 if cost is None:
                     push([(other, window + 1)])
                 elif self._goal.affordable(cost, _LEAST_MEMORY_SHARE):
@@ -127,21 +127,36 @@ class Pruner:
             yield {**other, **self._windows[window]}, cost
             push([(other, window + 1)])
 
+    def _floor(self, line: Settings) -> Point | None:
+        """The least memory and cycles at its two ends, or None if no deadline is possible.
+
+        The longest can need far less memory: a search of its whole window sorts and ranks nothing.
+        """
+        ends: list[Point] = []
+        for deadlines in (self._deadlines, self._deadlines[::-1]):
+            costs = (self._costs([{**line, **deadline}])[0] for deadline in deadlines)
+            ends += islice((cost for cost in costs if "error" not in cost), 1)
+        if not ends:
+            return None
+        return {key: min(end[key] for end in ends) for key in ("memory_bits", "cycles")}
+
     def _costs(self, grid: list[Settings]) -> list[dict[str, Any]]:
         """Splits that only sort have the same hardware, so they share a plan."""
         sorting = ("azimuth", "axis", "morton")
         plain = [{**s, "split": "serial"} if s.get("split") in sorting else s for s in grid]
         return self._evaluate.each("cost", plain)
 
-    def _try(self, line: Settings) -> None:
+    def _try(self, line: Settings, floor: Point) -> None:
         grid = [{**line, **deadline} for deadline in self._deadlines]
         rivals = []
         for settings in grid:
             (cost,) = self._costs([settings])
             if self._goal.affordable(cost) and not self._is_beaten(cost):
                 rivals.append((settings, cost))
-            elif "error" not in cost and self._is_beaten(cost, _LEAST_MEMORY_SHARE):
-                break
+            elif "error" not in cost:
+                from_here_on = {**floor, "cycles": cost["cycles"]}
+                if self._is_beaten(from_here_on, _LEAST_MEMORY_SHARE):
+                    break
 
         def passes(rival: tuple[Settings, Point]) -> bool:
             return self._goal.good_enough(self._evaluate("everything", rival[0]))
