@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from streamgrid.cloud.pointcloud import PointCloud
-from streamgrid.dataflow.decoding import array_names
+from streamgrid.dataflow.graph import array_names
 from streamgrid.dataflow.types import Unit
 from streamgrid.errors import InputError
 from streamgrid.geometry.pointmap import POINTMAP_VARIANTS, NormalizedPointmap, normalize_pointmap

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from streamgrid.dataflow.decoding import FrameArrays, array_names, source_behind
-from streamgrid.dataflow.graph import Graph
+from streamgrid.dataflow.decoding import FrameArrays, source_behind
+from streamgrid.dataflow.graph import Graph, array_names
 from streamgrid.pipelines.spool import Spool
 from streamgrid.sim.backend import Arrays
 

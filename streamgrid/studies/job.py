@@ -27,7 +27,7 @@ from streamgrid.pipelines.normalizing import normalized
 from streamgrid.pipelines.pipeline import Frames, Pipeline
 from streamgrid.pipelines.profiling import profiled
 from streamgrid.report.stored import FORMAT
-from streamgrid.rtl_templates.verilog import TOP
+from streamgrid.rtl_templates.names import TOP, check_top
 from streamgrid.sim.backend import Backend
 from streamgrid.studies.targeting import (
     Workload,
@@ -51,6 +51,9 @@ class DesignOptions:
     top: str = TOP
     target: Target = Target()
     normalize: str | None = None
+
+    def __post_init__(self) -> None:
+        check_top(self.top)
 
     def planner(self, graph: Graph, longest_period: int | None = None, prefix: str = "") -> Plan:
         """A forced depth may name its buffer with the graph's `prefix`, as reports do."""

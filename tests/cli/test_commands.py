@@ -130,6 +130,7 @@ def test_poor_quality_gets_a_warning_with_a_way_out(cli, cloud):
         (["--set", "kay=3"], "kay is not a setting"),
         (["--set", "k"], "NAME=VALUE"),
         (["--depth", "nothing=3"], "no buffer 'nothing'"),
+        (["--top", "module"], "module"),
         (["--idle", "1"], "--idle"),
         (["--tech", "absent.toml"], "absent.toml"),
         (["absent.bin"], "absent.bin"),
