@@ -124,9 +124,7 @@ def against_unsplit(title: str, runs: dict[str, Designs], base: str) -> Iterator
     rows = []
     for name, designs in runs.items():
         theirs, ours = designs[base], designs["streamgrid"]
-        sizes = (
-            " / ".join(f"{row['memory_bits'] / BITS_IN_KIB:,.0f}" for row in (ours, theirs))
-        )
+        sizes = " / ".join(f"{row['memory_bits'] / BITS_IN_KIB:,.0f}" for row in (ours, theirs))
         speed = f"{theirs['cycles'] / ours['cycles']:.2f}×"
         rows.append([name, sizes, *map(saved, ratios(designs)), speed, quality(ours)])
     columns = list(zip(*(ratios(runs[name]) for name in APPLICATIONS), strict=True))

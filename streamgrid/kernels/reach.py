@@ -4,23 +4,27 @@ from __future__ import annotations
 
 import numpy as np
 from numba import njit
-from numba.cpython.unsafe.numbers import leading_zeros
 
 from streamgrid.dataflow.operators.tiles import REACH_DELAY
 from streamgrid.kernels.nearest_lists import LANES, offer
 
-_ANY = 2**31 - 1
+# Beyond any difference of coordinates.
+FULL_REACH = 2**31
+# Points in a leaf, leaves of queries and of points in a chunk, the window's `before` and `span`.
+Shape = tuple[int, int, int, int, int]
 
 
 @njit(cache=True, inline="always")
-def reach_of(distance2: np.uint64) -> int:
-    """The least power of two whose square is above `distance2`."""
-    return min(1 << min((65 - np.int64(leading_zeros(distance2))) >> 1, 31), _ANY)
+def tightened(reach: int, worst: np.uint64) -> int:
+    """The least power of two up to `reach` whose square is above `worst`."""
+    while np.uint64((reach >> 1) ** 2) > worst:
+        reach >>= 1
+    return reach
 
 
 @njit(cache=True, inline="always")
 def magnitude_bits(x: int, y: int, z: int) -> int:
-    """Of three differences, as `DistanceUnit` takes them. In reach is below `reach_of`."""
+    """Of three differences, as `DistanceUnit` takes them. In reach is below a list's reach."""
     return (x ^ x >> 63) | (y ^ y >> 63) | (z ^ z >> 63)
 
 
@@ -29,14 +33,14 @@ def count_in_reach(
     queries: tuple[np.ndarray, ...],
     points: tuple[np.ndarray, ...],
     visits: np.ndarray,
-    shape: tuple[int, int, int, int, int],
+    shape: Shape,
     k: int,
 ) -> int:
     """`queries` and `points` are x, y, z and valid. The rest is as for the scan."""
     (leaf, jobs, leaves, before, span), (x, y, z, valid) = shape, points
     lists, row = np.empty((k, LANES), np.uint64), np.zeros((3, LANES), np.int32)
     # Each of the last candidates left a reach for the one that comes `REACH_DELAY` after it.
-    reaches, count = np.empty((REACH_DELAY, LANES), np.int32), 0
+    reaches, count = np.empty((REACH_DELAY, LANES), np.int64), 0
     for number in range(len(visits)):
         oldest = (number // jobs - before) * leaves
         for first in range(number * leaf, (number + 1) * leaf, LANES):
@@ -48,7 +52,7 @@ def count_in_reach(
                 for axis, values in enumerate((queries[0], queries[1], queries[2])):
                     row[axis, lane] = values[first + lane]
             lists.fill(-1)
-            reaches.fill(_ANY)
+            reaches.fill(FULL_REACH)
             turn = 0
             for place in visits[number]:
                 for i in range((oldest + place) * leaf, (oldest + place + 1) * leaf):
@@ -60,6 +64,6 @@ def count_in_reach(
                             count += asks[lane] & (bits < reaches[turn, lane])
                         offer(lists, row, 0, (x[i], y[i], z[i], 0))
                     for lane in range(LANES):
-                        reaches[turn, lane] = reach_of(lists[k - 1, lane])
+                        reaches[turn, lane] = tightened(reaches[turn - 1, lane], lists[k - 1, lane])
                     turn = turn + 1 if turn + 1 < REACH_DELAY else 0
     return count

@@ -21,13 +21,10 @@ def _reduce_runs(values: np.ndarray, valid: np.ndarray, how: int, start: int) ->
         total = start
         for i in range(values.shape[1]):
             value = values[run, i] if valid[run, i] else start
-            total = (
-                total + value
-                if how == _SUM
-                else min(total, value)
-                if how == _MIN
-                else max(total, value)
-            )
+            if how == _SUM:
+                total += value
+            else:
+                total = min(total, value) if how == _MIN else max(total, value)
         results[run] = total
     return results
 

@@ -12,27 +12,30 @@ from streamgrid.rtl_templates.parts import wire
 
 
 class NearestList(wiring.Component):
-    """Keeps the `k` least keys offered since `restart`, least first, in registers.
+    """Keeps the `k` least keys offered, least first, in registers. All ones is no key.
 
-    Takes a key in each cycle with `offer` or `restart`, and is current one cycle later. All ones is
-    no key, and fills the rest.
+    Takes a key in each cycle with `offer`, and is current one cycle later. `last` ends a list with
+    this cycle's key. The next list then pushes it out of the far end, an entry a cycle for `k`
+    cycles, and `draining` is set for as long. Ends must be `k` cycles apart.
     """
 
     def __init__(self, k: int, width: int) -> None:
         self._k = k
-        members = {"key": In(width), "offer": In(1, init=1), "restart": In(1)}
+        members = {"key": In(width), "offer": In(1), "last": In(1), "draining": Out(1)}
         super().__init__({**members, "keys": Out(data.ArrayLayout(width, k))})
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         entries = [Signal.like(self.key, name=f"entry{i}", reset_less=True) for i in range(self._k)]
-        above, moves_above = self.key, C(0)
+        # After a reset all entries are old, so none needs a reset of its own.
+        old = Signal(self._k, init=2**self._k - 1)
+        m.d.sync += old.eq(Mux(self.last, -1, old << 1))
+        entering = wire(m, Mux(self.offer, self.key, -1), len(self.key), "entering")
+        above, moves_above = entering, C(0)
         for i, entry in enumerate(entries):
-            moves = wire(m, self.key < entry, name="moves")
-            with m.If(self.restart):
-                m.d.sync += entry.eq(self.key if i == 0 else -1)
-            with m.Elif(self.offer & moves):
-                m.d.sync += entry.eq(Mux(moves_above, above, self.key))
+            moves = wire(m, old[i] | (self.offer & (self.key < entry)), name="moves")
+            with m.If(moves):
+                m.d.sync += entry.eq(Mux(moves_above, above, entering))
             above, moves_above = entry, moves
-        m.d.comb += self.keys.eq(Cat(entries))
+        m.d.comb += [self.keys.eq(Cat(entries)), self.draining.eq(old[-1])]
         return m

@@ -40,15 +40,21 @@ class Merge(wiring.Component):
             write, read = sram(m, run + 1, len(self.entry), transparent=True)
             writing = wire(m, self.strobe & (arrived[level] == side))
             taking = wire(m, merging & (take_second == side))
-            head, taken = counter(m, taking, run + 1, "head"), Signal(level + 1)
+            # The next address waits in a register, so that no adder follows the comparison.
+            head, ahead = Signal(range(run + 1)), Signal(range(run + 1), init=1)
+            taken = Signal(level + 1)
+            with m.If(taking):
+                m.d.sync += [head.eq(ahead), ahead.eq(next_count(ahead, run + 1))]
+                m.d.sync += taken.eq(taken + 1)
+            with m.If(finishing):
+                m.d.sync += taken.eq(0)
             m.d.comb += [
                 write.en.eq(writing),
                 write.addr.eq(counter(m, writing, run + 1, "tail")),
                 write.data.eq(self.entry),
                 read.en.eq(merging | self.strobe),
-                read.addr.eq(Mux(taking, next_count(head, run + 1), head)),
+                read.addr.eq(Mux(taking, ahead, head)),
             ]
-            m.d.sync += taken.eq(Mux(finishing, 0, taken + taking))
             heads.append(read.data)
             spent.append(taken[level])
         m.d.comb += take_second.eq(spent[0] | (~spent[1] & (heads[1][level:] < heads[0][level:])))

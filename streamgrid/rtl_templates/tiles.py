@@ -11,7 +11,8 @@ from amaranth.lib import data
 from streamgrid.dataflow.operators.tiles import LIST_LATENCY, RankLeaves, ScanLeaves
 from streamgrid.dataflow.timing import Timing
 from streamgrid.dataflow.types import SLOT, VALID, XYZ
-from streamgrid.rtl_templates.distance_unit import DistanceUnit, distance_key
+from streamgrid.rtl_templates.distance_unit import FLAGS, DistanceUnit, sum_of_squares
+from streamgrid.rtl_templates.line_buffer import Ring
 from streamgrid.rtl_templates.nearest_list import NearestList
 from streamgrid.rtl_templates.parts import (
     counter,
@@ -45,14 +46,9 @@ def _in_window(m: Module, op: RankLeaves | ScanLeaves, site: Site, name: str) ->
     return site.window_members(m, window, firings).bit_select(member, 1)
 
 
-def _write_in_turn(m: Module, site: Site, results: Sequence[Any], finished: Any) -> Any:
-    """The next of `results` one cycle after each `finished`, with the output's strobe."""
-    turn = counter(m, finished, len(results), "turn")
-    result = Signal.like(results[0], reset_less=True)
-    with m.If(finished):
-        m.d.sync += result.eq(Array(results)[turn])
-    m.d.comb += site.output.strobe.eq(strobe_after(m, finished))
-    return result
+def _in_turn(m: Module, results: Sequence[Any], finished: Any) -> Any:
+    """The next of `results` in each cycle with `finished`."""
+    return wire(m, Array(results)[counter(m, finished, len(results), "turn")], name="in_turn")
 
 
 @hardware(RankLeaves)
@@ -60,7 +56,11 @@ def rank_leaves(op: RankLeaves, site: Site) -> Module:
     m = Module()
     lists = [_ranker(m, op, site, f"window{i}") for i in range(op.replicas)]
     finished = site.strobe(m, site.schedule.write.delayed(-1))
-    m.d.comb += site.output.token.eq(_write_in_turn(m, site, lists, finished))
+    result = Signal.like(lists[0], reset_less=True)
+    ranked = _in_turn(m, lists, finished)
+    with m.If(finished):
+        m.d.sync += result.eq(ranked)
+    m.d.comb += [site.output.token.eq(result), site.output.strobe.eq(strobe_after(m, finished))]
     return m
 
 
@@ -81,14 +81,18 @@ def _ranker(m: Module, op: RankLeaves, site: Site, name: str) -> Any:
         gaps.append(register(m, Mux(below >= 0, below, Mux(above >= 0, above, 0)), bits, "gap"))
         between = delayed(m, below) - delayed(m, above)
         aparts.append(register(m, abs(wire(m, between)), bits + 1, "apart"))
-    apart = wire(m, aparts[0] + aparts[1] + aparts[2], bits + 3, "centres_apart")
-    leaf = wire(m, delayed(m, place, 4), op.nowhere.bit_length(), "leaf")
-    counts = delayed(m, port.token[VALID] & _in_window(m, op, site, name), 3)
-    key = distance_key(m, gaps, bits, Cat(leaf, apart), counts)
+    apart = register(m, aparts[0] + aparts[1] + aparts[2], bits + 3, "centres_apart")
+    leaf = wire(m, delayed(m, place, 5), op.nowhere.bit_length(), "leaf")
+    key = Cat(leaf, apart, sum_of_squares(m, gaps, bits))
+    counts = port.strobe & port.token[VALID] & _in_window(m, op, site, name)
 
     nearest = NearestList(op.visits, len(key))
     m.submodules += nearest
-    m.d.comb += [nearest.key.eq(key), nearest.restart.eq(delayed(m, first, 4))]
+    m.d.comb += [
+        nearest.key.eq(key),
+        nearest.offer.eq(strobe_after(m, counts, 4)),
+        nearest.last.eq(strobe_after(m, port.asking & (place == op.job_cycles - 1), 5)),
+    ]
     leaves = [wire(m, entry[: len(leaf)]) for entry in elements(nearest.keys)]
     ranked = [Mux(each.all(), op.nowhere, each)[: len(leaf)] for each in leaves]
     return wire(m, Cat(delayed(m, own[VALID], LIST_LATENCY - 2), *ranked), name="ranked")
@@ -108,15 +112,33 @@ def scan_leaves(op: ScanLeaves, site: Site) -> Module:
             candidate = unit.passed
             units.append(unit)
 
-    finished = site.strobe(m, site.schedule.write.delayed(-1))
-    result = _write_in_turn(m, site, [wire(m, Cat(u.keys, u.answered)) for u in units], finished)
-    key = data.StructLayout({"index": len(candidate.index), "distance2": 2 * bits + 2})
-    answer = data.StructLayout({"keys": data.ArrayLayout(key, k), "tag": units[0].answered.shape()})
-    keys, tag, token = answer(result)["keys"], answer(result)["tag"], site.output.token
+    token = site.output.token
+    *nearer, farthest = _transposed(m, op, site, units)
+    m.d.comb += site.output.strobe.eq(site.strobe(m, site.schedule.write))
+    tag = units[0].answered.shape()(farthest[len(units[0].key) :])
     m.d.comb += [token[name].eq(tag[name]) for name in tag.shape().members]
-    for name in [name for name in site.stage.fields if name != SLOT]:
-        m.d.comb += [token[name][i].eq(keys[i][name]) for i in range(k)]
+    key = data.StructLayout({"index": len(candidate.index), "distance2": 2 * bits + 2})
+    for i, word in enumerate([*nearer, farthest]):
+        entry = key(word[: key.size])
+        m.d.comb += [token[name][i].eq(entry[name]) for name in site.stage.fields if name != SLOT]
     return m
+
+
+def _transposed(m: Module, op: ScanLeaves, site: Site, units: Sequence[Any]) -> list[Any]:
+    """A list's entries side by side, from units that each give theirs one a cycle, the worst first.
+
+    So a unit has wires for one entry and not for all, which an FPGA could not route.
+    """
+    arrives = site.strobe(m, site.schedule.write.delayed(-1 - op.search.k))
+    rings: list[Ring] = []
+    for depth in reversed(op.waiting_entries):
+        words = [unit.key if rings else wire(m, Cat(unit.key, unit.answered)) for unit in units]
+        rings.append(ring := Ring(depth, len(words[0])))
+        m.submodules += ring
+        m.d.comb += [ring.write.eq(arrives), ring.written.eq(_in_turn(m, words, arrives))]
+        arrives = strobe_after(m, arrives)
+    m.d.comb += [ring.read.eq(arrives) for ring in rings]
+    return [ring.word for ring in reversed(rings)]
 
 
 def _candidates(m: Module, op: ScanLeaves, site: Site, name: str) -> Any:
@@ -132,11 +154,12 @@ def _candidates(m: Module, op: ScanLeaves, site: Site, name: str) -> Any:
     index_bits = op.type.fields["index"].width if "index" in site.stage.live else 0
     coordinates = {axis: shape_of(port.fields[axis]) for axis in XYZ}
     candidate = Signal(
-        data.StructLayout({**coordinates, "index": index_bits, VALID: 1, "first": 1})
+        data.StructLayout({**coordinates, "index": index_bits, **dict.fromkeys(FLAGS, 1)})
     )
     m.d.comb += [candidate[axis].eq(port.token[axis]) for axis in XYZ]
     m.d.comb += candidate[VALID].eq(port.strobe & port.token[VALID] & counts)
     m.d.comb += candidate.first.eq(strobe_after(m, port.asking & (step == 0)))
+    m.d.comb += candidate.last.eq(strobe_after(m, port.asking & (step == op.job_cycles - 1)))
     if index_bits and SLOT not in port.fields:
         m.d.comb += candidate.index.eq(delayed(m, port.address))
     elif index_bits:

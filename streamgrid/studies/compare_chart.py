@@ -35,6 +35,7 @@ def draw_designs(designs: Mapping[str, Mapping[str, Any]], path: Path) -> None:
         widths = np.array([each.get(part, 0) / 1e6 for each in parts])
         energy.barh(places, widths, left=left, label=part, color=_ENERGY_COLOURS.get(part))
         left = left + widths
+    energy.set_xlim(0, 1.05 * left.max() or 1)
     energy.set_xlabel("modelled energy without the host, µJ")
     figure.legend(loc="outside upper right", ncols=4, frameon=False)
     figure.savefig(path, dpi=110)

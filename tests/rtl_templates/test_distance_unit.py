@@ -13,7 +13,8 @@ BITS, K, COUNT = 8, 3, 24
 def squared_in_rtl(points):
     """Each point in turn is the query, and all are its candidates."""
     place = {"x": BITS, "y": BITS, "z": BITS, "valid": 1}
-    layouts = data.StructLayout(place), data.StructLayout({**place, "index": 0, "first": 1})
+    more = {"index": 0, "first": 1, "last": 1}
+    layouts = data.StructLayout(place), data.StructLayout(place | more)
     unit, cycles = DistanceUnit(*layouts, K, BITS), []
     tokens = [{"x": x, "y": y, "z": z, "valid": 1} for x, y, z in points.tolist()]
 
@@ -21,7 +22,8 @@ def squared_in_rtl(points):
         for query in tokens:
             context.set(unit.query, query)
             for number, candidate in enumerate(tokens):
-                context.set(unit.candidate, {**candidate, "first": number == 0})
+                ends = {"first": number == 0, "last": number == COUNT - 1}
+                context.set(unit.candidate, candidate | ends)
                 await context.tick()
                 cycles.append(context.get(unit.squaring))
 

@@ -75,8 +75,7 @@ def source(
     stage = Source(name)
     stage.lanes_free, lanes = lanes is None, 1 if lanes is None else lanes
     with blaming(name):
-        chosen = overridden(approximation or Approximation(), settings)
-        chosen = pinned(chosen)
+        chosen = pinned(overridden(approximation or Approximation(), settings))
         if chosen.chunk % whole("lanes", lanes, most=256):
             raise InputError(f"lanes={lanes} must divide chunk={chosen.chunk}.")
         stage.align = whole("align", align, most=2**chosen.bits)

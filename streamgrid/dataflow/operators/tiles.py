@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from streamgrid.dataflow.distance_logic import distance_logic
 from streamgrid.dataflow.expressions import Record, where
-from streamgrid.dataflow.operator import Operator, Read, Schedule, divisors
+from streamgrid.dataflow.operator import Memory, Operator, Read, Schedule, divisors
 from streamgrid.dataflow.operators.map import Map
 from streamgrid.dataflow.operators.reduce import Reduce
 from streamgrid.dataflow.operators.reorder import single_lane
@@ -16,7 +16,7 @@ from streamgrid.dataflow.operators.sort import SortRuns
 from streamgrid.dataflow.search import MAX_UNITS, Search
 from streamgrid.dataflow.stream import Stream
 from streamgrid.dataflow.timing import Timing
-from streamgrid.dataflow.types import SLOT, XYZ, Field
+from streamgrid.dataflow.types import SLOT, XYZ, Field, token_bits
 from streamgrid.dataflow.values import Value
 from streamgrid.errors import GraphError
 
@@ -152,7 +152,8 @@ class ScanLeaves(_Replicated):
     """Streams the points of the visited leaves past a row of distance units, one query in each.
 
     A point moves on to the next unit every cycle, so one read serves the whole row, and the units
-    take their queries and finish their lists one a cycle. Without `visits` it scans the window.
+    take their queries and finish their lists one a cycle.
+    Without `visits` it scans the window.
     """
 
     def __init__(
@@ -189,8 +190,10 @@ class ScanLeaves(_Replicated):
                 f"{whole_leaves if 'visits' in self.inputs else ''}."
             )
         # A row longer than a job would wait for its own queries to come in.
-        self.row = self.least_interval = divisors(min(folding, self._sharing), self.job_cycles)[-1]
+        self.row = divisors(min(folding, self._sharing), self.job_cycles)[-1]
         self.replicas = folding // self.row
+        # A row gives a list a cycle, and a unit takes k cycles over its own.
+        self.least_interval = max(self.row, math.ceil(self.search.k / self.replicas))
         self.jobs = chunk // self.row
 
     def needs(self, live: Set[str]) -> Mapping[str, Set[str]]:
@@ -212,7 +215,21 @@ class ScanLeaves(_Replicated):
             reads["visits"] = Read.in_order(
                 "visits", Timing.even(period, self.type.chunks).each(per_leaf)
             )
-        return Schedule(reads, queries.delayed(self.job_cycles + LIST_LATENCY))
+        return Schedule(reads, queries.delayed(self.job_cycles + LIST_LATENCY + self.search.k))
+
+    @property
+    def waiting_entries(self) -> list[int]:
+        """For each place in a list, how many units' entries may wait for their nearer ones."""
+        return [min(place + 1, self.row * self.replicas) for place in range(self.search.k)]
+
+    def _key_bits(self, live: Set[str]) -> int:
+        return sum(self.type.fields[name].width for name in {"distance2", *live} - {SLOT})
+
+    def memories(self, live: Set[str]) -> list[Memory]:
+        widths, tokens = [self._key_bits(live)] * self.search.k, self.type.tokens
+        widths[-1] += token_bits(self.type.only(live & {SLOT}).fields)
+        shapes = zip(self.waiting_entries, widths, strict=True)
+        return [Memory(depth, width, tokens, tokens) for depth, width in shapes]
 
     def activity(self, live: Set[str]) -> Mapping[str, int]:
         """At most: a run counts the distances that were squared."""
@@ -225,8 +242,7 @@ class ScanLeaves(_Replicated):
 
     def unit_logic(self, live: Set[str], candidates: int, squared: int) -> dict[str, int]:
         """The units' work on `candidates`, of which `squared` are in reach of their lists."""
-        key = sum(self.type.fields[name].width for name in {"distance2", *live} - {SLOT})
-        bits, k = self.search.coordinate_bits, self.search.k
+        bits, key, k = self.search.coordinate_bits, self._key_bits(live), self.search.k
         return distance_logic(bits, key, tested=candidates, squared=squared, compared=squared * k)
 
     def resources(self, live: Set[str]) -> Mapping[str, int]:

@@ -60,9 +60,8 @@ class Odometry(Pipeline):
         if self.spacing != AUTO and whole("spacing", self.spacing) not in _SPACINGS:
             raise InputError(f"spacing={self.spacing} is impossible. Use a power of two, 2 to 64.")
         split = split_of(self.approximation)
-        if self.approximation.split != AUTO and (
-            isinstance(split, Grid) or not split.sorts_on_host
-        ):
+        places_queries = split.sorts_on_host and not isinstance(split, Grid)
+        if self.approximation.split != AUTO and not places_queries:
             raise InputError(
                 f"split={self.approximation.split} cannot place a query among another scan's "
                 "points. Use azimuth, axis or morton."

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numba import njit
 
-from streamgrid.kernels.reach import magnitude_bits, reach_of
+from streamgrid.kernels.reach import FULL_REACH, magnitude_bits, tightened
 from streamgrid.studies.baselines.traffic import UNBOUNDED, Asked
 
 
@@ -94,7 +94,7 @@ def _walk(
     visits, in_reach, insertions, leaves = [0][:0], 0, 0, len(axes)
     far_nodes, far_gaps = np.empty(64, np.int64), np.empty(64, np.int64)
     for query in range(len(queries)):
-        limit, pending = bound, 1
+        limit, reach, pending = bound, FULL_REACH, 1
         far_nodes[0], far_gaps[0] = 1, 0
         while pending:
             pending -= 1
@@ -113,7 +113,8 @@ def _walk(
                 x = queries[query, 0] - points[point, 0]
                 y = queries[query, 1] - points[point, 1]
                 z = queries[query, 2] - points[point, 2]
-                in_reach += magnitude_bits(x, y, z) < reach_of(np.uint64(limit))
+                reach = tightened(reach, np.uint64(limit))
+                in_reach += magnitude_bits(x, y, z) < reach
                 distance2, i = x * x + y * y + z * z, found.shape[1] - 1
                 if distance2 < limit:
                     while i > 0 and distance2 < found[query, i - 1]:

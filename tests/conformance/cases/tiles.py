@@ -36,6 +36,12 @@ def case_tiles_over_the_whole_window_in_long_rows(rng):
 
 
 @seeds(1)
+def case_tiles_with_lists_longer_than_the_window(rng):
+    found = sg.knn(sg.source(chunk=4, leaf=2, bits=6), k=7, window=1, deadline=None, units=4)
+    return Case(sg.Graph(found=found), awkward_frames(rng, 4))
+
+
+@seeds(1)
 def case_joins_across_orders(rng):
     points = sg.source(chunk=8, leaf=2, deadline=4, bits=6)
     found = sg.knn(points, k=2)
