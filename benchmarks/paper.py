@@ -43,6 +43,7 @@ QUOTED = {
     ("odometry", "cached"): ("13.1×", "70.3%"),
     ("splat", "gscore"): ("1.9×", "22.3%"),
 }
+ENERGY_PARTS = ("compute", "sram", "dram")
 CHUNKS = (4, 8, 16, 32)
 ODOMETRY_CHUNKS = (1024, 512, 256, 128, 64)
 SHARES = (None, 1 / 2, 1 / 4, 1 / 8, 1 / 16)
@@ -140,6 +141,26 @@ def against_unsplit(title: str, runs: dict[str, Designs], base: str) -> Iterator
     )
 
 
+def energy_by_part(runs: dict[str, Designs]) -> Iterator[str]:
+    """Every design reads its input and writes its output, which bounds what any can save."""
+    rows, bounds = [], {}
+    for name, designs in runs.items():
+        theirs, ours = (
+            designs[each]["breakdown"]["energy_pj"] for each in ("unsplit", "streamgrid")
+        )
+        bounds[name] = 1 - theirs["dram"] / sum(theirs.values())
+        cells = [f"{ours[part] / 1e6:,.1f} / {theirs[part] / 1e6:,.1f}" for part in ENERGY_PARTS]
+        on_chip = [sum(parts.values()) - parts["dram"] for parts in (theirs, ours)]
+        rows.append([name, *cells, saved(on_chip[0] / on_chip[1]), f"{bounds[name]:.1%}"])
+    mean = statistics.mean(bounds[name] for name in APPLICATIONS)
+    yield from table(
+        "Energy by part, in µJ: ours / `unsplit`",
+        ["", *ENERGY_PARTS, "saved on chip", "saved if the chip took nothing"],
+        *rows,
+        ["arithmetic mean of four", "", "", "", "", f"{mean:.1%}"],
+    )
+
+
 def against_rivals(title: str, runs: dict[str, Designs]) -> Iterator[str]:
     rows, speeds, energies = [], [], []
     for name, rivals in RIVALS.items():
@@ -200,6 +221,7 @@ def tables(apps: dict[str, Application], runner: Runner) -> Iterator[str]:
     runs = {name: runner.designs(app, "default", {}, bases) for name, app in apps.items()}
     for base in bases:
         yield from against_unsplit("at our default settings and folding", runs, base)
+    yield from energy_by_part(runs)
     for label, title in (("ours", "our defaults"), ("paper", "the paper's settings")):
         runs = {}
         for name, rivals in RIVALS.items():
@@ -248,7 +270,7 @@ def main() -> None:
     apps = [
         Application("denoise", "denoise", args.kitti, 1),
         Application("classify", args.classifier, args.shapes, args.frames),
-        Application("segment", args.segmenter, args.parts, args.frames, {"chunks": 16}),
+        Application("segment", args.segmenter, args.parts, args.frames),
         Application("odometry", "odometry", args.kitti, max(args.frames, 2)),
         Application("splat", "splat", args.splats, 1, {"width": 256}),
     ]

@@ -89,6 +89,17 @@ def port_of(stage: Stage) -> Port:
     return Port(name, stage.fields, stage.operator.type.lanes)
 
 
+def comes_once_a_frame(stage: Stage) -> bool:
+    return isinstance(stage.operator, Output) and stage.operator.once_a_frame
+
+
+def sent(output: Stage, tokens: Tokens) -> Tokens:
+    """Those of a frame's `tokens` that leave through the port of `output`."""
+    if not comes_once_a_frame(output):
+        return tokens
+    return tokens.take(np.arange(len(tokens) - output.operator.type.tokens, len(tokens)))
+
+
 def describe_ports(graph: Graph, top: str) -> dict[str, Any]:
     """The content of `ports.json`."""
     steps = [a.resolution for a in graph.approximations.values()]
@@ -131,6 +142,8 @@ def _describe_port(stage: Stage, step: float | None) -> dict[str, Any]:
     elif isinstance(stage.operator, Source):
         described["origin_steps_multiple_of"] = stage.operator.align
     if isinstance(stage.operator, Output):
+        if stage.operator.once_a_frame:
+            described["chunks_per_frame"] = 1
         place = f"n // chunk * chunk + {SLOT}" if given.shuffled else "n"
         described["order"] = {"of": given.order.of.name, "token_n_belongs_to": place}
     return described

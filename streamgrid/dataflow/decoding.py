@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from streamgrid.dataflow.beats import port_of
+from streamgrid.dataflow.beats import comes_once_a_frame, port_of
 from streamgrid.dataflow.encoding import Encoded, Placement
 from streamgrid.dataflow.graph import Graph, array_names
 from streamgrid.dataflow.operator import Operator
@@ -32,7 +32,9 @@ def decode(encoded: Encoded, packets: Mapping[str, bytes]) -> dict[str, np.ndarr
     for stage in encoded.graph.outputs:
         port = port_of(stage)
         outputs[stage.name] = port.unpack(bytes(packets.get(port.name, b"")))
-        expected = encoded.periods * stage.operator.type.tokens
+        expected = (
+            1 if comes_once_a_frame(stage) else encoded.periods
+        ) * stage.operator.type.tokens
         if len(outputs[stage.name]) != expected:
             raise InputError(
                 f"{port.name} has {len(outputs[stage.name])} tokens; this frame gives {expected}."

@@ -13,7 +13,7 @@ from amaranth import Array, C, Cat, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from streamgrid.dataflow.beats import Port, bytes_of, port_of
+from streamgrid.dataflow.beats import Port, bytes_of, comes_once_a_frame, port_of
 from streamgrid.dataflow.graph import Stage
 from streamgrid.dataflow.operators.source import Parameters
 from streamgrid.dataflow.timing import Timing
@@ -143,7 +143,10 @@ class Outlet:
         words = timing.tokens // timing.lanes
         word = counter(core, port.strobe, words, "word")
         was_real = Signal()
-        real = wire(core, Mux(word == 0, marks.real.taps(core, timing.at(0), [0])[0], was_real))
+        is_real = marks.real.taps(core, timing.at(0), [0])[0]
+        if comes_once_a_frame(stage):
+            is_real &= marks.is_last(core, timing.at(0), [0])[0]
+        real = wire(core, Mux(word == 0, is_real, was_real))
         with core.If(port.strobe):
             core.d.sync += was_real.eq(real)
         last = word == words - 1

@@ -14,7 +14,7 @@ from numba.core.event import install_timer
 
 from streamgrid.cloud.approximation import AUTO
 from streamgrid.cloud.pointcloud import PointCloud
-from streamgrid.dataflow.beats import port_of
+from streamgrid.dataflow.beats import port_of, sent
 from streamgrid.dataflow.decoding import FrameArrays, arrays_of
 from streamgrid.dataflow.encoding import Encoded, Frame, Placed, all_points, encode
 from streamgrid.dataflow.graph import Graph, Stage
@@ -152,7 +152,7 @@ class Backend:
         for name, work in counted.items():
             tally.counted[name].update({event: int(n) for event, n in work.activity.items()})
         beats = {stage: frame.beats(stage) for stage in graph.sources}
-        beats |= {s: len(outputs[s.name]) // s.operator.type.lanes for s in graph.outputs}
+        beats |= {s: len(sent(s, outputs[s.name])) // s.operator.type.lanes for s in graph.outputs}
         for stage, count in beats.items():
             tally.counted[stage.name]["dram_bits"] += 8 * count * port_of(stage).beat_bytes
         return outputs, counted

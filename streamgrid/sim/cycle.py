@@ -37,13 +37,13 @@ class CycleBackend(Backend):
     def simulate(
         self, tally: Tally, frames: Sequence[Encoded]
     ) -> Iterator[tuple[Encoded, dict[str, Tokens]]]:
-        plan, periods = tally.plan, 0
+        plan, periods = tally.plan, list[int]()
         beats: dict[str, list[int]] = defaultdict(list)
         overruns: dict[str, list[np.ndarray]] = defaultdict(list)
         for number, frame in enumerate(frames):
             self._progress("simulating", number, len(frames))
             outputs, counted = self.evaluate(tally, frame)
-            periods += frame.periods
+            periods.append(frame.periods)
             for source in plan.graph.sources:
                 beats[source.name].append(frame.beats(source))
             for name, work in counted.items():

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numba import njit
 
-from streamgrid.dataflow.beats import port_of
+from streamgrid.dataflow.beats import comes_once_a_frame, port_of
 from streamgrid.dataflow.plan import Plan
 from streamgrid.dataflow.timing import Timing
 from streamgrid.rtl_templates.boundary import INPUT_QUEUE, OUTPUT_QUEUE
@@ -17,8 +17,8 @@ from streamgrid.sim.stalls import Stalls
 
 _MARKED_PERIODS = 2000
 # A port's constants, then its state. Inputs come first, the leading one at their head.
-_WORDS, _BYTES, _THRESHOLD, _BEATS, _RANDOM = range(5)
-_LEVEL, _OFFERED, _MOVED, _TAKEN, _WORD, _PERIOD, _FRAME, _IN_FRAME, _TAKES, _STALLS = range(5, 15)
+_WORDS, _BYTES, _THRESHOLD, _BEATS, _ONCE, _RANDOM = range(6)
+_LEVEL, _OFFERED, _MOVED, _TAKEN, _WORD, _PERIOD, _FRAME, _IN_FRAME, _TAKES, _STALLS = range(6, 16)
 
 
 @dataclass(frozen=True)
@@ -59,12 +59,16 @@ def _run(
     ports: np.ndarray,
     counters: np.ndarray,
     frame_ends: np.ndarray,
+    closing: np.ndarray,
     extra: np.ndarray,
     drain: int,
     bandwidth: float,
     marks: np.ndarray,
 ) -> tuple[int, int]:
-    """Rows of `ports` are inputs, outputs, then stages whose `extra` cycles stall the design."""
+    """Rows of `ports` are inputs, outputs, then stages whose `extra` cycles stall the design.
+
+    `closing` says of each real period whether it is its frame's last.
+    """
     inputs, ends = len(frame_ends), len(ports) - len(extra)
     # By period, in a ring: whether a frame began, and its number among the real periods or -1.
     began, real = np.zeros(drain + 2, np.bool_), np.full(drain + 2, -1)
@@ -91,7 +95,7 @@ def _run(
             if enable and counters[port, NEXT] == enabled:
                 number = real[ports[port, _PERIOD] % len(real)]
                 if number >= 0 and port < ends:
-                    ports[port, _LEVEL] += 1
+                    ports[port, _LEVEL] += closing[number] or not ports[port, _ONCE]
                 elif number >= 0:
                     hold, holder = hold + extra[port - ends, number], port
                 _next_word(ports, counters, port)
@@ -145,12 +149,12 @@ def _run(
 def run_boundary(
     plan: Plan,
     beats: Mapping[str, Sequence[int]],
-    periods: int,
+    periods: Sequence[int],
     extra: Mapping[str, np.ndarray],
     stalls: Stalls,
     bandwidth: float | None,
 ) -> BoundaryHistory:
-    """`beats` are each source's by frame; `extra` is the cycles that a stage overruns by period.
+    """`beats` and `periods` are by frame; `extra` is the cycles that a stage overruns by period.
 
     `bandwidth` is the bytes a cycle that DRAM gives all ports together.
     """
@@ -160,8 +164,10 @@ def run_boundary(
     ports = np.zeros((len(stages) + len(extra), _STALLS + 1), np.int64)
     for row, stage, timing in zip(ports, stages, timings, strict=False):
         port, words = port_of(stage), timing.tokens // timing.lanes
-        total = sum(beats[stage.name]) if stage in sources else periods * words
-        pauses = stalls.threshold(port.name), total, stalls.first_state(port.name)
+        once = comes_once_a_frame(stage)
+        sending = len(periods) if once else sum(periods)
+        total = sum(beats[stage.name]) if stage in sources else sending * words
+        pauses = stalls.threshold(port.name), total, once, stalls.first_state(port.name)
         row[: _RANDOM + 1] = words, port.beat_bytes, *pauses
     for row, name in zip(ports[len(stages) :], extra, strict=True):
         row[_WORDS] = 1
@@ -172,7 +178,8 @@ def run_boundary(
         ports,
         counters_of(timings),
         np.cumsum([beats[source.name] for source in sources], axis=1),
-        np.array(list(extra.values()), np.int64).reshape(len(extra), periods),
+        np.isin(np.arange(sum(periods)), np.cumsum(periods) - 1),
+        np.array(list(extra.values()), np.int64).reshape(len(extra), sum(periods)),
         plan.drain_periods,
         float(bandwidth or ports[:, _BYTES].sum()),
         marks,

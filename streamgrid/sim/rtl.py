@@ -13,7 +13,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from streamgrid.dataflow.beats import port_of
+from streamgrid.dataflow.beats import port_of, sent
 from streamgrid.dataflow.encoding import Encoded
 from streamgrid.dataflow.graph import Stage
 from streamgrid.dataflow.plan import Plan
@@ -93,7 +93,8 @@ class RtlBackend(Backend):
                 expected, _ = self.evaluate(tally, frame)
                 with self.timed("simulate"):
                     got = {
-                        s.name: _checked(s, f, expected[s.name], number) for s, f in outputs.items()
+                        s.name: _checked(s, f, sent(s, expected[s.name]), number)
+                        for s, f in outputs.items()
                     }
                 yield frame, got
         if self.stalls.idle == self.stalls.stall == 0 and cycles != predicted:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamgrid.cloud.fixed_point import Quantiser
-from streamgrid.dataflow.beats import port_of
+from streamgrid.dataflow.beats import port_of, sent
 from streamgrid.dataflow.encoding import Encoded
 from streamgrid.dataflow.graph import Graph, Stage
 from streamgrid.dataflow.operators.declared import traffic
@@ -79,7 +79,7 @@ def _vectors(graph: Graph, periods: int, random: np.random.Generator) -> _Vector
         else:
             tokens[source.name] = _points(source, periods, centre, scale, random)
     results = evaluate(graph, tokens)
-    outputs = {port_of(s).name: port_of(s).pack(results[s.name]) for s in graph.outputs}
+    outputs = {port_of(s).name: port_of(s).pack(sent(s, results[s.name])) for s in graph.outputs}
     inputs = Encoded(graph, Quantiser(1.0), periods, tokens, {}).packets
     return _Vectors(inputs, outputs, _variety(results.values()))
 

@@ -198,3 +198,11 @@ def test_top_k_equals_a_stable_sort(seed, count, k, largest, shape):
 def test_bad_settings_are_refused_by_stage(build, message):
     with pytest.raises(InputError, match=f"^stage .*{message}"):
         build(numbers())
+
+
+def test_a_result_over_a_frame_is_one_beat_however_long_the_frame():
+    graph = sg.Graph(out=sg.source(chunk=4, resolution=1, bits=8).x.reduce("max", "frame"))
+    frame = sg.encode(graph, np.arange(40.0)[:, None] * [1, 0, 0])
+    assert sg.decode(frame, {"m_axis_out": bytes([39, 1])})["out"].tolist() == [39.5]
+    with pytest.raises(sg.InputError, match="has 10 tokens; this frame gives 1"):
+        sg.decode(frame, {"m_axis_out": bytes([39, 1]) * 10})

@@ -6,16 +6,24 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from streamgrid.dataflow.operator import Operator, Read, Schedule, divisors, paced
+from streamgrid.dataflow.operators.map import Map
 from streamgrid.dataflow.stream import Stream
 from streamgrid.dataflow.timing import Timing
 
 
 class Output(Operator):
-    """Gives every token of every real chunk to an AXI4-Stream port; invalid ones are all zero."""
+    """Gives every token of every real chunk to an AXI4-Stream port; invalid ones are all zero.
+
+    A result over a frame of any length comes `once_a_frame`: only the frame's last chunk is sent.
+    """
 
     def __init__(self, name: str, stream: Stream) -> None:
         super().__init__(name, tokens=stream)
         self.type = stream.type
+        maker = stream.producer
+        while isinstance(maker, Map):
+            maker = maker.inputs["in0"].producer
+        self.once_a_frame: bool = getattr(maker, "at_frame_end", False)
 
     def foldings(self) -> Sequence[int]:
         return divisors(self.type.chunk)

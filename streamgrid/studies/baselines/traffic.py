@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from scipy.spatial import KDTree
 
+from streamgrid.dataflow.beats import comes_once_a_frame, sent
 from streamgrid.dataflow.decoding import source_behind
 from streamgrid.dataflow.encoding import Encoded
 from streamgrid.dataflow.graph import Graph
@@ -104,11 +105,13 @@ class RecordingBackend(CycleBackend):
         graph, filled = workload.tally.plan.graph, dict[str, float]()
         streams = _all_streams(graph, frame)
         for name, step in workload.steps.items():
-            tokens = streams[name]
+            tokens = sent(step.stage, streams[name])
             valid = int(np.count_nonzero(tokens.valid))
             if placement := frame.placements.get(name):
                 valid = placement.points - placement.skipped
-            if not step.links or step.role == "sample":
+            if comes_once_a_frame(step.stage):
+                filled[name] = 1
+            elif not step.links or step.role == "sample":
                 filled[name] = valid / len(tokens)
             else:
                 filled[name] = filled[next(iter(step.links.values())).writer]
