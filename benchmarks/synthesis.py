@@ -1,12 +1,11 @@
-"""Every bundled pipeline at a small setting: its exported bench in Icarus, and Yosys's verdict.
+"""Every bundled pipeline through Yosys at its defaults, or its exported bench through Icarus.
 
-    python benchmarks/synthesis.py [--unmapped] [NAME...]
+    python benchmarks/synthesis.py [--bench] [NAME...]
 
 A latch, a combinational loop, other memory bits than planned or a failed bench gives status 1.
 """
 
 import argparse
-import resource
 import subprocess
 import sys
 import tempfile
@@ -15,53 +14,48 @@ from pathlib import Path
 from small_settings import SMALL
 
 import streamgrid as sg
-from streamgrid.rtl_templates.verilog import emit
-from streamgrid.studies.export import exported_files
-from streamgrid.studies.synthesis import yosys
-from streamgrid.studies.synthesis.devices import DEFAULT_DEVICE, DEVICES
 
+RESOURCES = ("luts", "flip_flops", "block_rams", "dsps", "memory_bits")
 # Icarus takes minutes over a longer period.
 LONGEST_SIMULATED = 20_000
 
 
-def bench_verdict(rtl, folder: Path) -> str:
-    if rtl.top.plan.period > LONGEST_SIMULATED:
-        return "not run"
-    for name, text in exported_files(rtl).items():
-        (folder / name).parent.mkdir(exist_ok=True)
-        (folder / name).write_text(text)
+def synthesises(name: str) -> bool:
+    report = sg.synth(name).report
+    figures, planned = report["synthesis"], report["memory_bits"]["total"]
+    cells = " | ".join(f"{figures[resource]:,}" for resource in RESOURCES)
+    fits = all(figures[resource] <= most for resource, most in figures["capacity"].items())
+    print(f"| `{name}` | {cells} | {planned:,} | {'yes' if fits else 'no'} |", flush=True)
+    return figures["memory_bits"] == planned
+
+
+def bench_passes(name: str) -> bool:
+    pipeline, settings = SMALL[name]
+    verdicts = []
+    with tempfile.TemporaryDirectory() as scratch:
+        plans = sg.build(pipeline, None, scratch, settings=settings).plans
+        for plan, files in zip(plans, sorted(Path(scratch).rglob("files.f")), strict=True):
+            verdicts.append(icarus(files.parent) if plan.period <= LONGEST_SIMULATED else "not run")
+    print(f"{name}: {' '.join(verdicts)}", flush=True)
+    return all(verdict.startswith(("PASS", "not run")) for verdict in verdicts)
+
+
+def icarus(folder: Path) -> str:
     subprocess.run(["iverilog", "-g2005", "bench/bench.v", "-f", "files.f"], cwd=folder, check=True)
     done = subprocess.run(["vvp", "-n", "a.out"], cwd=folder, capture_output=True, text=True)
     return done.stdout.splitlines()[0]
 
 
-def check(name: str, *, mapped: bool) -> bool:
-    pipeline, settings = SMALL[name]
-    good = True
-    for plan in sg.plan(pipeline, settings=settings).plans:
-        rtl, planned = emit(plan), plan.memory_bits()["total"]
-        with tempfile.TemporaryDirectory() as scratch:
-            folder = Path(scratch)
-            bits = yosys.inspect(rtl, folder).total()
-            verdict = bench_verdict(rtl, folder)
-            line = f"{name}: {bits:,} memory bits of {planned:,} planned; bench {verdict}"
-            if mapped:
-                device = DEVICES[DEFAULT_DEVICE]
-                stages = yosys.map_to(device, rtl, folder).stages.values()
-                line += "".join(f" {r}={sum(s[r] for s in stages):,}" for r in device.resources)
-        good &= bits == planned and "FAIL" not in verdict
-        print(line, flush=True)
-    return good
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(SMALL))
-    parser.add_argument("--unmapped", action="store_true", help="stop before mapping to the ECP5")
+    parser.add_argument("names", nargs="*", metavar="NAME", help="by default all")
+    parser.add_argument("--bench", action="store_true", help="run the bench, at a small setting")
     args = parser.parse_args()
-    results = [check(name, mapped=not args.unmapped) for name in args.names or SMALL]
-    who = (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
-    print(f"{sum(resource.getrusage(each).ru_utime for each in who):.0f} CPU seconds")
+    if args.bench:
+        results = [bench_passes(name) for name in args.names or SMALL]
+    else:
+        print(f"| | {' | '.join(RESOURCES)} | planned bits | fits an ECP5-85 |")
+        results = [synthesises(name) for name in args.names or sg.bundled_pipelines()]
     return 0 if all(results) else 1
 
 

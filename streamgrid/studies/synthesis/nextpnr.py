@@ -40,6 +40,8 @@ def place_and_route(device: Device, speed: int, mhz: float, owners: Owners, fold
     """Routes the `NETLIST` in `folder`, aiming at `mhz`. The pins go wherever suits the placer."""
     arguments = [*device.placing, "--speed", str(speed), "--json", NETLIST, "--freq", f"{mhz:g}"]
     arguments += ["--timing-allow-fail", "--lpf-allow-unconstrained", "--seed", "1"]
+    # The default placer packs a large design so tightly that routing takes hours.
+    arguments += ["--placer", "static"]
     arguments += ["--report", _REPORT, "--log", LOG, "--quiet"]
     NEXTPNR.run(arguments, folder, f"place and route the design on {device.name}")
     return read_timing(json.loads((folder / _REPORT).read_text(encoding="utf-8")), owners)
@@ -52,7 +54,7 @@ def read_timing(report: Mapping[str, Any], owners: Owners) -> Routed:
         if path["from"] == path["to"] and "edge" in path["from"]
     ]
     if not (clocked and report.get("fmax")):
-        raise ToolError("nextpnr-ecp5 reports no clock. Use version 0.5 or later.")
+        raise ToolError("nextpnr-ecp5 reports no clock. Use version 0.7 or later.")
     steps = clocked[0]
     cells = [step["to"]["cell"] for step in steps]
     # Cells that nextpnr adds, to enter and leave carry chains, belong to no stage.
