@@ -18,9 +18,9 @@ FLAGS = (VALID, "first", "last")
 
 
 def sum_of_squares(m: Module, values: Sequence[Any], bits: int) -> Any:
-    """Of three values whose magnitudes fit in `bits`, in `2 * bits + 2` bits, two cycles later."""
+    """Of three values whose magnitudes fit in `bits`, in `2 * bits + 2` bits, a cycle later."""
     x, y, z = (register(m, value * value, 2 * bits, "square") for value in values)
-    return register(m, x + y + z, 2 * bits + 2, "distance2")
+    return wire(m, x + y + z, 2 * bits + 2, "distance2")
 
 
 class DistanceUnit(wiring.Component):
@@ -71,9 +71,9 @@ class DistanceUnit(wiring.Component):
         *operands, index = held
         tag = Cat(query[name] for name in self.answered.shape().members)
         m.d.comb += [
-            nearest.key.eq(Cat(delayed(m, index, 2), sum_of_squares(m, operands, self._bits))),
-            nearest.offer.eq(strobe_after(m, self.squaring, 3)),
-            nearest.last.eq(strobe_after(m, point.last, 3)),
+            nearest.key.eq(Cat(delayed(m, index), sum_of_squares(m, operands, self._bits))),
+            nearest.offer.eq(strobe_after(m, self.squaring, 2)),
+            nearest.last.eq(strobe_after(m, point.last, 2)),
             self.answered.eq(delayed(m, tag, 4)),
         ]
         return m

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from amaranth import Module, Mux, Shape, Signal, Value
+from amaranth import Array, Module, Mux, Shape, Signal, Value
 from amaranth.lib import data, memory
 
 from streamgrid.dataflow.types import VALID, Field
@@ -65,6 +65,11 @@ def counter(m: Module, step: Any, modulus: int, name: str = "count") -> Signal:
 
 def next_count(count: Value, modulus: int) -> Value:
     return Mux(count == modulus - 1, 0, count + 1)
+
+
+def in_turn(m: Module, values: Sequence[Any], step: Any) -> Any:
+    """The first of `values` until a cycle with `step` has passed, then the next, cyclically."""
+    return wire(m, Array(values)[counter(m, step, len(values), "turn")], name="in_turn")
 
 
 def sram(m: Module, depth: int, width: int, *, transparent: bool = False) -> tuple[Any, Any]:

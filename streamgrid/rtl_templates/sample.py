@@ -53,7 +53,7 @@ def sample_chunks(op: Sample, site: Site) -> Module:
     distances = []
     for lane in range(op.units):
         apart = [register(m, points[lane][axis] - origin[axis], name="apart") for axis in XYZ]
-        distances.append(sum_of_squares(m, apart, op.coordinate_bits))
+        distances.append(delayed(m, sum_of_squares(m, apart, op.coordinate_bits)))
     scores = _scores(m, op, site, scanning, word, distances, picked)
     score, lane = _highest(m, scores, len(best.lane))
     offered = delayed(m, word, op.decided - op.words)

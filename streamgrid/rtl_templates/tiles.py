@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
-from amaranth import Array, C, Cat, Module, Mux, Signal
+from amaranth import C, Cat, Module, Mux, Signal
 from amaranth.lib import data
 
 from streamgrid.dataflow.operators.tiles import LIST_LATENCY, RankLeaves, ScanLeaves
 from streamgrid.dataflow.timing import Timing
 from streamgrid.dataflow.types import SLOT, VALID, XYZ
 from streamgrid.rtl_templates.distance_unit import FLAGS, DistanceUnit, sum_of_squares
-from streamgrid.rtl_templates.line_buffer import Ring
+from streamgrid.rtl_templates.list_gathering import gathered_lists
 from streamgrid.rtl_templates.nearest_list import NearestList
 from streamgrid.rtl_templates.parts import (
     counter,
     delayed,
     elements,
+    in_turn,
     register,
     shape_of,
     strobe_after,
@@ -46,18 +46,13 @@ def _in_window(m: Module, op: RankLeaves | ScanLeaves, site: Site, name: str) ->
     return site.window_members(m, window, firings).bit_select(member, 1)
 
 
-def _in_turn(m: Module, results: Sequence[Any], finished: Any) -> Any:
-    """The next of `results` in each cycle with `finished`."""
-    return wire(m, Array(results)[counter(m, finished, len(results), "turn")], name="in_turn")
-
-
 @hardware(RankLeaves)
 def rank_leaves(op: RankLeaves, site: Site) -> Module:
     m = Module()
     lists = [_ranker(m, op, site, f"window{i}") for i in range(op.replicas)]
     finished = site.strobe(m, site.schedule.write.delayed(-1))
     result = Signal.like(lists[0], reset_less=True)
-    ranked = _in_turn(m, lists, finished)
+    ranked = in_turn(m, lists, finished)
     with m.If(finished):
         m.d.sync += result.eq(ranked)
     m.d.comb += [site.output.token.eq(result), site.output.strobe.eq(strobe_after(m, finished))]
@@ -81,8 +76,8 @@ def _ranker(m: Module, op: RankLeaves, site: Site, name: str) -> Any:
         gaps.append(register(m, Mux(below >= 0, below, Mux(above >= 0, above, 0)), bits, "gap"))
         between = delayed(m, below) - delayed(m, above)
         aparts.append(register(m, abs(wire(m, between)), bits + 1, "apart"))
-    apart = register(m, aparts[0] + aparts[1] + aparts[2], bits + 3, "centres_apart")
-    leaf = wire(m, delayed(m, place, 5), op.nowhere.bit_length(), "leaf")
+    apart = wire(m, aparts[0] + aparts[1] + aparts[2], bits + 3, "centres_apart")
+    leaf = wire(m, delayed(m, place, 4), op.nowhere.bit_length(), "leaf")
     key = Cat(leaf, apart, sum_of_squares(m, gaps, bits))
     counts = port.strobe & port.token[VALID] & _in_window(m, op, site, name)
 
@@ -90,8 +85,8 @@ def _ranker(m: Module, op: RankLeaves, site: Site, name: str) -> Any:
     m.submodules += nearest
     m.d.comb += [
         nearest.key.eq(key),
-        nearest.offer.eq(strobe_after(m, counts, 4)),
-        nearest.last.eq(strobe_after(m, port.asking & (place == op.job_cycles - 1), 5)),
+        nearest.offer.eq(strobe_after(m, counts, 3)),
+        nearest.last.eq(strobe_after(m, port.asking & (place == op.job_cycles - 1), 4)),
     ]
     leaves = [wire(m, entry[: len(leaf)]) for entry in elements(nearest.keys)]
     ranked = [Mux(each.all(), op.nowhere, each)[: len(leaf)] for each in leaves]
@@ -113,32 +108,13 @@ def scan_leaves(op: ScanLeaves, site: Site) -> Module:
             units.append(unit)
 
     token = site.output.token
-    *nearer, farthest = _transposed(m, op, site, units)
+    tag, entries = gathered_lists(m, op, site, units)
     m.d.comb += site.output.strobe.eq(site.strobe(m, site.schedule.write))
-    tag = units[0].answered.shape()(farthest[len(units[0].key) :])
     m.d.comb += [token[name].eq(tag[name]) for name in tag.shape().members]
     key = data.StructLayout({"index": len(candidate.index), "distance2": 2 * bits + 2})
-    for i, word in enumerate([*nearer, farthest]):
-        entry = key(word[: key.size])
-        m.d.comb += [token[name][i].eq(entry[name]) for name in site.stage.fields if name != SLOT]
+    for name in [name for name in site.stage.fields if name != SLOT]:
+        m.d.comb += [token[name][i].eq(key(entry)[name]) for i, entry in enumerate(entries)]
     return m
-
-
-def _transposed(m: Module, op: ScanLeaves, site: Site, units: Sequence[Any]) -> list[Any]:
-    """A list's entries side by side, from units that each give theirs one a cycle, the worst first.
-
-    So a unit has wires for one entry and not for all, which an FPGA could not route.
-    """
-    arrives = site.strobe(m, site.schedule.write.delayed(-1 - op.search.k))
-    rings: list[Ring] = []
-    for depth in reversed(op.waiting_entries):
-        words = [unit.key if rings else wire(m, Cat(unit.key, unit.answered)) for unit in units]
-        rings.append(ring := Ring(depth, len(words[0])))
-        m.submodules += ring
-        m.d.comb += [ring.write.eq(arrives), ring.written.eq(_in_turn(m, words, arrives))]
-        arrives = strobe_after(m, arrives)
-    m.d.comb += [ring.read.eq(arrives) for ring in rings]
-    return [ring.word for ring in reversed(rings)]
 
 
 def _candidates(m: Module, op: ScanLeaves, site: Site, name: str) -> Any:

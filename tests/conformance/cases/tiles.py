@@ -41,6 +41,14 @@ def case_tiles_with_lists_longer_than_the_window(rng):
     return Case(sg.Graph(found=found), awkward_frames(rng, 4))
 
 
+@seeds(2)
+def case_tiles_in_rows_that_finish_one_at_a_time(rng):
+    leaf = pick(rng, 3, 5)
+    points = sg.source(chunk=4 * leaf, leaf=leaf, bits=7)
+    found = sg.knn(points, k=pick(rng, 2, 7), deadline=9 * leaf, units=2 * leaf)
+    return Case(sg.Graph(found=found), awkward_frames(rng, 4 * leaf))
+
+
 @seeds(1)
 def case_joins_across_orders(rng):
     points = sg.source(chunk=8, leaf=2, deadline=4, bits=6)
