@@ -113,6 +113,8 @@ class Operator:
 
     type: StreamType
     parameters: tuple[Parameter, ...] = ()
+    # Whether only the last chunk of a frame of any length can have valid tokens.
+    at_frame_end = False
 
     def __init__(self, name: str | None = None, /, **inputs: Stream) -> None:
         if not isinstance(name, str | None):

@@ -189,7 +189,7 @@ def _check_join(first: Stream, others: Sequence[Stream | Broadcast]) -> None:
     """A result over an open frame is valid in its last chunk alone, and would drop the rest."""
     streams = [first, *(o.stream if isinstance(o, Broadcast) else o for o in others)]
     makers = [stream.type.order.of for stream in streams if isinstance(stream, Stream)]
-    late = [maker for maker in makers if getattr(maker, "at_frame_end", False)]
+    late = [maker for maker in makers if maker.at_frame_end]
     if late and len(late) < len(makers):
         raise late[0].refuse(
             "its result comes after a frame of any length has passed, so it cannot join that "

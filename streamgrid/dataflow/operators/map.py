@@ -59,6 +59,7 @@ class Map(Operator):
             columns = {field: _column(field, value) for field, value in results.items()}
         if lead.shuffled:
             columns[SLOT] = _column(SLOT, _traced_field("in0", SLOT, lead.fields[SLOT]))
+        self.at_frame_end = self.inputs["in0"].producer.at_frame_end
         self.results = {field: column for field, (_, column) in columns.items()}
         self.type = replace(
             lead,

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from streamgrid.dataflow.operator import Operator, Read, Schedule, divisors, paced
-from streamgrid.dataflow.operators.map import Map
 from streamgrid.dataflow.stream import Stream
 from streamgrid.dataflow.timing import Timing
 
@@ -20,10 +19,7 @@ class Output(Operator):
     def __init__(self, name: str, stream: Stream) -> None:
         super().__init__(name, tokens=stream)
         self.type = stream.type
-        maker = stream.producer
-        while isinstance(maker, Map):
-            maker = maker.inputs["in0"].producer
-        self.once_a_frame: bool = getattr(maker, "at_frame_end", False)
+        self.once_a_frame = stream.producer.at_frame_end
 
     def foldings(self) -> Sequence[int]:
         return divisors(self.type.chunk)
