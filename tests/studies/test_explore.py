@@ -13,6 +13,7 @@ import pytest
 import streamgrid as sg
 from streamgrid.cli import main
 from streamgrid.cloud.scenes import street_scan
+from tests.training import tiny
 
 PINNED = {"k": 8, "split": "azimuth", "engine": "tiles"}
 SPACE = {"chunk": [32, 64, 128], "window": [1, 3, 5], "deadline": [16, 32, 48, 96]}
@@ -93,6 +94,23 @@ def test_an_unreachable_quality_fails_with_the_best_found(tmp_path):
     ):
         sg.explore("knn", SCANS[0], tmp_path, min_quality=0.999, space=space, **QUICK)
     assert json.loads((tmp_path / "report.json").read_text())["best"]["settings"]["chunk"] == 32
+
+
+def test_a_finalist_trains_on_under_its_own_setting(tmp_path):
+    model, study = tmp_path / "model", tmp_path / "study"
+    tiny.trained(output=model, epochs=1)
+    data = tmp_path / "shapes.npz"
+    shapes = tiny.data()
+    np.savez(
+        data,
+        **{f"{split}_points": getattr(shapes, split).points for split in ("train", "test")},
+        **{f"{split}_labels": getattr(shapes, split).labels for split in ("train", "test")},
+    )
+    options = {"space": {"window": [1]}, "fine_tune": data, "epochs": 1, "workers": 0}
+    with pytest.raises(sg.CheckError, match="short of 1"):
+        sg.explore(model, data, study, min_quality=1, target=QUICK["target"], **options)
+    (finalist,) = (study / "finalists").iterdir()
+    assert json.loads((finalist / "report.json").read_text())["settings"]["window"] == 1
 
 
 def test_a_limit_on_memory_holds(everything):

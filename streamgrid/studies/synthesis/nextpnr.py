@@ -40,10 +40,16 @@ def place_and_route(device: Device, speed: int, mhz: float, owners: Owners, fold
     """Routes the `NETLIST` in `folder`, aiming at `mhz`. The pins go wherever suits the placer."""
     arguments = [*device.placing, "--speed", str(speed), "--json", NETLIST, "--freq", f"{mhz:g}"]
     arguments += ["--timing-allow-fail", "--lpf-allow-unconstrained", "--seed", "1"]
-    # The default placer packs a large design so tightly that routing takes hours.
-    arguments += ["--placer", "static"]
     arguments += ["--report", _REPORT, "--log", LOG, "--quiet"]
-    NEXTPNR.run(arguments, folder, f"place and route the design on {device.name}")
+    task = f"place and route the design on {device.name}"
+    try:
+        # It spreads a large design evenly, which routes much sooner than the default's placement.
+        NEXTPNR.run([*arguments, "--placer", "static"], folder, task)
+    except ToolError as error:
+        # Up to version 0.7 that placer is missing, or cannot place pins.
+        if "static" not in str(error):
+            raise
+        NEXTPNR.run(arguments, folder, task)
     return read_timing(json.loads((folder / _REPORT).read_text(encoding="utf-8")), owners)
 
 
@@ -54,7 +60,7 @@ def read_timing(report: Mapping[str, Any], owners: Owners) -> Routed:
         if path["from"] == path["to"] and "edge" in path["from"]
     ]
     if not (clocked and report.get("fmax")):
-        raise ToolError("nextpnr-ecp5 reports no clock. Use version 0.7 or later.")
+        raise ToolError("nextpnr-ecp5 reports no clock. Use version 0.5 or later.")
     steps = clocked[0]
     cells = [step["to"]["cell"] for step in steps]
     # Cells that nextpnr adds, to enter and leave carry chains, belong to no stage.
