@@ -32,9 +32,8 @@ def decode(encoded: Encoded, packets: Mapping[str, bytes]) -> dict[str, np.ndarr
     for stage in encoded.graph.outputs:
         port = port_of(stage)
         outputs[stage.name] = port.unpack(bytes(packets.get(port.name, b"")))
-        expected = (
-            1 if comes_once_a_frame(stage) else encoded.periods
-        ) * stage.operator.type.tokens
+        periods = 1 if comes_once_a_frame(stage) else encoded.periods
+        expected = periods * stage.operator.type.tokens
         if len(outputs[stage.name]) != expected:
             raise InputError(
                 f"{port.name} has {len(outputs[stage.name])} tokens; this frame gives {expected}."

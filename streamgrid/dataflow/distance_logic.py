@@ -1,4 +1,4 @@
-"""What distances cost, in the events that a technology table prices. Every design counts alike."""
+"""What a distance unit's work costs, for the `tiles` engine and the baselines alike."""
 
 from __future__ import annotations
 

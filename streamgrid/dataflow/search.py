@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
@@ -84,6 +84,11 @@ class Search:
         if queries.shuffled:
             fields[SLOT] = queries.fields[SLOT]
         return replace(queries, fields=fields, lanes=1)
+
+
+def key_bits(lists: StreamType, live: Set[str]) -> int:
+    """Of a list's entry: a distance, and below it the index if that is read."""
+    return sum(lists.fields[name].width for name in {"distance2", *live} - {SLOT})
 
 
 _ADJUST: ContextVar[Callable[[Search], Search]] = ContextVar("adjust", default=lambda same: same)

@@ -28,6 +28,15 @@ def magnitude_bits(x: int, y: int, z: int) -> int:
     return (x ^ x >> 63) | (y ^ y >> 63) | (z ^ z >> 63)
 
 
+@njit(cache=True, inline="always")
+def _lanes_in_reach(row: np.ndarray, asks: np.ndarray, reaches: np.ndarray, point: tuple) -> int:
+    (x, y, z), count = point, 0
+    for lane in range(len(asks)):
+        bits = magnitude_bits(row[0, lane] - x, row[1, lane] - y, row[2, lane] - z)
+        count += asks[lane] & (bits < reaches[lane])
+    return count
+
+
 @njit(cache=True)
 def count_in_reach(
     queries: tuple[np.ndarray, ...],
@@ -57,11 +66,7 @@ def count_in_reach(
             for place in visits[number]:
                 for i in range((oldest + place) * leaf, (oldest + place + 1) * leaf):
                     if place != span * leaves and valid[i]:
-                        for lane in range(lanes):
-                            bits = magnitude_bits(
-                                row[0, lane] - x[i], row[1, lane] - y[i], row[2, lane] - z[i]
-                            )
-                            count += asks[lane] & (bits < reaches[turn, lane])
+                        count += _lanes_in_reach(row, asks, reaches[turn], (x[i], y[i], z[i]))
                         offer(lists, row, 0, (x[i], y[i], z[i], 0))
                     for lane in range(LANES):
                         reaches[turn, lane] = tightened(reaches[turn - 1, lane], lists[k - 1, lane])

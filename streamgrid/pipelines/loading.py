@@ -99,15 +99,15 @@ def _from_folder(folder: Path) -> Loaded:
         case _:
             raise InputError(f"the report in {folder} is damaged. Run its command again.")
     loaded = load(recipe if recipe in BUNDLED else str(folder / recipe))
-    settings = {name: _with_tuples(value) for name, value in report["settings"].items()}
+    settings = {name: as_setting(value) for name, value in report["settings"].items()}
     pipeline = loaded.pipeline.with_settings(settings)
     stored = {"options": design["options"], "workload": design.get("workload")}
     return replace(loaded, pipeline=pipeline, name=report["pipeline"], **stored)
 
 
-def _with_tuples(value: Any) -> Any:
+def as_setting(value: Any) -> Any:
     """JSON has only lists, and settings only tuples."""
-    return tuple(map(_with_tuples, value)) if isinstance(value, list) else value
+    return tuple(map(as_setting, value)) if isinstance(value, list) else value
 
 
 def _from_script(path: Path, name: str) -> Loaded:

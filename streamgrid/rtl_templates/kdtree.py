@@ -9,6 +9,7 @@ from amaranth import Array, Cat, Module, Mux, Signal, Value
 from amaranth.lib import data
 
 from streamgrid.dataflow.operators.kdtree import RESULT_LATENCY, SETTLE, STEP_CYCLES, WalkTrees
+from streamgrid.dataflow.search import key_bits
 from streamgrid.dataflow.types import SLOT, VALID
 from streamgrid.rtl_templates.choice import first_of, maybe
 from streamgrid.rtl_templates.parts import (
@@ -73,7 +74,7 @@ def walk_trees(op: WalkTrees, site: Site) -> Module:
         node=trees.node.shape(),
         k=op.search.k,
         bits=op.search.coordinate_bits,
-        key_bits=op.key_bits(site.stage.live),
+        key_bits=key_bits(op.type, site.stage.live),
         height=op.height,
         contexts=op.contexts,
         elision=op.elision,

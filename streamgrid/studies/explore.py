@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from streamgrid.errors import CheckError, InputError
-from streamgrid.pipelines.loading import PipelineLike
+from streamgrid.pipelines.loading import PipelineLike, as_setting
 from streamgrid.pipelines.pipeline import Frames
 from streamgrid.report.summary import setting_text, settings_text
 from streamgrid.sim.backend import Progress
@@ -23,7 +23,7 @@ from streamgrid.studies.exploration.cluster import Evaluator, connected
 from streamgrid.studies.exploration.finalists import FineTuning
 from streamgrid.studies.exploration.goal import Goal, Point, pareto_front, quality_of
 from streamgrid.studies.exploration.journal import Journal
-from streamgrid.studies.exploration.measures import as_setting, settings_of, with_settings
+from streamgrid.studies.exploration.measures import settings_of, with_settings
 from streamgrid.studies.exploration.outputs import draw_front, write_table
 from streamgrid.studies.exploration.pruning import Pruner, Space, grid_of
 from streamgrid.studies.job import DesignOptions, Inputs, Job, prepare

@@ -10,7 +10,7 @@ from typing import Any
 from streamgrid.dataflow.operator import Memory, Operator, Read, Schedule, divisors
 from streamgrid.dataflow.operators.median_cuts import AXIS, median_cuts, tree_height
 from streamgrid.dataflow.operators.reduce import Reduce
-from streamgrid.dataflow.search import MAX_UNITS, Search
+from streamgrid.dataflow.search import MAX_UNITS, Search, key_bits
 from streamgrid.dataflow.stream import Stream
 from streamgrid.dataflow.timing import Timing
 from streamgrid.dataflow.types import SLOT, XYZ, Field, token_bits
@@ -146,10 +146,6 @@ class WalkTrees(Operator):
     def _port_fields(self, name: str, live: Set[str]) -> Mapping[str, Field]:
         return self.inputs[name].type.only(self.needs(live)[name]).fields
 
-    def key_bits(self, live: Set[str]) -> int:
-        """A list's entry: a distance, and below it the index if that is read."""
-        return sum(self.type.fields[name].width for name in {"distance2", *live} - {SLOT})
-
     def memories(self, live: Set[str]) -> list[Memory]:
         """The accesses are for walks that use every step; the kernel counts the true ones."""
         units, contexts = self.replicas * self.group, self.contexts
@@ -161,20 +157,21 @@ class WalkTrees(Operator):
         bank_reads = steps * min(self.group, self.banks) // self.banks
         bank = Memory(rows, node_bits, bank_reads, loaded, name="point", banks=self.banks)
         query = Memory(contexts, query_bits, steps + 2 * queries, queries, name="query")
-        entry = Memory(contexts, self.key_bits(live), steps + queries, steps + queries, name="list")
+        key = key_bits(self.type, live)
+        entry = Memory(contexts, key, steps + queries, steps + queries, name="list")
         level = Memory(contexts, far_child, steps, steps // self.height, name="stack")
         in_unit = [query, *[entry] * self.search.k, *[level] * self.height]
         return [bank] * self.banks * self.replicas + in_unit * units
 
     def logic(self, live: Set[str], visits: int, offers: int, returns: int) -> dict[str, int]:
         """A visit is a distance, an offer is compared with the list, a return with the stack."""
-        bits, key_bits = self.search.coordinate_bits, self.key_bits(live)
-        compared = offers * self.search.k * key_bits + returns * self.height * 2 * bits
+        bits, key = self.search.coordinate_bits, key_bits(self.type, live)
+        compared = offers * self.search.k * key + returns * self.height * 2 * bits
         return {
             "distance_evaluations": visits,
             "multiply_bit_pairs": visits * 3 * bits * bits,
             "add_bits": visits * 9 * bits + compared,
-            "register_bits": visits * (14 * bits + key_bits + STEP_CYCLES * 2 * self.height),
+            "register_bits": visits * (14 * bits + key + STEP_CYCLES * 2 * self.height),
         }
 
     def activity(self, live: Set[str]) -> Mapping[str, int]:

@@ -13,7 +13,7 @@ from streamgrid.dataflow.operators.map import Map
 from streamgrid.dataflow.operators.reduce import Reduce
 from streamgrid.dataflow.operators.reorder import single_lane
 from streamgrid.dataflow.operators.sort import SortRuns
-from streamgrid.dataflow.search import MAX_UNITS, Search
+from streamgrid.dataflow.search import MAX_UNITS, Search, key_bits
 from streamgrid.dataflow.stream import Stream
 from streamgrid.dataflow.timing import Timing
 from streamgrid.dataflow.types import SLOT, XYZ, Field, token_bits
@@ -222,11 +222,8 @@ class ScanLeaves(_Replicated):
         """For each place in a list, how many units' entries may wait for their nearer ones."""
         return [min(place + 1, self.row * self.replicas) for place in range(self.search.k)]
 
-    def _key_bits(self, live: Set[str]) -> int:
-        return sum(self.type.fields[name].width for name in {"distance2", *live} - {SLOT})
-
     def memories(self, live: Set[str]) -> list[Memory]:
-        widths, tokens = [self._key_bits(live)] * self.search.k, self.type.tokens
+        widths, tokens = [key_bits(self.type, live)] * self.search.k, self.type.tokens
         widths[-1] += token_bits(self.type.only(live & {SLOT}).fields)
         shapes = zip(self.waiting_entries, widths, strict=True)
         return [Memory(depth, width, tokens, tokens) for depth, width in shapes]
@@ -242,7 +239,7 @@ class ScanLeaves(_Replicated):
 
     def unit_logic(self, live: Set[str], candidates: int, squared: int) -> dict[str, int]:
         """The units' work on `candidates`, of which `squared` are in reach of their lists."""
-        bits, key, k = self.search.coordinate_bits, self._key_bits(live), self.search.k
+        bits, key, k = self.search.coordinate_bits, key_bits(self.type, live), self.search.k
         return distance_logic(bits, key, tested=candidates, squared=squared, compared=squared * k)
 
     def resources(self, live: Set[str]) -> Mapping[str, int]:

@@ -8,17 +8,13 @@ from typing import Any
 
 from streamgrid.dataflow.target import Target
 from streamgrid.errors import CheckError, InputError
+from streamgrid.pipelines.loading import as_setting
 from streamgrid.pipelines.profiling import profiled
 from streamgrid.sim.cycle import CycleBackend
 from streamgrid.studies.commands import simulated, technology_of
 from streamgrid.studies.job import Job
 
 Settings = Mapping[str, Any]
-
-
-def as_setting(value: Any) -> Any:
-    """JSON gives a tuple back as a list."""
-    return tuple(value) if isinstance(value, list) else value
 
 
 def settings_of(point: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
