@@ -13,7 +13,7 @@ import numpy as np
 
 import streamgrid as sg
 from streamgrid.sim.backend import Backend
-from streamgrid.sim.rtl import RtlBackend
+from streamgrid.sim.rtl.backend import RtlBackend
 
 CHUNKS, POINTS, BATCH = 16, 1024, 8
 

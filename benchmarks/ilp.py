@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamgrid import Graph, Stream, declared
-from streamgrid.dataflow.plan import schedule
+from streamgrid.dataflow.schedule.plan import schedule
 from streamgrid.pipelines.denoise import Denoise
 
 STAGES = 100

@@ -19,9 +19,9 @@ from matplotlib.figure import Figure
 
 import streamgrid as sg
 from streamgrid.cloud.grids import Grid
+from streamgrid.commands.job import prepare
 from streamgrid.dataflow.operator import divisors
 from streamgrid.pipelines.odometry.matching import query_slots
-from streamgrid.studies.job import prepare
 from streamgrid.training.datasets.shapes import normalized
 from streamgrid.units import BITS_IN_KIB
 

@@ -16,7 +16,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from streamgrid.training import train
-from streamgrid.training.approximations import PAPER
+from streamgrid.training.network.approximations import PAPER
 
 CHUNKS = (1, 2, 4, 8, 16, 32)
 WINDOWS = {"window of 3": 3, "isolated chunks": 1}

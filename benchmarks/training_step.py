@@ -13,11 +13,11 @@ from statistics import median
 import torch
 
 from streamgrid.training import Architecture, PointNet2, load_data, normalized
-from streamgrid.training.approximations import EXACT, PAPER, approximation_for
-from streamgrid.training.batches import Epoch
-from streamgrid.training.processes import Processes
-from streamgrid.training.recipe import Recipe
-from streamgrid.training.trainer import Trainer
+from streamgrid.training.fit.batches import Epoch
+from streamgrid.training.fit.processes import Processes
+from streamgrid.training.fit.recipe import Recipe
+from streamgrid.training.fit.trainer import Trainer
+from streamgrid.training.network.approximations import EXACT, PAPER, approximation_for
 
 BATCH = 32
 VARIANTS = {

@@ -17,7 +17,7 @@ from streamgrid.dataflow.operators.declared import (
     DeclaredSource,
     DeclaredStencil,
 )
-from streamgrid.dataflow.rates import Shape
+from streamgrid.dataflow.operators.rates import Shape
 from streamgrid.dataflow.stream import Stream
 
 __all__ = ["global_op", "reduction", "source", "stencil"]

@@ -12,10 +12,9 @@ import pytest
 import streamgrid as sg
 from streamgrid.cli import parse
 from streamgrid.cli.options import assignments, job_options
-from streamgrid.pipelines import BUNDLED
-from streamgrid.pipelines.loading import load
-from streamgrid.studies.baselines.study import baseline_named
-from streamgrid.studies.synthesis.devices import device_named
+from streamgrid.commands.compare.baselines.study import baseline_named
+from streamgrid.commands.synth.devices import device_named
+from streamgrid.host.loading import BUNDLED, load
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]

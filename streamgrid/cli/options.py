@@ -11,7 +11,7 @@ from decimal import Decimal
 from typing import Any
 
 from streamgrid.cli.files import add_reader_options, reader_options
-from streamgrid.dataflow.target import Target
+from streamgrid.dataflow.schedule.target import Target
 from streamgrid.errors import InputError
 
 _WORDS = {"none": None, "true": True, "false": False}

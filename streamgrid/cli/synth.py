@@ -8,8 +8,8 @@ from typing import Any
 
 from streamgrid.cli.options import add_pipeline_command, job_options
 from streamgrid.cli.showing import progress_bar, show_lines, show_report, show_table
+from streamgrid.commands.synth.devices import DEFAULT_DEVICE, DEVICES
 from streamgrid.report.summary import RESOURCES, synthesis_lines
-from streamgrid.studies.synthesis.devices import DEFAULT_DEVICE, DEVICES
 
 _OWN_OPTIONS = ("device", "route", "speed_grade", "liberty", "memory_modules")
 

@@ -97,7 +97,7 @@ class Graph:
         return [stage for stage in self.stages.values() if isinstance(stage.operator, Output)]
 
     def _repr_svg_(self) -> str:
-        from streamgrid.dataflow.drawing.diagram import draw_graph
+        from streamgrid.report.drawing.diagram import draw_graph
 
         return draw_graph(self)
 

@@ -13,8 +13,8 @@ from streamgrid.dataflow.types import StreamType
 from streamgrid.errors import GraphError, InputError
 
 if TYPE_CHECKING:
-    from streamgrid.dataflow.parameters import Parameter
     from streamgrid.dataflow.stream import Stream
+    from streamgrid.dataflow.tracing.parameters import Parameter
 
 PARAMS = "params"
 MAX_LANES = 256

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from streamgrid.dataflow.expressions import Arithmetic, Vector
 from streamgrid.dataflow.operator import Operator
+from streamgrid.dataflow.tracing.expressions import Arithmetic, Vector
 from streamgrid.dataflow.types import SLOT, StreamType
 from streamgrid.errors import GraphError
 

@@ -12,8 +12,8 @@ import numpy as np
 from streamgrid.dataflow.types import Field
 from streamgrid.errors import CheckError, InputError, ToolError
 from streamgrid.extend.circuit import Circuit
-from streamgrid.sim import verilator
-from streamgrid.sim.harness import COCOTB_BENCH, watched_by_cocotb
+from streamgrid.sim.rtl import verilator
+from streamgrid.sim.rtl.harness import COCOTB_BENCH, watched_by_cocotb
 
 Numbers = dict[str, np.ndarray]
 

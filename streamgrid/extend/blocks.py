@@ -21,7 +21,7 @@ from streamgrid.errors import InputError
 from streamgrid.extend.bench import Contract, Numbers, check_alone, results_of
 from streamgrid.extend.circuit import Verilog, circuit_of
 from streamgrid.kernels.evaluate import kernel
-from streamgrid.rtl_templates.parts import counter, delayed, strobe_after, wire
+from streamgrid.rtl_templates.parts.basics import counter, delayed, strobe_after, wire
 from streamgrid.rtl_templates.site import Site, hardware
 from streamgrid.rtl_templates.verilog import part_test
 

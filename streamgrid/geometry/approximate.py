@@ -8,10 +8,10 @@ from streamgrid.cloud.approximation import Approximation, split_of
 from streamgrid.cloud.arrays import to_numpy
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.cloud.splits import slots_of
-from streamgrid.dataflow.encoding import Frame, Placed
 from streamgrid.dataflow.graph import Graph
+from streamgrid.dataflow.operators.search import knn, range_search
 from streamgrid.dataflow.operators.source import source
-from streamgrid.dataflow.search import knn, range_search
+from streamgrid.driver.encoding import Frame, Placed
 from streamgrid.errors import InputError
 from streamgrid.geometry.segments import frame_slices
 from streamgrid.sim.backend import Arrays, Backend

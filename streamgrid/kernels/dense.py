@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from streamgrid.dataflow.operators.dense import Dense
-from streamgrid.dataflow.rounding import requantise
+from streamgrid.dataflow.operators.rounding import requantise
 from streamgrid.dataflow.types import SLOT, Tokens
 from streamgrid.kernels.evaluate import kernel
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from streamgrid.dataflow.nodes import Node
 from streamgrid.dataflow.operator import PARAMS
 from streamgrid.dataflow.operators.map import Map
+from streamgrid.dataflow.tracing.nodes import Node
 from streamgrid.dataflow.types import Tokens
 from streamgrid.kernels.evaluate import kernel
 

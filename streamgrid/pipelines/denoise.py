@@ -16,8 +16,8 @@ from streamgrid.cloud.approximation import AUTO
 from streamgrid.cloud.files import joined
 from streamgrid.cloud.fixed_point import bounding_box
 from streamgrid.errors import InputError
+from streamgrid.host.pipeline import Frames
 from streamgrid.pipelines.knn import search_advice
-from streamgrid.pipelines.pipeline import Frames
 from streamgrid.sim.backend import Arrays
 
 CENTRE = "centre"

@@ -11,7 +11,7 @@ import numpy as np
 from streamgrid import Graph, Pipeline, knn, source
 from streamgrid.cloud.approximation import window_of
 from streamgrid.geometry.recall import found_slots
-from streamgrid.pipelines.pipeline import Frames
+from streamgrid.host.pipeline import Frames
 from streamgrid.sim.backend import Arrays
 
 POOR_RECALL = 0.95

@@ -14,19 +14,19 @@ import numpy as np
 from streamgrid.cloud.approximation import AUTO, Approximation
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.dataflow.graph import Graph
-from streamgrid.dataflow.plan import Plan
+from streamgrid.dataflow.schedule.plan import Plan
 from streamgrid.errors import InputError
-from streamgrid.pipelines.pipeline import Frames, Pipeline
+from streamgrid.host.pipeline import Frames, Pipeline
 from streamgrid.sim.backend import Arrays, Backend
-from streamgrid.training.approximations import IMPLIED, approximation_for, changed
-from streamgrid.training.architecture import Architecture
 from streamgrid.training.datasets.generated import CLASSES, PARTS, generated
 from streamgrid.training.datasets.shapes import normalized, passes
-from streamgrid.training.design import multiply_accumulates
-from streamgrid.training.formats import LOGIT_STEP
-from streamgrid.training.network import Network, untrained
-from streamgrid.training.scores import class_scores, part_scores, predicted
-from streamgrid.training.searches import Searches
+from streamgrid.training.fit.scores import class_scores, part_scores, predicted
+from streamgrid.training.network.approximations import IMPLIED, approximation_for, changed
+from streamgrid.training.network.architecture import Architecture
+from streamgrid.training.network.design import multiply_accumulates
+from streamgrid.training.network.formats import LOGIT_STEP
+from streamgrid.training.network.searches import Searches
+from streamgrid.training.network.stored import Network, untrained
 
 # `multipliers=auto` aims at a frame in this many cycles, up to the most multipliers.
 _FRAME_CYCLES = 2**15

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from streamgrid import Graph, range_search, source
 from streamgrid.checks import positive
+from streamgrid.host.pipeline import Frames
 from streamgrid.pipelines.knn import Knn
-from streamgrid.pipelines.pipeline import Frames
 from streamgrid.sim.backend import Arrays
 
 

@@ -12,7 +12,7 @@ from streamgrid import Approximation, Graph, PointCloud
 from streamgrid.cloud.rgbd_scene import room_frames
 from streamgrid.cloud.voxel_map import VoxelMap
 from streamgrid.errors import InputError
-from streamgrid.pipelines.pipeline import Frames
+from streamgrid.host.pipeline import Frames
 from streamgrid.pipelines.voxelize import Voxelize
 from streamgrid.sim.backend import Arrays, Backend
 

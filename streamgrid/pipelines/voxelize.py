@@ -23,7 +23,7 @@ from streamgrid.cloud.voxel_map import VoxelMap
 from streamgrid.dataflow.operators.sort import ways_of
 from streamgrid.dataflow.operators.voxelize import MAX_CELL_BITS
 from streamgrid.errors import InputError
-from streamgrid.pipelines.pipeline import Frames
+from streamgrid.host.pipeline import Frames
 from streamgrid.sim.backend import Arrays, Backend, Lazy
 
 POINTS_IN_AUTO_VOXEL = 3

@@ -8,8 +8,8 @@ from typing import Any
 
 from streamgrid.dataflow.graph import Stage
 from streamgrid.sim.backend import Backend, Tally
-from streamgrid.sim.energy import stage_area, stage_energy, total_energy
-from streamgrid.sim.technology import Technology
+from streamgrid.sim.cost.energy import stage_area, stage_energy, total_energy
+from streamgrid.sim.cost.technology import Technology
 
 
 def design_figures(tallies: Sequence[Tally], technology: Technology) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from streamgrid.dataflow.plan import Plan
+from streamgrid.dataflow.schedule.plan import Plan
 from streamgrid.errors import InputError
 from streamgrid.report.page import PAGE, render_page
 

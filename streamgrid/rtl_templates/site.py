@@ -15,13 +15,13 @@ from streamgrid.dataflow.graph import Stage
 from streamgrid.dataflow.operator import Schedule
 from streamgrid.dataflow.timing import Timing
 from streamgrid.dataflow.types import Field
-from streamgrid.rtl_templates.marks import FrameMarks
-from streamgrid.rtl_templates.parts import counter, token_layout
-from streamgrid.rtl_templates.sequencer import strobe_at
-from streamgrid.rtl_templates.weights import WeightPort
+from streamgrid.rtl_templates.parts.basics import counter, token_layout
+from streamgrid.rtl_templates.parts.marks import FrameMarks
+from streamgrid.rtl_templates.parts.sequencer import strobe_at
+from streamgrid.rtl_templates.ports.weights import WeightPort
 
 # `@hardware(Op)` registers `f(operator, site: Site) -> Elaboratable`.
-hardware = Registry("streamgrid.rtl_templates", "RTL; it can run with --backend cycle")
+hardware = Registry("streamgrid.rtl_templates.operators", "RTL; it can run with --backend cycle")
 
 
 class Link:

@@ -8,15 +8,15 @@ from amaranth import Cat, Elaboratable, EnableInserter, Module, Signal
 
 from streamgrid.dataflow.graph import Stage, identifier
 from streamgrid.dataflow.operators.output import Output
-from streamgrid.dataflow.plan import Plan
+from streamgrid.dataflow.schedule.plan import Plan
 from streamgrid.dataflow.types import VALID
-from streamgrid.rtl_templates.boundary import Inlet, Outlet
-from streamgrid.rtl_templates.buffering import BufferProbes, build_buffer
-from streamgrid.rtl_templates.marks import FrameMarks
-from streamgrid.rtl_templates.parts import strobe_after
-from streamgrid.rtl_templates.sequencer import strobe_at
+from streamgrid.rtl_templates.buffers.buffering import BufferProbes, build_buffer
+from streamgrid.rtl_templates.parts.basics import strobe_after
+from streamgrid.rtl_templates.parts.marks import FrameMarks
+from streamgrid.rtl_templates.parts.sequencer import strobe_at
+from streamgrid.rtl_templates.ports.boundary import Inlet, Outlet
+from streamgrid.rtl_templates.ports.weights import WeightPort
 from streamgrid.rtl_templates.site import Library, Link, ReadPort, Site, hardware
-from streamgrid.rtl_templates.weights import WeightPort
 
 
 def module_names(plan: Plan) -> dict[str, str]:

@@ -12,20 +12,20 @@ from amaranth import ClockDomain, EnableInserter, Module, Signal, Value
 from amaranth.back import verilog
 from amaranth.lib import wiring
 
-from streamgrid.dataflow.beats import describe_ports
 from streamgrid.dataflow.dispatch import Registry
 from streamgrid.dataflow.operators.output import Output
 from streamgrid.dataflow.operators.source import Source
-from streamgrid.dataflow.plan import Plan
-from streamgrid.dataflow.weights import describe_weights, image_files
+from streamgrid.dataflow.schedule.plan import Plan
+from streamgrid.driver.beats import describe_ports
+from streamgrid.driver.weight_image import describe_weights, image_files
 from streamgrid.errors import InputError
-from streamgrid.rtl_templates.deep_memories import cleared_by_loops, large_contents_left_out
 from streamgrid.rtl_templates.names import TOP, check_top
+from streamgrid.rtl_templates.parts.deep_memories import cleared_by_loops, large_contents_left_out
 from streamgrid.rtl_templates.site import hardware
 from streamgrid.rtl_templates.top import Top
 
 # `@part_test(Op)` registers `f(operator)`, which simulates it alone and raises `CheckError`.
-part_test = Registry("streamgrid.rtl_templates", "test")
+part_test = Registry("streamgrid.rtl_templates.operators", "test")
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,16 +14,16 @@ from numba.core.event import install_timer
 
 from streamgrid.cloud.approximation import AUTO
 from streamgrid.cloud.pointcloud import PointCloud
-from streamgrid.dataflow.beats import port_of, sent
-from streamgrid.dataflow.decoding import FrameArrays, arrays_of
-from streamgrid.dataflow.encoding import Encoded, Frame, Placed, all_points, encode
 from streamgrid.dataflow.graph import Graph, Stage
-from streamgrid.dataflow.plan import Plan, schedule
+from streamgrid.dataflow.schedule.plan import Plan, schedule
 from streamgrid.dataflow.types import Counted, Tokens
+from streamgrid.driver.beats import port_of, sent
+from streamgrid.driver.decoding import FrameArrays, arrays_of
+from streamgrid.driver.encoding import Encoded, Frame, Placed, all_points, encode
 from streamgrid.errors import InputError
 from streamgrid.kernels.evaluate import evaluate
 from streamgrid.rtl_templates.verilog import Rtl
-from streamgrid.sim.host_steps import HostSteps
+from streamgrid.sim.cost.host_steps import HostSteps
 
 Arrays = dict[str, np.ndarray]
 ParameterValues = Mapping[str, Any] | Callable[[Any], Mapping[str, Any]] | None

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from streamgrid.dataflow.encoding import Encoded, Frame, encode
 from streamgrid.dataflow.graph import Graph, Stage
 from streamgrid.dataflow.types import SLOT, Tokens
+from streamgrid.driver.encoding import Encoded, Frame, encode
 from streamgrid.kernels.evaluate import evaluate
 
 

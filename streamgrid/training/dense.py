@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from streamgrid.dataflow.rounding import WEIGHT_BITS, output_range
-from streamgrid.training.formats import BITS, LOGIT_BITS, LOGIT_STEP
+from streamgrid.dataflow.operators.rounding import WEIGHT_BITS, output_range
+from streamgrid.training.network.formats import BITS, LOGIT_BITS, LOGIT_STEP
 from streamgrid.training.pooling import pooled_linear
 
 _MOST_WEIGHT = 2 ** (WEIGHT_BITS - 1) - 1

@@ -19,18 +19,18 @@ from torch import Tensor
 from streamgrid.cloud.approximation import Approximation
 from streamgrid.cloud.arrays import to_numpy
 from streamgrid.cloud.pointcloud import PointCloud
-from streamgrid.dataflow.encoding import Placed
 from streamgrid.dataflow.graph import Graph
 from streamgrid.dataflow.operators import sort as hardware
 from streamgrid.dataflow.operators.source import source
 from streamgrid.dataflow.types import fixed
+from streamgrid.driver.encoding import Placed
 from streamgrid.errors import InputError
 from streamgrid.geometry.arguments import one_of
 from streamgrid.training import neighbors
 from streamgrid.training.batched import evaluate_batch, looked_up
 from streamgrid.training.clouds import Batch, Points
 from streamgrid.training.gathering import taken
-from streamgrid.training.searches import BLENDED
+from streamgrid.training.network.searches import BLENDED
 
 
 def farthest_point_sample(

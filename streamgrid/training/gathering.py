@@ -9,7 +9,7 @@ import torch
 from numba import njit
 from torch import Tensor
 
-from streamgrid.training.formats import CODES
+from streamgrid.training.network.formats import CODES
 
 
 def taken(values: Tensor, rows: Tensor) -> Tensor:

@@ -9,13 +9,13 @@ from torch import Tensor, nn
 
 from streamgrid.cloud.approximation import Approximation
 from streamgrid.cloud.pointcloud import PointCloud
-from streamgrid.dataflow.rounding import WEIGHT_FRACTION
+from streamgrid.dataflow.operators.rounding import WEIGHT_FRACTION
 from streamgrid.training import neighbors
-from streamgrid.training.architecture import Level
 from streamgrid.training.clouds import Batch, Points
 from streamgrid.training.dense import mlp
-from streamgrid.training.formats import offset_step
 from streamgrid.training.gathering import members, refilled
+from streamgrid.training.network.architecture import Level
+from streamgrid.training.network.formats import offset_step
 
 
 class SetAbstraction(nn.Module):

@@ -17,18 +17,18 @@ from streamgrid.cloud.approximation import Approximation, pinned, split_of
 from streamgrid.cloud.grids import slots_by_chunk
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.cloud.splits import slots_of
-from streamgrid.dataflow.encoding import Placed
 from streamgrid.dataflow.graph import Graph
+from streamgrid.dataflow.operators.rounding import inverse_distance_weights
 from streamgrid.dataflow.operators.sample import sample
+from streamgrid.dataflow.operators.search import MAX_K, knn, range_search
 from streamgrid.dataflow.operators.source import source
-from streamgrid.dataflow.rounding import inverse_distance_weights
-from streamgrid.dataflow.search import MAX_K, knn, range_search
+from streamgrid.driver.encoding import Placed
 from streamgrid.errors import InputError
 from streamgrid.geometry.sampling import farthest_point_sample
 from streamgrid.geometry.search import nearest_rows
 from streamgrid.training.batched import evaluate_batch, looked_up
 from streamgrid.training.clouds import Batch
-from streamgrid.training.searches import BLENDED, with_common_leaf
+from streamgrid.training.network.searches import BLENDED, with_common_leaf
 
 # An exact search's distances become integers of this many bits, for the hardware's weights.
 _EXACT_DISTANCE_BITS = 46

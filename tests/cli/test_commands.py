@@ -9,8 +9,7 @@ import numpy as np
 import pytest
 
 import streamgrid as sg
-from streamgrid.pipelines import BUNDLED
-from streamgrid.pipelines.loading import load
+from streamgrid.host.loading import BUNDLED, load
 
 SMALL = ["--set", "chunk=16", "--set", "leaf=4", "--set", "k=2", "--set", "deadline=8"]
 CYCLE = ["--backend", "cycle"]
@@ -197,7 +196,7 @@ def test_running_out_of_memory_is_said_in_words(cli, monkeypatch):
 
 def test_with_no_folder_nothing_is_drawn_or_exported(monkeypatch):
     for name in ("illustrate", "exported_files", "publish"):
-        monkeypatch.setattr(f"streamgrid.studies.result.{name}", Mock(side_effect=AssertionError))
+        monkeypatch.setattr(f"streamgrid.commands.result.{name}", Mock(side_effect=AssertionError))
     graph = sg.Graph(x=sg.source(chunk=8).x)
     assert "emit" in sg.build(graph, POINTS).report["seconds"]
     with pytest.raises(sg.InputError, match="Give one as output"):

@@ -10,7 +10,7 @@ from streamgrid.cloud.approximation import split_of
 from streamgrid.cloud.grids import Balanced, Grid
 from streamgrid.cloud.splits import BUNDLED, Morton, slots_of
 from streamgrid.cloud.windows import GridWindow, cell_strides
-from streamgrid.dataflow.encoding import Placed, encode
+from streamgrid.driver.encoding import Placed, encode
 from streamgrid.errors import GraphError, InputError
 from streamgrid.sim.backend import Backend
 

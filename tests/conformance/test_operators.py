@@ -11,8 +11,8 @@ import pytest
 
 from streamgrid.dataflow import operators
 from streamgrid.dataflow.operator import Operator
-from streamgrid.sim.cycle import CycleBackend
-from streamgrid.sim.rtl import RtlBackend
+from streamgrid.sim.cycle.backend import CycleBackend
+from streamgrid.sim.rtl.backend import RtlBackend
 from streamgrid.sim.stalls import Stalls
 from tests import yosys
 from tests.conformance.case import all_cases

@@ -3,7 +3,7 @@ import math
 import pytest
 
 import streamgrid as sg
-from streamgrid.dataflow.plan import schedule
+from streamgrid.dataflow.schedule.plan import schedule
 
 
 def points(name="points", chunk=32, **settings):

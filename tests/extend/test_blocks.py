@@ -7,7 +7,7 @@ import pytest
 from scipy.spatial import cKDTree
 
 import streamgrid as sg
-from streamgrid.dataflow.plan import schedule
+from streamgrid.dataflow.schedule.plan import schedule
 from streamgrid.extend import Verilog, block
 from streamgrid.rtl_templates.verilog import part_test
 from streamgrid.sim.backend import Backend

@@ -7,7 +7,7 @@ import torch
 from streamgrid import Approximation, InputError, PointCloud
 from streamgrid import geometry as g
 from streamgrid.pipelines.range import Range
-from streamgrid.sim.rtl import RtlBackend
+from streamgrid.sim.rtl.backend import RtlBackend
 
 RNG = np.random.default_rng(0)
 CLOUD = PointCloud(RNG.integers(0, 40, (150, 3)).astype(float), [0, 60, 60, 150])

@@ -7,7 +7,7 @@ from scipy.spatial import cKDTree
 import streamgrid as sg
 from streamgrid.cloud.scenes import street_scan
 from streamgrid.sim.backend import Backend
-from streamgrid.sim.rtl import RtlBackend
+from streamgrid.sim.rtl.backend import RtlBackend
 
 
 def search(points, k, backend=Backend, units=None, **settings):

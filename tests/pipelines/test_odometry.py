@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 import streamgrid as sg
 from streamgrid.cloud.approximation import window_of
 from streamgrid.cloud.scenes import street_scan
-from streamgrid.dataflow.plan import schedule
+from streamgrid.dataflow.schedule.plan import schedule
 from streamgrid.pipelines.odometry import Odometry
 from streamgrid.pipelines.odometry.matching import (
     equations_from,
@@ -22,7 +22,7 @@ from streamgrid.pipelines.odometry.routing import routed
 from streamgrid.pipelines.odometry.tracking import Status
 from streamgrid.pipelines.odometry.trajectory import step_differences
 from streamgrid.sim.backend import Backend
-from streamgrid.sim.rtl import RtlBackend
+from streamgrid.sim.rtl.backend import RtlBackend
 
 QUICK = partial(schedule, seconds=0)
 NOTHING = np.empty((0, 3))

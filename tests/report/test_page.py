@@ -8,9 +8,9 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import streamgrid as sg
-from streamgrid.dataflow.drawing import layout
-from streamgrid.dataflow.drawing.explain import bottleneck, largest_buffer
 from streamgrid.pipelines.splat.gaussians import knot_scene
+from streamgrid.report.drawing import layout
+from streamgrid.report.drawing.explain import bottleneck, largest_buffer
 from streamgrid.report.page import render_page
 from tests.conformance.cases.declared import random_declared_graph
 

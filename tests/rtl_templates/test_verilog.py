@@ -4,11 +4,11 @@ import pytest
 
 import streamgrid as sg
 from streamgrid import declared
-from streamgrid.dataflow.plan import schedule
-from streamgrid.rtl_templates.deep_memories import LARGE_BITS
+from streamgrid.dataflow.schedule.plan import schedule
 from streamgrid.rtl_templates.export.memories import with_memory_modules
+from streamgrid.rtl_templates.parts.deep_memories import LARGE_BITS
 from streamgrid.rtl_templates.verilog import emit
-from streamgrid.sim.rtl import RtlBackend
+from streamgrid.sim.rtl.backend import RtlBackend
 from tests import yosys
 
 

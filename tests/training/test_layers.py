@@ -8,7 +8,7 @@ from torch.func import functional_call
 
 from streamgrid import Approximation, InputError, PointCloud
 from streamgrid.training import FeaturePropagation, PointNet2, SetAbstraction
-from streamgrid.training.approximations import approximation_for
+from streamgrid.training.network.approximations import approximation_for
 from streamgrid.training.pooling import pooled_linear
 from tests.training import tiny
 

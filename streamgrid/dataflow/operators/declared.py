@@ -18,8 +18,15 @@ from streamgrid.cloud.approximation import Approximation
 from streamgrid.cloud.windows import MAX_WINDOW, Window
 from streamgrid.dataflow.operator import Operator, Read, Schedule, blaming
 from streamgrid.dataflow.operators.output import Output
+from streamgrid.dataflow.operators.rates import (
+    MAX_POINTS,
+    Bursts,
+    Rates,
+    Shape,
+    shape,
+    token_fields,
+)
 from streamgrid.dataflow.operators.source import Source
-from streamgrid.dataflow.rates import MAX_POINTS, Bursts, Rates, Shape, shape, token_fields
 from streamgrid.dataflow.stream import Stream
 from streamgrid.dataflow.timing import Timing
 from streamgrid.dataflow.types import Order, StreamType, Tokens

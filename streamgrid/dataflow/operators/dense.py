@@ -7,14 +7,14 @@ from dataclasses import replace
 from typing import Any
 
 from streamgrid.checks import whole
-from streamgrid.dataflow.expressions import Record
-from streamgrid.dataflow.layer import WEIGHT, Layer
 from streamgrid.dataflow.operator import Memory, Operator, Read, Schedule, blaming
 from streamgrid.dataflow.operators.gather import spread
-from streamgrid.dataflow.rounding import output_range
+from streamgrid.dataflow.operators.layer import WEIGHT, Layer
+from streamgrid.dataflow.operators.rounding import output_range
+from streamgrid.dataflow.operators.tiling import Table, Tiling, tables_of
 from streamgrid.dataflow.stream import Broadcast, Stream
-from streamgrid.dataflow.tiling import Table, Tiling, tables_of
 from streamgrid.dataflow.timing import Timing, greatest_delay
+from streamgrid.dataflow.tracing.expressions import Record
 from streamgrid.dataflow.types import MAX_WIDTH, SLOT, Field, check_field_name
 from streamgrid.errors import GraphError
 

@@ -6,15 +6,15 @@ from dataclasses import replace
 from typing import Any
 
 from streamgrid.checks import whole
-from streamgrid.dataflow import nodes
-from streamgrid.dataflow.expressions import Record, elementwise
 from streamgrid.dataflow.operator import blaming
 from streamgrid.dataflow.operators.gather import Gather, Unroll, index_field
 from streamgrid.dataflow.operators.reorder import unshuffled
-from streamgrid.dataflow.rounding import WEIGHT_FRACTION, closeness, rounded_shift, share
+from streamgrid.dataflow.operators.rounding import WEIGHT_FRACTION, closeness, rounded_shift, share
 from streamgrid.dataflow.stream import Stream
+from streamgrid.dataflow.tracing import nodes
+from streamgrid.dataflow.tracing.expressions import Record, elementwise
+from streamgrid.dataflow.tracing.values import Value
 from streamgrid.dataflow.types import Field, Unit
-from streamgrid.dataflow.values import Value
 from streamgrid.errors import GraphError
 
 

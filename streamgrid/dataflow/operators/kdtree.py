@@ -10,7 +10,7 @@ from typing import Any
 from streamgrid.dataflow.operator import Memory, Operator, Read, Schedule, divisors
 from streamgrid.dataflow.operators.median_cuts import AXIS, median_cuts, tree_height
 from streamgrid.dataflow.operators.reduce import Reduce
-from streamgrid.dataflow.search import MAX_UNITS, Search, key_bits
+from streamgrid.dataflow.operators.search import MAX_UNITS, Search, key_bits
 from streamgrid.dataflow.stream import Stream
 from streamgrid.dataflow.timing import Timing
 from streamgrid.dataflow.types import SLOT, XYZ, Field, token_bits

@@ -8,9 +8,6 @@ from dataclasses import replace
 from typing import Any
 
 from streamgrid.checks import whole
-from streamgrid.dataflow import nodes
-from streamgrid.dataflow.expressions import Record, Vector
-from streamgrid.dataflow.nodes import Node
 from streamgrid.dataflow.operator import (
     PARAMS,
     Operator,
@@ -24,8 +21,11 @@ from streamgrid.dataflow.operator import (
 from streamgrid.dataflow.operators.reorder import in_one_order, unshuffled
 from streamgrid.dataflow.stream import Broadcast, Stream
 from streamgrid.dataflow.timing import Timing
+from streamgrid.dataflow.tracing import nodes
+from streamgrid.dataflow.tracing.expressions import Record, Vector
+from streamgrid.dataflow.tracing.nodes import Node
+from streamgrid.dataflow.tracing.values import Value, as_flag, as_value
 from streamgrid.dataflow.types import SLOT, XYZ, Field, check_field_name
-from streamgrid.dataflow.values import Value, as_flag, as_value
 from streamgrid.errors import GraphError
 
 

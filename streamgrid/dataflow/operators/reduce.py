@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Any
 
 from streamgrid.checks import whole
-from streamgrid.dataflow.expressions import Record, elementwise
 from streamgrid.dataflow.operator import (
     Operator,
     Read,
@@ -20,8 +19,9 @@ from streamgrid.dataflow.operator import (
 from streamgrid.dataflow.operators.reorder import unshuffled
 from streamgrid.dataflow.stream import Stream
 from streamgrid.dataflow.timing import Timing, span_of
+from streamgrid.dataflow.tracing.expressions import Record, elementwise
+from streamgrid.dataflow.tracing.values import QUOTIENT_FRACTION, Value
 from streamgrid.dataflow.types import MAX_WIDTH, Field, Order, StreamType, Unit
-from streamgrid.dataflow.values import QUOTIENT_FRACTION, Value
 from streamgrid.errors import GraphError
 
 _COUNT = "tokens_counted"

@@ -8,12 +8,13 @@ from typing import Any
 
 from streamgrid.cloud.approximation import window_of
 from streamgrid.cloud.windows import Window
-from streamgrid.dataflow import nodes
-from streamgrid.dataflow.expressions import Record, Vector, elementwise
 from streamgrid.dataflow.operator import Memory, Operator, Read, Schedule, blaming
 from streamgrid.dataflow.operators.reorder import single_lane, unshuffled
 from streamgrid.dataflow.stream import Stream
 from streamgrid.dataflow.timing import Timing
+from streamgrid.dataflow.tracing import nodes
+from streamgrid.dataflow.tracing.expressions import Record, Vector, elementwise
+from streamgrid.dataflow.tracing.values import Value, as_value
 from streamgrid.dataflow.types import (
     MAX_WIDTH,
     SLOT,
@@ -23,7 +24,6 @@ from streamgrid.dataflow.types import (
     Unit,
     check_field_name,
 )
-from streamgrid.dataflow.values import Value, as_value
 from streamgrid.errors import GraphError
 
 # Every two chunks of a window have a comparator, and all of them settle in one cycle.

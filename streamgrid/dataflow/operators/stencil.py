@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 
 from streamgrid.checks import whole
-from streamgrid.dataflow.expressions import Record, Vector, balanced, where
 from streamgrid.dataflow.operator import Operator, Read, Schedule, blaming, divisors
 from streamgrid.dataflow.operators.map import Map
 from streamgrid.dataflow.operators.reorder import unshuffled
 from streamgrid.dataflow.operators.source import Source
 from streamgrid.dataflow.stream import Stream
 from streamgrid.dataflow.timing import Timing
+from streamgrid.dataflow.tracing.expressions import Record, Vector, balanced, where
+from streamgrid.dataflow.tracing.values import FLAG, Value
 from streamgrid.dataflow.types import Field, token_bits
-from streamgrid.dataflow.values import FLAG, Value
 from streamgrid.errors import GraphError
 
 BORDERS = ("nearest", "zero", "invalid")

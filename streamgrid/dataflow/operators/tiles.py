@@ -6,18 +6,18 @@ import math
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 
-from streamgrid.dataflow.distance_logic import distance_logic
-from streamgrid.dataflow.expressions import Record, where
 from streamgrid.dataflow.operator import Memory, Operator, Read, Schedule, divisors
+from streamgrid.dataflow.operators.distance_logic import distance_logic
 from streamgrid.dataflow.operators.map import Map
 from streamgrid.dataflow.operators.reduce import Reduce
 from streamgrid.dataflow.operators.reorder import single_lane
+from streamgrid.dataflow.operators.search import MAX_UNITS, Search, key_bits
 from streamgrid.dataflow.operators.sort import SortRuns
-from streamgrid.dataflow.search import MAX_UNITS, Search, key_bits
 from streamgrid.dataflow.stream import Stream
 from streamgrid.dataflow.timing import Timing
+from streamgrid.dataflow.tracing.expressions import Record, where
+from streamgrid.dataflow.tracing.values import Value
 from streamgrid.dataflow.types import SLOT, XYZ, Field, token_bits
-from streamgrid.dataflow.values import Value
 from streamgrid.errors import GraphError
 
 LEAVES_IN_SLAB = 4

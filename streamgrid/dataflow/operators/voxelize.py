@@ -9,8 +9,6 @@ from typing import Any
 
 from streamgrid.checks import positive
 from streamgrid.cloud.approximation import AUTO
-from streamgrid.dataflow import nodes
-from streamgrid.dataflow.expressions import Record, elementwise
 from streamgrid.dataflow.operator import Memory, Read, Schedule, blaming
 from streamgrid.dataflow.operators.reduce import mean_of
 from streamgrid.dataflow.operators.reorder import unshuffled
@@ -18,8 +16,10 @@ from streamgrid.dataflow.operators.sort import KeySorter, merge_window, ways_of
 from streamgrid.dataflow.operators.source import Source
 from streamgrid.dataflow.stream import Stream
 from streamgrid.dataflow.timing import Timing
+from streamgrid.dataflow.tracing import nodes
+from streamgrid.dataflow.tracing.expressions import Record, elementwise
+from streamgrid.dataflow.tracing.values import Value
 from streamgrid.dataflow.types import MAX_WIDTH, XYZ, Field, Order, Unit
-from streamgrid.dataflow.values import Value
 from streamgrid.errors import GraphError
 
 COUNT = "count"

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from streamgrid import Approximation, Graph, Placed, PointCloud, Stream, fixed, source
-from streamgrid.dataflow.expressions import Vector
+from streamgrid.dataflow.tracing.expressions import Vector
 from streamgrid.pipelines.odometry.rings import rings_of
 from streamgrid.sim.backend import Backend
 

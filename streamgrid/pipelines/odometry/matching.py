@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from streamgrid import Approximation, Graph, Stream, fixed, gather, knn, parameter, source, where
-from streamgrid.dataflow.expressions import Vector
+from streamgrid.dataflow.tracing.expressions import Vector
 from streamgrid.pipelines.odometry.features import QUERY_SHARE
 
 # In metres: how far a query's neighbours may be, and how far from their plane or line.

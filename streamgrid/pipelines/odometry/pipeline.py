@@ -17,13 +17,13 @@ from streamgrid.cloud.approximation import AUTO, split_of
 from streamgrid.cloud.fixed_point import bounding_box, finest_resolution
 from streamgrid.cloud.grids import Grid
 from streamgrid.cloud.scenes import street_scan
-from streamgrid.dataflow.plan import Plan, schedule
+from streamgrid.dataflow.schedule.plan import Plan, schedule
+from streamgrid.host.pipeline import Frames
 from streamgrid.pipelines.odometry import trajectory
 from streamgrid.pipelines.odometry.features import extract, features_graph
 from streamgrid.pipelines.odometry.matching import THICKNESS, matching_graph
 from streamgrid.pipelines.odometry.rings import rings_of
 from streamgrid.pipelines.odometry.tracking import Status, Tracker
-from streamgrid.pipelines.pipeline import Frames
 from streamgrid.sim.backend import Arrays, Backend
 
 # A step agrees with exact search if it is this close.

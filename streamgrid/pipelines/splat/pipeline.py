@@ -16,7 +16,7 @@ from streamgrid.checks import positive, whole
 from streamgrid.cloud.approximation import AUTO
 from streamgrid.cloud.files import joined
 from streamgrid.errors import InputError
-from streamgrid.pipelines.pipeline import Frames
+from streamgrid.host.pipeline import Frames
 from streamgrid.pipelines.splat import cameras as optics
 from streamgrid.pipelines.splat.blending import BLACK, exact_order, render
 from streamgrid.pipelines.splat.cameras import Camera

@@ -11,10 +11,10 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from streamgrid.dataflow.drawing.diagram import draw_graph
-from streamgrid.dataflow.drawing.explain import bottleneck, largest_buffer
-from streamgrid.dataflow.drawing.timeline import draw_occupancy, draw_timeline
-from streamgrid.dataflow.plan import Plan
+from streamgrid.dataflow.schedule.plan import Plan
+from streamgrid.report.drawing.diagram import draw_graph
+from streamgrid.report.drawing.explain import bottleneck, largest_buffer
+from streamgrid.report.drawing.timeline import draw_occupancy, draw_timeline
 from streamgrid.report.page.studies import study_of
 from streamgrid.report.page.tables import table_of
 from streamgrid.report.summary import Report, summary

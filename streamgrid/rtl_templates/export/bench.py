@@ -9,8 +9,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from streamgrid.dataflow.beats import Port, port_of
-from streamgrid.dataflow.weights import WEIGHTS_PORT, weight_image
+from streamgrid.driver.beats import Port, port_of
+from streamgrid.driver.weight_image import WEIGHTS_PORT, weight_image
 from streamgrid.rtl_templates.verilog import Rtl
 
 BENCH = "bench/bench.v"

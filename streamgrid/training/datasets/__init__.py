@@ -9,10 +9,10 @@ from pathlib import Path
 
 from streamgrid.checks import whole
 from streamgrid.errors import InputError
-from streamgrid.training.architecture import check_task
 from streamgrid.training.datasets import archives, folders
 from streamgrid.training.datasets.generated import generated_data
 from streamgrid.training.datasets.shapes import DataSet
+from streamgrid.training.network.architecture import check_task
 
 Data = str | PathLike[str] | DataSet | None
 _DAMAGE = (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error)

@@ -1,0 +1,1 @@
+"""`compare`: a design beside its baselines."""

@@ -1,0 +1,82 @@
+"""One pipeline on one input, run once as we build it, for all baselines to draw on."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from streamgrid import plugins
+from streamgrid.checks import positive
+from streamgrid.commands.compare.baselines import BUNDLED
+from streamgrid.commands.compare.baselines.baseline import Baseline, Design, NotApplicable
+from streamgrid.commands.compare.baselines.traffic import RecordingBackend, Workload
+from streamgrid.commands.design import simulated, technology_of
+from streamgrid.commands.job import Job
+from streamgrid.commands.result import Result
+from streamgrid.errors import InputError
+from streamgrid.sim.backend import Progress
+
+# Four 32-bit channels of LPDDR3-1600.
+DRAM_BYTES_A_SECOND = 25.6e9
+
+
+class Study:
+    """`result` is our design's run, and `workloads` has what flowed through each of its graphs.
+
+    `bandwidth` is DRAM's, in bytes a cycle. `checks_rtl` asks for RTL runs where there is RTL.
+    """
+
+    def __init__(
+        self,
+        job: Job,
+        *,
+        bandwidth: float | None = None,
+        checks_rtl: bool = False,
+        progress: Progress | None = None,
+    ) -> None:
+        self.job, self.checks_rtl, self.progress = job, checks_rtl, progress
+        self.technology = technology_of(job)
+        paper = DRAM_BYTES_A_SECOND / (self.technology.clock_mhz * 1e6)
+        self.bandwidth = paper if bandwidth is None else positive("--bandwidth", bandwidth)
+        backend = job.backend(RecordingBackend, bandwidth=self.bandwidth, progress=progress)
+        assert isinstance(backend, RecordingBackend)
+        self.result: Result = simulated(job, backend, self.technology)
+        self.workloads: list[Workload] = list(backend.workloads.values())
+        self.quality = quality_of(self.result.report, backend)
+        self._designs: dict[type[Baseline], Design | NotApplicable] = {}
+
+    def has(self, role: str) -> bool:
+        """Whether any graph that ran has a step of this role."""
+        return any(step.role == role for each in self.workloads for step in each.steps.values())
+
+    def design(self, baseline: str | type[Baseline]) -> Design:
+        """Each is worked out once, so one baseline may start from another."""
+        kind = baseline_named(baseline)
+        if kind not in self._designs:
+            try:
+                self._designs[kind] = kind(self).design()
+            except NotApplicable as reason:
+                self._designs[kind] = reason
+        design = self._designs[kind]
+        if isinstance(design, NotApplicable):
+            raise design
+        if not isinstance(design, Design):
+            raise InputError(f"{kind.__name__}.design() must return a Design, not {design!r}.")
+        return design
+
+
+def baseline_named(baseline: str | type[Baseline]) -> type[Baseline]:
+    kind = plugins.find("design", baseline, BUNDLED) if isinstance(baseline, str) else baseline
+    if (
+        not (isinstance(kind, type) and issubclass(kind, Baseline))
+        or kind.design is Baseline.design
+    ):
+        raise InputError(f"design={baseline} is not a subclass of Baseline with a design() method.")
+    return kind
+
+
+def quality_of(report: Mapping[str, Any], backend: object) -> dict[str, float]:
+    """The pipeline's own scores, or else the recall of its searches."""
+    if "quality" in report or not isinstance(backend, RecordingBackend) or not backend.slots[1]:
+        return dict(report.get("quality", {}))
+    return {"recall": float(backend.slots[0] / backend.slots[1])}

@@ -1,0 +1,238 @@
+"""`unsplit`: line buffers with no split and no deadline. The other models change parts of it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import ClassVar
+
+import numpy as np
+
+from streamgrid.commands.compare.baselines.baseline import Baseline, Design, NotApplicable
+from streamgrid.commands.compare.baselines.layout import Layout, Store
+from streamgrid.commands.compare.baselines.ledger import Ledger
+from streamgrid.commands.compare.baselines.steps import Link, Step
+from streamgrid.commands.compare.baselines.traffic import Traffic, Workload
+from streamgrid.commands.compare.baselines.trees import Walks, walked
+from streamgrid.dataflow.operators.distance_logic import distance_logic
+from streamgrid.dataflow.operators.sample import Sample
+from streamgrid.driver.beats import port_of
+from streamgrid.sim.cost.energy import Energy, leakage_energy
+
+AXIS_BITS = 2
+# What the host does only for the sake of a split.
+_SPLITTING = ("sort", "route", "restore order", "order cells", "grid the scene (once)")
+
+
+class Unsplit(Baseline):
+    """Every global operation waits for its whole frame, in SRAM, while the next frame comes in.
+
+    It goes through each frame step by step, with a method for each role, and writes in `ledger`.
+    """
+
+    bucket: ClassVar[int] = 8
+    # Whether a tree serves again when the next frame has the same references.
+    keeps_trees: ClassVar[bool] = False
+
+    layout: Layout
+    ledger: Ledger
+    frame: Traffic
+
+    def design(self) -> Design:
+        study, report = self.study, self.study.result.report
+        memory, activity, energy, cycles = Counter[str](), Counter[str](), Energy(), 0
+        for workload in study.workloads:
+            ledger = self.run(workload)
+            memory.update(ledger.memory_bits())
+            activity.update(ledger.activity)
+            activity.update(
+                {kind: workload.units(kind) for kind in ("distance_units", "multipliers")}
+            )
+            energy, cycles = energy + ledger.energy(), cycles + ledger.cycles
+        more_bits = memory.total() - report["memory_bits"]["total"]
+        area = report["area_um2"] + more_bits * study.technology.sram_bit_um2
+        energy += leakage_energy(area, cycles, study.technology)
+        return Design(
+            cycles=cycles,
+            memory_bits=memory,
+            energy_pj={part: pj for part, pj in energy.figures().items() if part != "total"},
+            dram_bits=activity["dram_bits"],
+            quality=self.quality(),
+            host_bytes={
+                s["name"]: s["bytes"] for s in report["host_steps"] if s["name"] not in _SPLITTING
+            },
+            activity=+activity,
+        )
+
+    def quality(self) -> Mapping[str, float]:
+        """It is exact, so it gives what a frame as one chunk gives."""
+        if not any(s.is_global for each in self.study.workloads for s in each.steps.values()):
+            return self.study.quality
+        try:
+            return self.study.design("one_chunk").quality
+        except NotApplicable:
+            return {"recall": 1.0} if self.study.has("search") else {}
+
+    def run(self, workload: Workload) -> Ledger:
+        self.layout = Layout(workload, self.study.technology)
+        self.ledger = Ledger(self.study.technology, self.study.bandwidth)
+        for self.frame in workload.frames:
+            for step in workload.steps.values():
+                self.ledger.phase = self.layout.phases[step.name]
+                for port, link in step.links.items():
+                    self.link(step, port, link)
+                getattr(self, step.role)(step)
+            self.ledger.end_frame(self.frame.follows)
+        return self.ledger
+
+    def tokens(self, name: str) -> int:
+        """That a step writes in this frame."""
+        return self.frame.tokens[name]
+
+    def is_kept(self, step: Step) -> bool:
+        return self.keeps_trees and step.name in self.frame.repeated
+
+    def access(
+        self,
+        store: Store,
+        read: float = 0,
+        written: float = 0,
+        *,
+        span: float | None = None,
+        at: tuple[np.ndarray, np.ndarray | int] | None = None,
+    ) -> None:
+        """Within `span` bits of a frame. Reads out of order are `at` (first bits, their bits)."""
+        self.ledger.hold(store.name, store.bits * store.copies)
+        self.ledger.sram(span or store.bits, read, written)
+
+    def link(self, step: Step, port: str, link: Link) -> None:
+        store, tokens = self.layout.stores.get((step.name, port)), self.tokens(link.writer)
+        if store is None:
+            if kept := self.layout.line_buffers.get((step.name, port)):
+                self.ledger.hold(f"{step.name}.{port}", kept.bits)
+                self.ledger.spend(Energy(sram=kept.token_pj * tokens))
+        elif step.role == "sample" or not link.loaded:
+            written = 0 if store.is_tree else tokens * link.bits
+            rows = self.frame.rows.get(step.name) if link.random else None
+            if rows is None:
+                self.access(store, tokens * link.bits, written)
+            else:
+                at = rows.astype(np.int64) * link.bits, link.bits
+                self.access(store, len(rows) * link.bits, written, at=at)
+
+    def port(self, step: Step) -> None:
+        if not self.is_kept(step):
+            tokens = self.tokens(step.name)
+            self.ledger.dram(8 * port_of(step.stage).token_bytes * tokens)
+            self.ledger.busy(step.name, tokens * self._cycles_a_token(step))
+
+    def _cycles_a_token(self, step: Step) -> float:
+        return step.operator.busy_cycles() / step.operator.type.tokens
+
+    def logic(self, step: Step, tokens: float) -> None:
+        """As our design's, for so many tokens."""
+        tally = self.layout.workload.tally
+        share = tokens / (tally.periods * step.operator.type.tokens)
+        self.ledger.count({event: n * share for event, n in tally.activity(step.stage).items()})
+
+    def local(self, step: Step, part: str = "operators") -> None:
+        tokens, inner = self.tokens(step.name), self.layout.inner[step.name]
+        self.logic(step, tokens)
+        self.ledger.hold(step.name, inner.bits, part)
+        self.ledger.spend(Energy(sram=inner.token_pj * tokens))
+        self.ledger.busy(step.name, tokens * self._cycles_a_token(step))
+
+    def dense(self, step: Step) -> None:
+        self.local(step, "weights")
+
+    def distance_units(self, step: Step) -> tuple[str, int]:
+        """The unit that works out a step's distances, and how many it does a cycle."""
+        return step.name, max(step.units("distance_units"), 1)
+
+    def key_bits(self, step: Step) -> int:
+        return step.operator.type.fields["distance2"].width + self.layout.index_bits(step)
+
+    def candidates(self, step: Step, walks: Walks) -> None:
+        """On our distance units, but only what beats a list's worst is compared with the rest."""
+        logic = distance_logic(
+            step.search.coordinate_bits,
+            self.key_bits(step),
+            tested=walks.distances,
+            squared=walks.in_reach,
+            compared=walks.in_reach + walks.insertions * step.search.k,
+        )
+        counts = {"distance_evaluations": walks.distances, "distances_squared": walks.in_reach}
+        self.ledger.count(counts | logic)
+
+    def sample(self, step: Step) -> None:
+        """One pass over the frame for each pick but the first."""
+        op, link = step.operator, step.links["points"]
+        assert isinstance(op, Sample)
+        points, most = self.tokens(link.writer), self.layout.most[link.writer]
+        count = points * max(self.tokens(step.name) - 1, 0)
+        self.ledger.count(op.logic(count))
+        self.ledger.hold(step.name, most * (link.bits + op.score_bits), "operators")
+        self.ledger.sram(most * link.bits, count * link.bits, points * link.bits)
+        self.ledger.sram(most * op.score_bits, count * op.score_bits, count * op.score_bits)
+        unit, units = self.distance_units(step)
+        self.ledger.busy(unit, count / units)
+
+    def sort(self, step: Step) -> None:
+        writer = step.links["keys"].writer
+        store = self.layout.stores[step.name, "keys"]
+        self.merge(step, store, self.tokens(writer), self.layout.most[writer])
+
+    def merge(self, step: Step, store: Store, keys: int, run: int) -> None:
+        """Sorts each `run` of keys, one a cycle. Each level merges runs twice as long."""
+        key = step.links["keys"].bits
+        for level in range(1, max(run - 1, 0).bit_length() + 1):
+            moved = keys * (key + level)
+            self.access(store, moved, moved, span=min(2**level, run) * (key + level))
+            self.ledger.count({"add_bits": keys * key, "register_bits": keys * key})
+        self.ledger.busy(step.name, keys)
+
+    def search(self, step: Step) -> None:
+        """No request ever waits for a bank, and no unit for another."""
+        store, entry = self.layout.stores[step.name, "references"], self.layout.entry_bits(step)
+        walks = walked(self.frame.asked[step.name], self.bucket)
+        self.build(step, store, walks.depth)
+        leaves = walks.visits[walks.visits >= 2**walks.depth] - 2**walks.depth
+        at = walks.starts[leaves] * entry, np.diff(walks.starts)[leaves] * entry
+        # A point's row is fetched only if it enters a list.
+        read = walks.distances * step.links["references"].bits
+        self.access(store, read + walks.insertions * self.layout.index_bits(step), at=at)
+        self.candidates(step, walks)
+        unit, units = self.distance_units(step)
+        self.ledger.busy(unit, (walks.distances + self.descend(step, walks)) / units)
+
+    def build(self, step: Step, store: Store, depth: int) -> None:
+        """In place, as the frame ends: each level reads every point twice and writes it once."""
+        if self.is_kept(step):
+            return
+        points, bits = len(self.frame.asked[step.name].references), step.search.coordinate_bits
+        moved = points * self.layout.entry_bits(step)
+        self.ledger.phase -= 1
+        self.access(store, written=moved)
+        for level in range(depth):
+            self.access(store, 2 * moved, moved, span=store.bits / 2**level)
+        self.ledger.count({"add_bits": depth * points * 7 * bits})
+        self.ledger.busy(f"{step.name}.build", 2 * depth * points / self.distance_units(step)[1])
+        self.ledger.phase += 1
+
+    def descend(self, step: Step, walks: Walks) -> int:
+        """The visits to nodes above the leaves. Each level has a memory of its own."""
+        bits, visits = step.search.coordinate_bits, walks.level_visits
+        for level, count in enumerate(visits):
+            size = 2**level * (bits + AXIS_BITS)
+            self.ledger.hold(f"{step.name}.level{level}", 2 * size, "operators")
+            self.ledger.sram(size, count * (bits + AXIS_BITS))
+        count = sum(visits)
+        self.ledger.count(
+            {
+                "node_visits": count,
+                "multiply_bit_pairs": count * bits * bits,
+                "add_bits": count * 3 * bits,
+                "register_bits": count * (2 * bits + walks.depth),
+            }
+        )
+        return count

@@ -1,0 +1,148 @@
+"""`plan`, `build` and `run`."""
+
+from __future__ import annotations
+
+import shutil
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from streamgrid.cloud.files import check_writable, write
+from streamgrid.commands.job import Inputs, Job, prepare
+from streamgrid.commands.result import Folder, Result, store, workspace
+from streamgrid.errors import CheckError, InputError
+from streamgrid.host.loading import PipelineLike
+from streamgrid.host.normalizing import as_given, restorer
+from streamgrid.report.figures import design_figures, run_figures
+from streamgrid.rtl_templates.verilog import emit
+from streamgrid.sim.backend import Backend, Progress
+from streamgrid.sim.cost.technology import Technology, load_technology
+from streamgrid.sim.cycle.backend import CycleBackend
+from streamgrid.sim.stalls import Stalls
+
+TRACE = "trace.json"
+WAVES = "waves.vcd"
+FAILED_WAVES = "failed_waves.vcd"
+
+
+def plan(
+    pipeline: PipelineLike, inputs: Inputs = None, output: Folder = None, **options: Any
+) -> Result:
+    """The schedule and the buffer sizes. Nothing is written unless `output` names a folder.
+
+    `inputs` are paths, clouds or arrays; with none, a scene is generated from `seed`. Every command
+    on a pipeline takes these `options`:
+
+    settings: values by name, as `--set` gives them.
+    limit, seed: take the first `limit` frames; the seed of the generated scene and of pauses.
+    reading: options of `read`.
+    target: a `Target`.
+    tech: the path of a technology table.
+    depths: forced depths by buffer, for experiments.
+    top: the top module's name.
+    normalize: a variant of `normalize_pointmap`, applied to each frame and undone on the outputs.
+    """
+    job = prepare(pipeline, inputs, **options)
+    with workspace(output) as staged:
+        return store(job, planned(job, job.backend(), technology_of(job)), staged)
+
+
+def build(
+    pipeline: PipelineLike, inputs: Inputs = None, output: Folder = None, **options: Any
+) -> Result:
+    """As `plan`, and the Verilog in `rtl/`."""
+    job = prepare(pipeline, inputs, **options)
+    with workspace(output) as staged:
+        backend = job.backend()
+        with backend.timed("emit"), job.blaming():
+            designs = [emit(tally.plan, job.options.top) for tally in backend.tallies.values()]
+        return store(job, planned(job, backend, technology_of(job)), staged, designs)
+
+
+def run(
+    pipeline: PipelineLike,
+    inputs: Inputs = None,
+    output: Folder = None,
+    *,
+    backend: str = "rtl",
+    waves: bool = False,
+    idle: float = 0.0,
+    stall: float = 0.0,
+    bandwidth: float | None = None,
+    save: str | PathLike[str] | None = None,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Result:
+    """As `plan`, and streams the inputs through the design. Raises `CheckError` if a check fails.
+
+    The `backend` rtl simulates the Verilog, and writes it as `build` does, with `waves` if asked.
+    The `backend` cycle models the timing, and writes `trace.json` but no Verilog. `idle` and
+    `stall` are the chances that an input or an output pauses in a cycle, and `bandwidth` limits
+    DRAM, in bytes a cycle. `save` is a file for the resulting cloud. `progress` is called with a
+    task, the work done and its total.
+    """
+    if backend not in ("rtl", "cycle"):
+        raise InputError(f"--backend {backend} is unknown. Use rtl or cycle.")
+    if backend == "cycle" and waves:
+        raise InputError("--waves needs --backend rtl; the cycle backend writes trace.json.")
+    if waves and output is None:
+        raise InputError(f"waves=True writes {WAVES} into a folder. Give one as output.")
+    if backend == "rtl" and bandwidth is not None:
+        raise InputError("--bandwidth needs --backend cycle; in RTL, use --idle and --stall.")
+    if save is not None:
+        check_writable(save)
+    job = prepare(pipeline, inputs, **options)
+    technology = technology_of(job)
+    with workspace(output) as staged:
+        shared = {"stalls": Stalls(idle, stall, job.provenance["seed"]), "progress": progress}
+        if backend == "cycle":
+            simulator = job.backend(CycleBackend, bandwidth=bandwidth, **shared)
+        else:
+            from streamgrid.sim.rtl.backend import RtlBackend
+
+            wave_file = staged / WAVES if staged and waves else None
+            simulator = job.backend(RtlBackend, waves=wave_file, top=job.options.top, **shared)
+        try:
+            result = simulated(job, simulator, technology)
+        except CheckError:
+            if staged and (staged / WAVES).exists():
+                shutil.move(staged / WAVES, staged.parent / FAILED_WAVES)
+            raise
+        if staged and isinstance(simulator, CycleBackend):
+            simulator.trace.write(staged / TRACE)
+        if save is not None:
+            with job.blaming():
+                write(Path(save), job.pipeline.cloud(as_given(job.frames), result.outputs))
+        return store(job, result, staged, simulator.designs())
+
+
+def technology_of(job: Job) -> Technology:
+    technology, target = load_technology(job.tech), job.options.target
+    return replace(technology, clock_mhz=target.clock / 1e6) if target.clock else technology
+
+
+def planned(job: Job, backend: Backend, technology: Technology) -> Result:
+    tallies = list(backend.tallies.values())
+    report = {**job.report_head(), **design_figures(tallies, technology)}
+    report["provenance"]["technology"] = technology.sha256
+    plans = [tally.plan for tally in tallies]
+    return Result({**report, **job.target_figures(plans), "seconds": backend.seconds}, plans)
+
+
+def simulated(job: Job, backend: Backend, technology: Technology) -> Result:
+    """Runs the job's host function on `backend`, and scores what it gives."""
+    restore_units = restorer(job.frames, backend)
+    with job.blaming():
+        outputs = job.pipeline.host(backend, job.frames, *backend.tallies)
+        quality = job.pipeline.quality(job.frames, outputs)
+    restore_units(outputs)
+    result = planned(job, backend, technology)
+    report = result.report | run_figures(backend, technology)
+    outputs.setdefault("offsets", np.cumsum([0, *(frame["points"] for frame in report["frames"])]))
+    if quality:
+        report["quality"] = {name: float(value) for name, value in quality.items()}
+    report["warnings"] = job.pipeline.warnings(quality)
+    return Result(report, result.plans, outputs)

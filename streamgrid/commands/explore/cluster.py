@@ -1,0 +1,133 @@
+"""Runs measures on Dask workers, each at most once."""
+
+from __future__ import annotations
+
+import logging
+import os
+import pickle
+import sys
+import warnings
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, replace
+from threading import Lock
+from typing import Any
+
+from streamgrid.checks import whole
+from streamgrid.commands.design import technology_of
+from streamgrid.commands.explore.journal import Journal, fingerprint
+from streamgrid.commands.explore.measures import Settings, measure
+from streamgrid.commands.job import Job, file_hash
+from streamgrid.errors import InputError, ToolError
+from streamgrid.sim.backend import Progress
+
+_CONNECT_SECONDS = 5
+_WORKER_SECONDS = 60
+
+
+@contextmanager
+def connected(scheduler: str | None, workers: int | None) -> Iterator[Any]:
+    """A client of the cluster at `scheduler`, or of a new one; 0 `workers` is this process."""
+    try:
+        from distributed import Client, LocalCluster
+    except ImportError as error:
+        raise ToolError(
+            'explore needs Dask. Install it with `pip install ".[explore]"`.'
+        ) from error
+    with ExitStack() as stack, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        if scheduler is None:
+            count = (
+                min(os.cpu_count() or 1, 8) if workers is None else whole("--workers", workers, 0)
+            )
+            cluster = LocalCluster(
+                n_workers=count or 1,
+                threads_per_worker=1,
+                processes=count > 0,
+                host="127.0.0.1",
+                protocol="tcp",
+                dashboard_address=None,
+                scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+                memory_limit=None,
+                silence_logs=logging.CRITICAL,
+            )
+            yield stack.enter_context(Client(stack.enter_context(cluster), set_as_default=False))
+            return
+        try:
+            client = stack.enter_context(
+                Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
+            )
+            client.wait_for_workers(1, timeout=_WORKER_SECONDS)
+        except (OSError, ValueError) as error:
+            raise InputError(
+                f"no Dask scheduler with a worker answers at {scheduler}. Start one with `dask "
+                "scheduler` and `dask worker`, or leave out --scheduler."
+            ) from error
+        yield client
+
+
+class Evaluator:
+    """Measures settings of one job. `asked` holds the results, by measure and then by key."""
+
+    def __init__(self, client: Any, job: Job, journal: Journal, progress: Progress | None) -> None:
+        self.asked: dict[str, dict[str, dict[str, Any]]] = {
+            "cost": {},
+            "quality": {},
+            "everything": {},
+        }
+        self._client, self._journal, self._progress, self._lock = client, journal, progress, Lock()
+        held = replace(job, frames=list(job.frames))
+        files = [file_hash(path) for path in job.loaded.files.values()]
+        self._study = fingerprint(
+            job.loaded.name,
+            job.pipeline.settings(),
+            asdict(job.options),
+            job.provenance,
+            technology_of(job).sha256,
+            [zlib.crc32(frame.points.tobytes()) for frame in held.frames],
+            files,
+            # With no file to hash, a pipeline's code is all that tells it from another.
+            None if job.loaded.recipe else _pickled(job.pipeline).hex(),
+        )
+        # A task, unlike scattered data, is made again if its worker dies.
+        self._job = client.submit(pickle.loads, _pickled(held), pure=False)
+
+    def __call__(self, what: str, settings: Settings) -> dict[str, Any]:
+        return self.each(what, [settings])[0]
+
+    def each(self, what: str, grid: Sequence[Settings]) -> list[dict[str, Any]]:
+        from distributed import KilledWorker, as_completed
+
+        keys = [fingerprint(self._study, what, dict(settings)) for settings in grid]
+        running = {
+            self._client.submit(measure, self._job, what, settings, key=f"measure-{key}"): (
+                key,
+                settings,
+            )
+            for key, settings in zip(keys, grid, strict=True)
+            if key not in self._journal.results
+        }
+        for future in as_completed(running, loop=self._client.loop):
+            key, settings = running[future]
+            try:
+                self._journal.add(key, {"measure": what, "settings": settings}, future.result())
+            except KilledWorker as error:
+                raise ToolError(
+                    f"workers die on {dict(settings)}; they may lack memory."
+                ) from error
+            if self._progress:
+                self._progress("evaluating", len(self._journal.results), None)
+        with self._lock:
+            self.asked[what] |= {key: self._journal.results[key] for key in keys}
+        return [self._journal.results[key] for key in keys]
+
+
+def _pickled(value: Any) -> bytes:
+    """With the code of a user's script, which workers cannot import."""
+    import cloudpickle
+
+    for name, module in list(sys.modules.items()):
+        if name.startswith("streamgrid_script_"):
+            cloudpickle.register_pickle_by_value(module)
+    return cloudpickle.dumps(value)

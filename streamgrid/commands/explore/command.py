@@ -1,0 +1,221 @@
+"""`explore`: the settings that reach a quality at the least cost."""
+
+from __future__ import annotations
+
+import math
+import shlex
+import tempfile
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from streamgrid.commands.design import planned, technology_of
+from streamgrid.commands.explore.cluster import Evaluator, connected
+from streamgrid.commands.explore.finalists import FineTuning
+from streamgrid.commands.explore.goal import Goal, Point, pareto_front, quality_of
+from streamgrid.commands.explore.journal import Journal
+from streamgrid.commands.explore.measures import settings_of, with_settings
+from streamgrid.commands.explore.outputs import draw_front, write_table
+from streamgrid.commands.explore.pruning import Pruner, Space, grid_of
+from streamgrid.commands.job import DesignOptions, Inputs, Job, prepare
+from streamgrid.commands.result import Folder, Result, store, workspace
+from streamgrid.errors import CheckError, InputError
+from streamgrid.host.loading import PipelineLike, as_setting
+from streamgrid.host.pipeline import Frames
+from streamgrid.report.summary import setting_text, settings_text
+from streamgrid.sim.backend import Progress
+from streamgrid.units import kib
+
+MOST_POINTS = 100_000
+_MOST_SEARCH_FRAMES = 4
+
+
+def explore(
+    pipeline: PipelineLike,
+    inputs: Inputs = None,
+    output: Folder = None,
+    *,
+    min_quality: float | None = None,
+    max_memory_bits: float | None = None,
+    max_cycles: float | None = None,
+    minimise: str = "product",
+    space: Space | None = None,
+    sweep: Space | None = None,
+    fine_tune: str | PathLike[str] | None = None,
+    epochs: int = 5,
+    scheduler: str | None = None,
+    workers: int | None = None,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Result:
+    """The cheapest settings that reach `min_quality`; `space` adds or replaces axes to search.
+
+    With `sweep`, it evaluates every point of that grid instead. `max_cycles` is for a frame.
+    `minimise` is memory, cycles or their product. `fine_tune` is a data set, or "generated", on
+    which a model trains for `epochs` more under each finalist. `output` holds the best design; if
+    that misses the goal, it is written all the same, and then `CheckError` is raised.
+    `scheduler` is a Dask cluster's address; otherwise `workers` processes start, or with 0 none.
+    """
+    if (not sweep and min_quality is None) or (sweep and space):
+        raise InputError("give either --min-quality, with any --space, or --sweep.")
+    goal = Goal(min_quality, max_memory_bits, max_cycles, minimise)
+    tuning = None if fine_tune is None else FineTuning.of(pipeline, fine_tune, epochs)
+    job = prepare(pipeline, inputs, **options)
+    axes = _checked(job, sweep or _space(job, space or {}, options.get("settings") or {}))
+    searched, held_out = (job.frames, None) if sweep else _split_frames(job)
+    goal = replace(goal, max_cycles=max_cycles and max_cycles * len(searched))
+
+    with (
+        workspace(output) as staged,
+        tempfile.TemporaryDirectory() as scratch,
+        connected(scheduler, workers) as client,
+    ):
+        # What a study resumes from is written at once, and not staged.
+        folder = staged.parent if staged else Path(scratch)
+        journal = Journal(folder)
+
+        def evaluator(job: Job, frames: Frames) -> Evaluator:
+            return Evaluator(client, replace(job, frames=frames), journal, progress)
+
+        evaluate = evaluator(job, searched)
+        if sweep:
+            grid = grid_of(axes)
+            swept = evaluate.each("everything", grid)
+            if staged:
+                write_table(staged / "sweep.csv", grid, swept)
+        else:
+            Pruner(evaluate, axes, goal, _is_monotone(job, evaluate)).run()
+        points = _possible(evaluate.asked["everything"].values())
+        models = {}
+        finalists = tuning.tuned(job, pareto_front(points), goal, [*axes], folder) if tuning else ()
+        for model, tuned in finalists:
+            models[model.name] = tuned
+            points.append({**evaluator(tuned, searched)("everything", {}), "finalist": model.name})
+
+        best = goal.best(points) or max(points, key=lambda p: (goal.affordable(p), quality_of(p)))
+        settings = settings_of(best, axes)
+        job = models.get(best.get("finalist", ""), job)
+        study = {
+            "space": axes,
+            "points": math.prod(map(len, axes.values())),
+            "evaluations": len(points) + len(evaluate.asked["quality"]),
+            "plans": len(evaluate.asked["cost"]),
+            "searched_frames": len(searched),
+            "min_quality": min_quality,
+            "minimise": minimise,
+        }
+        shortfall = _shortfall(goal, best, "the best found")
+        if held_out and not shortfall:
+            checked = evaluator(job, held_out)("quality", settings)
+            study["held_out"] = {"frames": len(held_out), **checked}
+            shortfall = _shortfall(
+                Goal(min_quality), {**best, **checked}, "on other frames, the best"
+            )
+        front, winner = pareto_front(points), with_settings(job, settings)
+        if staged and best["quality"]:
+            draw_front(staged / "front.png", points, front, best, goal)
+        result = planned(winner, winner.backend(), technology_of(winner))
+        result.report.update(best=best, front=front, exploration=study, quality=best["quality"])
+        if shortfall:
+            shortfall = f"{shortfall}: {settings_text(settings)}."
+            result.report["warnings"] = [shortfall]
+        if output is not None and job.loaded.recipe is not None:
+            start = None if "finalist" in best else pipeline
+            result.report["command"] = _command(winner, start, inputs, Path(output), axes, options)
+        store(winner, result, staged)
+    if shortfall:
+        raise CheckError(shortfall)
+    return result
+
+
+def _space(job: Job, given: Space, pinned: Mapping[str, Any]) -> Space:
+    own = job.pipeline.space(job.frames)
+    known = job.pipeline.settings()
+    return {**{n: v for n, v in own.items() if n in known and n not in pinned}, **given}
+
+
+def _checked(job: Job, space: Space) -> dict[str, list[Any]]:
+    known, axes = job.pipeline.settings(), {}
+    for name, values in space.items():
+        if name not in known:
+            raise InputError(f"{name} is not a setting here. Use {', '.join(known) or 'none'}.")
+        listed = values.tolist() if isinstance(values, np.ndarray) else values
+        if isinstance(listed, str) or not isinstance(listed, Collection) or not listed:
+            raise InputError(f"{name}={values!r} gives nothing to search. Give a list of values.")
+        axes[name] = listed
+    if not axes:
+        raise InputError("this pipeline has no setting to search. Name some with --space.")
+    if math.prod(map(len, axes.values())) > MOST_POINTS:
+        raise InputError(f"the space has more than {MOST_POINTS:,} points, the limit.")
+    return {name: list(dict.fromkeys(map(as_setting, values))) for name, values in axes.items()}
+
+
+def _split_frames(job: Job) -> tuple[Frames, Frames | None]:
+    """The first half of the frames to search on, and the rest to check on."""
+    count = -(-len(job.frames) // 2)
+    if job.pipeline.approximation.chunks is None:
+        count = min(count, _MOST_SEARCH_FRAMES)
+    if len(job.frames) - count < job.pipeline.least_frames:
+        return job.frames, None
+    return job.frames[:count], job.frames[count:]
+
+
+def _is_monotone(job: Job, evaluate: Evaluator) -> bool:
+    if job.pipeline.monotone:
+        return True
+    measured = evaluate("quality", {})
+    if not measured.get("quality"):
+        cause = measured.get("error", "the pipeline gives no quality on this input")
+        raise InputError(f"there is nothing to search for: {cause}. --sweep needs no quality.")
+    return False
+
+
+def _possible(points: Iterable[Point]) -> list[Any]:
+    every = list(points)
+    if possible := [point for point in every if "error" not in point]:
+        return possible
+    raise InputError(f"no setting of the space is possible. For one: {every[0]['error']}")
+
+
+def _shortfall(goal: Goal, point: Point, subject: str) -> str | None:
+    if "error" in point:
+        return f"{subject} fails ({point['error']})"
+    if not goal.good_enough(point):
+        score = next(iter(point["quality"]), "quality")
+        return f"{subject} has {score} {quality_of(point):.4f}, short of {goal.min_quality:g}"
+    if not goal.affordable(point):
+        cost = f"{kib(point['memory_bits'])} and {point['cycles']:,} cycles"
+        return f"{subject} needs {cost}, over the limit"
+    return None
+
+
+def _command(
+    winner: Job,
+    pipeline: PipelineLike | None,
+    inputs: Inputs,
+    output: Path,
+    axes: Iterable[str],
+    options: Mapping[str, Any],
+) -> str:
+    """How to run `winner`: from `pipeline` if its name and settings say all, else from `output`."""
+    settings, defaults = winner.pipeline.settings(), winner.loaded.pipeline.settings()
+    named, shown = str(output), set(axes)
+    if isinstance(pipeline, str | PathLike) and winner.options == DesignOptions():
+        named = str(pipeline)
+        # What was `auto` is given too, since it could resolve otherwise under the new settings.
+        shown |= {name for name, value in settings.items() if value != defaults.get(name)}
+    given: Sequence[Any] = inputs if isinstance(inputs, list | tuple) else [inputs]
+    paths = [str(each) for each in given if isinstance(each, str | PathLike)]
+    words = ["streamgrid", "run", named, *paths, "-o", str(output / "best")]
+    for name in filter(shown.__contains__, settings):
+        words += ["--set", f"{name}={setting_text(settings[name])}"]
+    # A folder keeps the design's options, but not these.
+    same_run = {name: options.get(name) or None for name in ("limit", "seed", "tech")}
+    for name, value in {**same_run, **(options.get("reading") or {})}.items():
+        if value is not None:
+            words += [f"--{name.replace('_', '-')}", setting_text(value)]
+    return shlex.join(words)

@@ -1,0 +1,67 @@
+"""What a worker does for one setting. Each result is plain data, to be stored as it is."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from streamgrid.commands.design import simulated, technology_of
+from streamgrid.commands.job import Job
+from streamgrid.dataflow.schedule.target import Target
+from streamgrid.errors import CheckError, InputError
+from streamgrid.host.loading import as_setting
+from streamgrid.host.profiling import profiled
+from streamgrid.sim.cycle.backend import CycleBackend
+
+Settings = Mapping[str, Any]
+
+
+def settings_of(point: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    return {name: as_setting(point["settings"][name]) for name in names}
+
+
+def with_settings(job: Job, settings: Settings) -> Job:
+    with job.blaming():
+        pipeline = job.pipeline.with_settings(settings).resolved(job.frames)
+        return replace(job, pipeline=profiled(pipeline, job.frames))
+
+
+def _cost(job: Job) -> dict[str, Any]:
+    """From the plan alone. Cycles are for one call of each graph on the frames' points."""
+    plans = [tally.plan for tally in job.backend().tallies.values()]
+    cycles = 0
+    for plan in plans:
+        given = plan.graph.point_sources[0].operator.type
+        chunks = (-(-len(f.points) // given.tokens) if given.open_frames else 1 for f in job.frames)
+        cycles += plan.cycles(sum(max(count, 1) for count in chunks))
+    return {"memory_bits": sum(plan.memory_bits()["total"] for plan in plans), "cycles": cycles}
+
+
+def _quality(job: Job) -> dict[str, Any]:
+    """From the kernels alone, so the buffers need not be minimal."""
+    hasty = replace(job.options, target=Target(solver_seconds=0), depths={})
+    job = replace(job, options=hasty)
+    return {"quality": simulated(job, job.backend(), technology_of(job)).report.get("quality", {})}
+
+
+def _everything(job: Job) -> dict[str, Any]:
+    report = simulated(job, job.backend(CycleBackend), technology_of(job)).report
+    return {
+        "settings": report["settings"],
+        "quality": report.get("quality", {}),
+        "memory_bits": report["memory_bits"]["total"],
+        "cycles": report["cycles"]["simulated"],
+        "energy_pj": report["energy_pj"]["total"],
+    }
+
+
+_MEASURES = {"cost": _cost, "quality": _quality, "everything": _everything}
+
+
+def measure(job: Job, what: str, settings: Settings) -> dict[str, Any]:
+    """A setting that is impossible, or misses the job's target, gives an `error`."""
+    try:
+        return _MEASURES[what](with_settings(job, settings))
+    except (InputError, CheckError) as error:
+        return {"error": str(error)}

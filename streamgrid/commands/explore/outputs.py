@@ -1,0 +1,78 @@
+"""A study's table and its plot."""
+
+from __future__ import annotations
+
+import csv
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
+
+from streamgrid.commands.explore.goal import Goal, Point, quality_of
+from streamgrid.commands.explore.measures import Settings
+from streamgrid.report.summary import setting_text
+from streamgrid.units import BITS_IN_KIB
+
+FORMAT = 1
+_FIGURES = ("memory_bits", "cycles", "energy_pj", "error")
+
+
+def write_table(path: Path, grid: Sequence[Settings], points: Sequence[Point]) -> None:
+    """A row for each setting of `grid`; `quality` is the first of the scores."""
+    scores = list(dict.fromkeys(name for point in points for name in point.get("quality", {})))
+    with path.open("w", newline="", encoding="utf-8") as file:
+        table = csv.writer(file)
+        table.writerow(map(_cell, [*grid[0], "quality", *scores, *_FIGURES, "format"]))
+        for settings, point in zip(grid, points, strict=True):
+            quality = point.get("quality", {})
+            figures = [quality.get(name) for name in (*(scores[:1] or [""]), *scores)]
+            figures += [point.get(name) for name in _FIGURES]
+            shown = [
+                v if isinstance(v, int | float) else setting_text(v) for v in settings.values()
+            ]
+            table.writerow(map(_cell, [*shown, *figures, FORMAT]))
+
+
+def _cell(value: Any) -> Any:
+    """A spreadsheet would run text that starts like a formula."""
+    is_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
+    return f"'{value}" if is_formula else value
+
+
+def draw_front(
+    path: Path, points: Sequence[Point], front: Sequence[Point], best: Point, goal: Goal
+) -> None:
+    figure = Figure(figsize=(10, 4), layout="constrained")
+    costs = {"memory, KiB": ("memory_bits", BITS_IN_KIB), "thousands of cycles": ("cycles", 1000)}
+    groups: dict[str, tuple[Sequence[Point], dict[str, Any]]] = {
+        "evaluated": (points, {"c": "silver", "s": 16}),
+        "Pareto front": (front, {"c": "tab:blue", "s": 24}),
+        "best": ([best], {"c": "tab:orange", "s": 160, "marker": "*"}),
+    }
+    for axes, (label, (key, unit)) in zip(
+        figure.subplots(1, 2, sharey=True), costs.items(), strict=True
+    ):
+        for name, (shown, style) in groups.items():
+            axes.scatter(
+                [p[key] / unit for p in shown], list(map(quality_of, shown)), label=name, **style
+            )
+        if goal.min_quality is not None:
+            axes.axhline(goal.min_quality, c="gray", linestyle=":", label="least quality")
+        axes.set_xlabel(label)
+        _spread_out(axes, [point[key] for point in points])
+    figure.axes[0].set_ylabel(next(iter(best["quality"])), parse_math=False)
+    handles, names = figure.axes[0].get_legend_handles_labels()
+    figure.legend(handles, names, loc="outside upper right", ncols=len(names), frameon=False)
+    figure.savefig(path, dpi=120, metadata={"Software": None})
+
+
+def _spread_out(axes: Axes, costs: Sequence[float]) -> None:
+    """A logarithmic scale where the costs span more than a factor of ten."""
+    if max(costs) > 10 * min(costs) > 0:
+        axes.set_xscale("log")
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+        axes.xaxis.set_major_formatter("{x:,g}")
+        axes.xaxis.set_minor_formatter(NullFormatter())

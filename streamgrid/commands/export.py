@@ -1,0 +1,125 @@
+"""The files of `rtl/`: the design, and all that it needs to stand alone."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamgrid.cloud.fixed_point import Quantiser
+from streamgrid.dataflow.graph import Graph, Stage
+from streamgrid.dataflow.operators.declared import traffic
+from streamgrid.dataflow.operators.source import Parameters
+from streamgrid.dataflow.types import XYZ, Field, Tokens
+from streamgrid.driver.beats import port_of, sent
+from streamgrid.driver.encoding import Encoded
+from streamgrid.kernels.evaluate import evaluate
+from streamgrid.rtl_templates.export.bench import bench_files
+from streamgrid.rtl_templates.export.datasheet import DEFAULT_MHZ, hand_over_files
+from streamgrid.rtl_templates.verilog import Rtl
+
+# Where frames have any length: one with a chunk between two others, and then a short one.
+_OPEN_FRAMES = (3, 1)
+_MOST_VECTOR_BYTES = 2**23
+# Frames are drawn up to this often, but not for longer than the design takes for `_DRAW_CYCLES`.
+_DRAWS = 12
+_DRAW_CYCLES = 2**19
+_EMPTY_SHARE = 0.03
+
+
+@dataclass(frozen=True)
+class _Vectors:
+    """One frame's `tdata` bytes, by port prefix."""
+
+    inputs: dict[str, bytes]
+    outputs: dict[str, bytes]
+    variety: float
+
+
+def exported_files(rtl: Rtl, clock: float | None = None) -> dict[str, str]:
+    """By path within `rtl/`. They follow from the design and `clock`, in Hz, and from no input."""
+    graph, mhz = rtl.top.plan.graph, clock / 1e6 if clock else DEFAULT_MHZ
+    lengths = _frame_lengths(graph)
+    size = sum(lengths) * sum(_period_bytes(s) for s in (*graph.sources, *graph.outputs))
+    if size > _MOST_VECTOR_BYTES:
+        reason = f"its vectors would take {size / 2**20:,.0f} MiB. Smaller chunks give one"
+        return rtl.files | hand_over_files(rtl, mhz, reason)
+    random = np.random.default_rng(0)
+    frames = []
+    for periods in lengths:
+        draws = np.clip(_DRAW_CYCLES // (periods * rtl.top.plan.period), 1, _DRAWS)
+        # Random thresholds often keep every point or none, which would test little.
+        drawn = (_vectors(graph, periods, random) for _ in range(draws))
+        best = max(drawn, key=lambda vectors: vectors.variety)
+        frames.append(best.inputs | best.outputs)
+    packets = {port: [frame[port] for frame in frames] for port in frames[0]}
+    return rtl.files | hand_over_files(rtl, mhz, None) | bench_files(rtl, packets, lengths)
+
+
+def _frame_lengths(graph: Graph) -> tuple[int, ...]:
+    if graph.only_declared_sources:
+        return (graph.chunks_to_fill,)
+    return _OPEN_FRAMES if graph.point_sources[0].operator.type.open_frames else (1, 1)
+
+
+def _period_bytes(stage: Stage) -> int:
+    return stage.operator.type.tokens // stage.operator.type.lanes * port_of(stage).beat_bytes
+
+
+def _vectors(graph: Graph, periods: int, random: np.random.Generator) -> _Vectors:
+    # All sources lie in one small part of the grid, so that their points are neighbours.
+    scale, centre = 2 ** random.uniform(-12, -4), random.uniform(0.2, 0.8, len(XYZ))
+    tokens = {}
+    for source in graph.sources:
+        if source in graph.declared_sources:
+            tokens[source.name] = traffic(source.operator, periods)
+        elif isinstance(source.operator, Parameters):
+            tokens[source.name] = _parameters(source, periods, random)
+        else:
+            tokens[source.name] = _points(source, periods, centre, scale, random)
+    results = evaluate(graph, tokens)
+    outputs = {port_of(s).name: port_of(s).pack(sent(s, results[s.name])) for s in graph.outputs}
+    inputs = Encoded(graph, Quantiser(1.0), periods, tokens, {}).packets
+    return _Vectors(inputs, outputs, _variety(results.values()))
+
+
+def _points(
+    source: Stage, periods: int, centre: np.ndarray, scale: float, random: np.random.Generator
+) -> Tokens:
+    """A cluster with stragglers and a few empty slots, which ends before its last chunk does."""
+    given = source.operator.type
+    rows = periods * given.tokens
+    valid = (random.random(rows) >= _EMPTY_SHARE) & (np.arange(rows) < rows - given.chunk // 4)
+    fields = {}
+    for name, field in source.fields.items():
+        if name in XYZ:
+            share = centre[XYZ.index(name)] + random.laplace(0, max(scale, 2 / field.high), rows)
+            fields[name] = (np.clip(share, 0, 1) * field.high).astype(np.int64)
+        else:
+            shape = (rows, field.count) if field.count else rows
+            fields[name] = random.integers(field.low, field.high, shape, endpoint=True)
+        fields[name][~valid] = 0
+    return Tokens(valid, fields)
+
+
+def _parameters(source: Stage, periods: int, random: np.random.Generator) -> Tokens:
+    fields = {name: np.full(periods, _any_size(f, random)) for name, f in source.fields.items()}
+    return Tokens(np.ones(periods, bool), fields)
+
+
+def _any_size(field: Field, random: np.random.Generator) -> int:
+    """A value of `field`, with every order of magnitude as likely as another."""
+    value = int(random.integers(field.low, field.high, endpoint=True))
+    return max(value >> int(random.integers(field.width)), field.low)
+
+
+def _variety(outputs: Iterable[Tokens]) -> float:
+    """Grows with the valid tokens, and with the different values in each of their fields."""
+    variety = 0.0
+    for tokens in outputs:
+        variety += np.log1p(tokens.valid.sum())
+        for values in tokens.fields.values():
+            counts = np.unique(values[tokens.valid], return_counts=True)[1]
+            variety += np.log1p(counts.sum() - counts.max(initial=0))
+    return variety

@@ -1,0 +1,246 @@
+"""What every command starts from: a pipeline with its settings resolved, and its frames."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field, fields
+from functools import cached_property
+from itertools import count
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from streamgrid import __version__
+from streamgrid.checks import whole
+from streamgrid.cloud.files import read_frames
+from streamgrid.cloud.pointcloud import PointCloud
+from streamgrid.commands.targeting import (
+    Workload,
+    longest_periods,
+    planned_rates,
+    sketch,
+    workload_of,
+)
+from streamgrid.dataflow.graph import Graph
+from streamgrid.dataflow.schedule.plan import Plan, schedule
+from streamgrid.dataflow.schedule.target import Target
+from streamgrid.errors import InputError
+from streamgrid.host.loading import STORED_SCRIPT, Loaded, PipelineLike, blaming_script, load
+from streamgrid.host.normalizing import normalized
+from streamgrid.host.pipeline import Frames, Pipeline
+from streamgrid.host.profiling import profiled
+from streamgrid.report.stored import FORMAT
+from streamgrid.rtl_templates.names import TOP, check_top
+from streamgrid.sim.backend import Backend
+
+Input = str | PathLike[str] | PointCloud | np.ndarray
+Inputs = Input | Sequence[Input] | None
+# Up to this many frames are read once and held; more are read again for each pass.
+_FRAMES_HELD = 4
+
+
+@dataclass(frozen=True)
+class DesignOptions:
+    """What shapes the hardware besides the pipeline's settings. A folder of results keeps them."""
+
+    depths: Mapping[str, int] = field(default_factory=dict)
+    top: str = TOP
+    target: Target = Target()
+    normalize: str | None = None
+
+    def __post_init__(self) -> None:
+        check_top(self.top)
+
+    def planner(self, graph: Graph, longest_period: int | None = None, prefix: str = "") -> Plan:
+        """A forced depth may name its buffer with the graph's `prefix`, as reports do."""
+        plan = schedule(
+            graph,
+            longest_period=longest_period,
+            latency=self.target.latency,
+            block_words=self.target.block_words,
+            seconds=self.target.seconds,
+        )
+        given = {
+            name: self.depths.get(prefix + name, self.depths.get(name)) for name in plan.depths
+        }
+        return plan.with_depths({name: depth for name, depth in given.items() if depth is not None})
+
+
+@dataclass(frozen=True)
+class Job:
+    loaded: Loaded
+    pipeline: Pipeline
+    frames: Frames
+    options: DesignOptions
+    provenance: Mapping[str, Any]
+    tech: Path | None = None
+
+    @cached_property
+    def _sketch(self) -> Backend:
+        return sketch(self.pipeline, self.frames)
+
+    @cached_property
+    def workload(self) -> Workload | None:
+        """The frame that the target's rate is for. A stored design keeps its own."""
+        target, stored = self.options.target, self.loaded.workload
+        if not target.has_rate and target.clock is None:
+            return None
+        unchanged = self.pipeline.settings() == self.loaded.pipeline.settings()
+        if stored and unchanged and target.points in (None, stored["points"]):
+            return Workload(**stored)
+        points = target.points or (stored or {}).get("points")
+        with self.blaming():
+            return workload_of(self.pipeline, self.frames, self._sketch, points)
+
+    def _planner(self) -> Callable[[Graph], Plan]:
+        """For the pipeline's graphs, in the order in which it plans them."""
+        numbers, periods = count(), {}
+        if self.workload is not None and self.options.target.has_rate:
+            with self.blaming():
+                graphs = self._sketch.tallies
+            periods = dict(enumerate(longest_periods(self.options.target, self.workload, graphs)))
+
+        def planner(graph: Graph) -> Plan:
+            number = next(numbers)
+            return self.options.planner(graph, periods.get(number), f"{number}/")
+
+        return planner
+
+    def target_figures(self, plans: Sequence[Plan]) -> dict[str, Any]:
+        """The report's `target`, if there is a clock, a rate or a latency."""
+        target = self.options.target
+        planned = planned_rates(target, self.workload, plans) if self.workload else {}
+        if target.latency is not None:
+            planned["latency"] = max(plan.latency for plan in plans)
+        return {"target": {"asked": target.given(), "planned": planned}} if planned else {}
+
+    def backend(self, kind: type[Backend] = Backend, **options: Any) -> Backend:
+        """A backend on which every graph of the pipeline is planned."""
+        chosen = self.pipeline.approximation
+        backend = kind(
+            planner=self._planner(),
+            split=chosen.split,
+            resolution=chosen.resolution,
+            **options,
+        )
+        with self.blaming():
+            plans = self.pipeline.plan(backend, self.frames)
+        self._keep_sources(plans)
+        known = [name for plan in plans for name in plan.depths]
+        numbered = [f"{i}/{name}" for i, plan in enumerate(plans) for name in plan.depths]
+        for name in self.options.depths:
+            if name not in known + numbered:
+                raise InputError(f"--depth: there is no buffer {name!r}, only {', '.join(known)}.")
+        return backend
+
+    def _keep_sources(self, plans: Sequence[Plan]) -> None:
+        """A stored script needs the Verilog files that lay beside it."""
+        if script := self.loaded.files.get(STORED_SCRIPT):
+            folder = script.resolve().parent
+            operators = (stage.operator for plan in plans for stage in plan.graph.stages.values())
+            for path in (path for op in operators for path in getattr(op, "files", ())):
+                if path.is_relative_to(folder):
+                    self.loaded.files[path.relative_to(folder).as_posix()] = path
+
+    @contextmanager
+    def blaming(self) -> Iterator[None]:
+        with blaming_script(self.loaded.files.get(STORED_SCRIPT)):
+            yield
+
+    def report_head(self) -> dict[str, Any]:
+        usable = self.pipeline.approximation.usable
+        counts = ((len(frame.points), int(usable(frame.points).sum())) for frame in self.frames)
+        design = {"recipe": self.loaded.recipe, "options": asdict(self.options)}
+        return {
+            "format": FORMAT,
+            "pipeline": self.loaded.name,
+            "settings": self.pipeline.settings(),
+            "design": design | ({"workload": asdict(self.workload)} if self.workload else {}),
+            "provenance": dict(self.provenance),
+            "frames": [{"points": points, "skipped": points - used} for points, used in counts],
+        }
+
+
+def prepare(
+    pipeline: PipelineLike,
+    inputs: Inputs = None,
+    *,
+    settings: Mapping[str, Any] | None = None,
+    limit: int | None = None,
+    seed: int = 0,
+    reading: Mapping[str, Any] | None = None,
+    tech: str | PathLike[str] | None = None,
+    **options: Any,
+) -> Job:
+    """`reading` holds options of `read`, `tech` names a technology table, and `options` are fields
+    of `DesignOptions`.
+    """
+    if unknown := set(options) - {option.name for option in fields(DesignOptions)}:
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    loaded = load(pipeline)
+    design = _design_options(loaded.options, options)
+    with blaming_script(loaded.files.get(STORED_SCRIPT)):
+        chosen = loaded.pipeline.with_settings(settings or {})
+        frames, hashes = _frames(inputs, limit, reading or {})
+        if frames is None:
+            frames = chosen.scene(whole("--seed", seed, 0))[:limit]
+        frames = normalized(chosen, frames, design.normalize)
+        chosen = profiled(chosen.resolved(frames), frames)
+    provenance = {"version": __version__, "seed": seed, "inputs": hashes}
+    return Job(loaded, chosen, frames, design, provenance, None if tech is None else Path(tech))
+
+
+def _design_options(stored: Mapping[str, Any], given: Mapping[str, Any]) -> DesignOptions:
+    """What is given replaces what a folder stored; a target does so part by part."""
+    chosen = {**stored, **{name: value for name, value in given.items() if value is not None}}
+    new = given.get("target") or Target()
+    if not isinstance(new, Target):
+        raise InputError(f"target={new!r} is impossible. Give a streamgrid.Target.")
+    no_rate = {"fps": None, "cycles_per_point": None} if new.has_rate else {}
+    try:
+        target = Target(**{**stored.get("target", {}), **no_rate, **new.given()})
+        return DesignOptions(**{**chosen, "target": target})
+    except TypeError as error:
+        raise InputError(f"the folder's design options are damaged: {error}.") from error
+
+
+def _frames(
+    inputs: Inputs, limit: int | None, reading: Mapping[str, Any]
+) -> tuple[Frames | None, list[dict[str, str]]]:
+    if limit is not None:
+        whole("--limit", limit)
+    given: list[Any] = (
+        [inputs]
+        if isinstance(inputs, str | PathLike | PointCloud | np.ndarray)
+        else list(inputs or [])
+    )
+    if not given:
+        return None, []
+    if all(isinstance(each, str | PathLike) for each in given):
+        frames = read_frames(given, limit=limit, **reading)
+        hashes = [{"name": path.name, "sha256": file_hash(path)} for path in frames.paths]
+        return list(frames) if len(frames) <= _FRAMES_HELD else frames, hashes
+    if any(isinstance(each, str | PathLike) for each in given):
+        raise InputError("give the inputs as paths or as clouds, not as both.")
+    clouds = [each if isinstance(each, PointCloud) else PointCloud(each) for each in given]
+    held = [_on_host(frame) for cloud in clouds for frame in cloud.frames()][:limit]
+    if not held:
+        raise InputError("the input has no frames.")
+    digests = (hashlib.sha256(frame.points.tobytes()).hexdigest() for frame in held)
+    return held, [{"name": f"frame {i}", "sha256": digest} for i, digest in enumerate(digests)]
+
+
+def _on_host(frame: PointCloud) -> PointCloud:
+    from streamgrid.cloud.arrays import to_numpy
+
+    attributes = {name: to_numpy(values) for name, values in frame.attributes.items()}
+    return PointCloud(to_numpy(frame.points), attributes=attributes)
+
+
+def file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

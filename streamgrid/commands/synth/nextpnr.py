@@ -1,0 +1,77 @@
+"""Places and routes a mapped design on an ECP5, for its clock and its critical path."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from streamgrid.commands.synth.devices import Device
+from streamgrid.commands.synth.tools import NEXTPNR
+from streamgrid.commands.synth.yosys import NETLIST, Owners
+from streamgrid.errors import ToolError
+
+SPEED_GRADES = (6, 7, 8)
+LOG = "nextpnr.log"
+_REPORT = "route.json"
+
+
+@dataclass(frozen=True)
+class CriticalPath:
+    """The slowest path between two registers. `stages` are those that it crosses, in order."""
+
+    stages: list[str]
+    start: str
+    end: str
+    logic_ns: float
+    routing_ns: float
+
+
+@dataclass(frozen=True)
+class Routed:
+    fmax_mhz: float
+    path: CriticalPath
+
+
+def place_and_route(device: Device, speed: int, mhz: float, owners: Owners, folder: Path) -> Routed:
+    """Routes the `NETLIST` in `folder`, aiming at `mhz`. The pins go wherever suits the placer."""
+    arguments = [*device.placing, "--speed", str(speed), "--json", NETLIST, "--freq", f"{mhz:g}"]
+    arguments += ["--timing-allow-fail", "--lpf-allow-unconstrained", "--seed", "1"]
+    arguments += ["--report", _REPORT, "--log", LOG, "--quiet"]
+    task = f"place and route the design on {device.name}"
+    try:
+        # It spreads a large design evenly, which routes much sooner than the default's placement.
+        NEXTPNR.run([*arguments, "--placer", "static"], folder, task)
+    except ToolError as error:
+        # Up to version 0.7 that placer is missing, or cannot place pins.
+        if "static" not in str(error):
+            raise
+        NEXTPNR.run(arguments, folder, task)
+    return read_timing(json.loads((folder / _REPORT).read_text(encoding="utf-8")), owners)
+
+
+def read_timing(report: Mapping[str, Any], owners: Owners) -> Routed:
+    clocked = [
+        path["path"]
+        for path in report.get("critical_paths", [])
+        if path["from"] == path["to"] and "edge" in path["from"]
+    ]
+    if not (clocked and report.get("fmax")):
+        raise ToolError("nextpnr-ecp5 reports no clock. Use version 0.5 or later.")
+    steps = clocked[0]
+    cells = [step["to"]["cell"] for step in steps]
+    # Cells that nextpnr adds, to enter and leave carry chains, belong to no stage.
+    stages = [owners.stage(cell) for cell in cells if not cell.startswith("$nextpnr")]
+    routing = sum(step["delay"] for step in steps if step["type"] == "routing")
+    logic = sum(step["delay"] for step in steps) - routing
+    path = CriticalPath(
+        [stage for stage, _ in groupby(stages)],
+        cells[0],
+        cells[-1],
+        round(logic, 2),
+        round(routing, 2),
+    )
+    return Routed(round(min(clock["achieved"] for clock in report["fmax"].values()), 2), path)

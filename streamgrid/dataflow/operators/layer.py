@@ -1,0 +1,108 @@
+"""The integers of a dense layer, checked, with the formats that hardware holds them in."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from streamgrid.checks import whole
+from streamgrid.dataflow.operators.rounding import (
+    BIAS_BITS,
+    MAX_SHIFT,
+    MULTIPLIER_BITS,
+    WEIGHT_BITS,
+)
+from streamgrid.dataflow.types import Field, fixed
+from streamgrid.errors import GraphError
+
+MAX_CHANNELS = 4096
+WEIGHT = fixed(WEIGHT_BITS, signed=True)
+CHANNEL_FORMATS = {
+    "bias": fixed(BIAS_BITS, signed=True),
+    "multiplier": fixed(MULTIPLIER_BITS),
+    "shift": Field(0, MAX_SHIFT),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """`weights` is outputs x inputs. `channels` has each output's bias, multiplier and shift.
+
+    A layer that gives its raw accumulators has a bias alone. One that is `loaded` gets its numbers
+    through a port, so nothing about its hardware may depend on them.
+    """
+
+    weights: np.ndarray
+    channels: dict[str, np.ndarray]
+    bits: int
+    relu: bool
+    loaded: bool
+
+    @classmethod
+    def checked(
+        cls, weights: Any, channels: dict[str, Any], bits: int, relu: bool, loaded: bool
+    ) -> Layer:
+        matrix = _integers("weights", weights, WEIGHT)
+        if matrix.ndim != 2 or not all(0 < size <= MAX_CHANNELS for size in matrix.shape):
+            raise GraphError(
+                f"weights have shape {matrix.shape}. Give outputs x inputs, each from 1 to "
+                f"{MAX_CHANNELS:,}."
+            )
+        columns = {}
+        for name, given in channels.items():
+            values = _integers(name, given, CHANNEL_FORMATS[name])
+            if values.shape not in ((), matrix.shape[:1]):
+                raise GraphError(
+                    f"{name} has shape {values.shape}. Give one number, or one for each of the "
+                    f"{len(matrix)} outputs."
+                )
+            columns[name] = np.broadcast_to(values, len(matrix))
+        return cls(matrix.astype(np.int8), columns, whole("bits", bits, 2, 24), relu, loaded)
+
+    @property
+    def outputs(self) -> int:
+        return self.weights.shape[0]
+
+    @property
+    def inputs(self) -> int:
+        return self.weights.shape[1]
+
+    @property
+    def requantises(self) -> bool:
+        return "multiplier" in self.channels
+
+    @property
+    def multiplier_bits(self) -> int:
+        return self.formats()["multiplier"].width if self.requantises else 0
+
+    def formats(self) -> dict[str, Field]:
+        """Of `channels`: as narrow as their values allow, unless others may be loaded."""
+        if self.loaded:
+            return {name: CHANNEL_FORMATS[name] for name in self.channels}
+        return {
+            n: Field(min(int(v.min()), 0), max(int(v.max()), 0)) for n, v in self.channels.items()
+        }
+
+    def sums(self, operand: Field) -> Field:
+        """What an accumulator may hold at any time, given inputs like `operand`."""
+        corners = [w * x for w in (WEIGHT.low, WEIGHT.high) for x in (operand.low, operand.high)]
+        bias = self.formats()["bias"]
+        return Field(self.inputs * min(corners) + bias.low, self.inputs * max(corners) + bias.high)
+
+
+def _integers(name: str, given: Any, format: Field) -> np.ndarray:
+    try:
+        values = np.asarray(given)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise GraphError(f"{name} must be an array of integers: {error}") from error
+    if values.dtype.kind not in "iu":
+        raise GraphError(f"{name} must be integers, not {values.dtype}. Quantise them first.")
+    outside = (values < format.low) | (values > format.high)
+    if outside.any():
+        raise GraphError(
+            f"{name} must lie in {format.low:,} to {format.high:,}, but one is "
+            f"{values[outside].flat[0]:,}. Use a coarser scale."
+        )
+    return values.astype(np.int64)

@@ -1,0 +1,224 @@
+"""Neighbour search over a sliding window of chunks, on whichever engine is set."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Callable, Iterator, Set
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from typing import Any
+
+from streamgrid import plugins
+from streamgrid.checks import positive, whole
+from streamgrid.cloud.approximation import Approximation, window_of
+from streamgrid.cloud.windows import Window
+from streamgrid.dataflow.operator import Operator, blaming
+from streamgrid.dataflow.operators.source import overridden
+from streamgrid.dataflow.stream import Stream
+from streamgrid.dataflow.tracing import nodes
+from streamgrid.dataflow.tracing.expressions import Record, Vector, minimum, parameter, where
+from streamgrid.dataflow.tracing.values import Value
+from streamgrid.dataflow.types import MAX_WIDTH, SLOT, XYZ, Field, Index, StreamType, Unit, fixed
+from streamgrid.errors import GraphError
+
+ENGINES = {
+    "tiles": "streamgrid.dataflow.operators.tiles:tiles",
+    "kdtree": "streamgrid.dataflow.operators.kdtree:kdtree",
+}
+MAX_K = 256
+MAX_UNITS = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    """What an engine is asked for. An engine is a function from this to a stream.
+
+    `references` is `queries` itself in a search within one stream. `units` is the number of
+    distance units, which changes timing and never a result; with `units_free` it is only a default.
+    `radius2` is set in a range search. An engine may use it to skip work, and whatever it returns
+    from beyond is emptied afterwards.
+    """
+
+    name: str
+    queries: Stream
+    references: Stream
+    k: int
+    approximation: Approximation
+    units: int
+    units_free: bool = False
+    radius2: Value | None = None
+
+    @property
+    def deadline(self) -> int | None:
+        """In steps, as an engine needs it."""
+        deadline = self.approximation.deadline
+        if isinstance(deadline, float):
+            raise GraphError(
+                f"deadline={deadline:g} is a share of a full search, which is profiled only for a "
+                "pipeline's own approximation. Use --set deadline=..., or give a number of steps."
+            )
+        return deadline
+
+    @property
+    def window(self) -> Window:
+        return window_of(self.approximation)
+
+    @property
+    def coordinate_bits(self) -> int:
+        """The width of the difference between any two coordinates, without its sign."""
+        fields = [s.type.fields[axis] for s in (self.queries, self.references) for axis in XYZ]
+        return max(max(f.high for f in fields) - min(f.low for f in fields), 1).bit_length()
+
+    def result_type(self, queries: StreamType) -> StreamType:
+        """Lists of `distance2` and `index` in the order of `queries`; all ones is an empty slot."""
+        given, window = self.references.type, self.window
+        far = 2 ** (2 * self.coordinate_bits + 2) - 1
+        nowhere = 2 ** (window.span * given.chunk).bit_length() - 1
+        place = Index(given.order.of, given.chunk, window.before, window.after)
+        fraction = 2 * given.fields["x"].unit.fraction
+        fields = {
+            "distance2": Field(0, far, Unit(fraction, 2, empty=far), self.k),
+            "index": Field(0, nowhere, Unit(index=place, empty=nowhere), self.k),
+        }
+        if queries.shuffled:
+            fields[SLOT] = queries.fields[SLOT]
+        return replace(queries, fields=fields, lanes=1)
+
+
+def key_bits(lists: StreamType, live: Set[str]) -> int:
+    """Of a list's entry: a distance, and below it the index if that is read."""
+    return sum(lists.fields[name].width for name in {"distance2", *live} - {SLOT})
+
+
+_ADJUST: ContextVar[Callable[[Search], Search]] = ContextVar("adjust", default=lambda same: same)
+
+
+@contextmanager
+def adjusting(change: Callable[[Search], Search]) -> Iterator[None]:
+    """Every search that is built inside goes through `change` first, whoever's graph it is in."""
+    token = _ADJUST.set(change)
+    try:
+        yield
+    finally:
+        _ADJUST.reset(token)
+
+
+def knn(
+    queries: Stream,
+    references: Stream | None = None,
+    *,
+    k: int = 16,
+    approximation: Approximation | None = None,
+    units: int | None = None,
+    name: str = "knn",
+    **settings: Any,
+) -> Stream:
+    """Each query's `k` nearest references, as vectors `distance2` and `index`, nearest first.
+
+    Ties go to the earlier point in the stream. Without `references` the queries search each
+    other, and find themselves too. The approximation defaults to the source's, and `settings`
+    override it.
+    """
+    with blaming(name):
+        return _run(_asked(name, queries, references, k, approximation, units, settings))
+
+
+def range_search(
+    queries: Stream,
+    references: Stream | None = None,
+    *,
+    radius: float | Value,
+    k: int = 16,
+    approximation: Approximation | None = None,
+    units: int | None = None,
+    name: str = "range",
+    **settings: Any,
+) -> Stream:
+    """As `knn`, but only references within `radius`, the bound included; other slots are empty.
+
+    `count` is the number of filled slots, and `full` says that there may be more than `k`.
+    `radius` is a number in the user's units, or a `parameter`: a length, or an area for its square.
+    Either way the host sends it with each frame, in that frame's steps.
+    """
+    with blaming(name):
+        search = _asked(name, queries, references, k, approximation, units, settings)
+        radius2 = _squared(radius, search.result_type(queries.type).fields["distance2"])
+        found = _run(replace(search, radius2=radius2))
+
+    def within(lists: Record) -> dict[str, Any]:
+        inside = lists.distance2 <= radius2
+        kept = {f: where(inside, lists[f], _empty(lists[f][0])) for f in ("distance2", "index")}
+        return {**kept, "count": Vector(flag.steps() for flag in inside).sum(), "full": inside[-1]}
+
+    return found.map(within, name=f"{name}.within")
+
+
+def _squared(radius: float | Value, distance2: Field) -> Value:
+    """The greatest raw distance within `radius`, which is never that of an empty slot."""
+    fraction = distance2.unit.fraction
+    if not isinstance(radius, Value):
+        length = positive("radius", radius)
+        radius = parameter(
+            f"radius2_{zlib.crc32(repr((length, fraction)).encode()):08x}",
+            fixed(MAX_WIDTH - 1, fraction),
+            unit="area",
+            default=length * length,
+        )
+    assert isinstance(radius, Value)
+    if radius.unit.axis is not None or radius.unit.power not in (1, 2):
+        raise GraphError(
+            f"type mismatch: the radius is {radius.unit}. Use parameter(..., unit='length'), or "
+            "unit='area' for its square."
+        )
+    area = (radius * radius if radius.unit.power == 1 else radius).floor(fraction)
+    return minimum(area, Value(nodes.constant(distance2.high - 1), area.unit))
+
+
+def _empty(like: Value) -> Value:
+    assert like.unit.empty is not None
+    return Value(nodes.constant(like.unit.empty), like.unit)
+
+
+def _asked(
+    name: str,
+    queries: Stream,
+    references: Stream | None,
+    k: int,
+    approximation: Approximation | None,
+    units: int | None,
+    settings: dict[str, Any],
+) -> Search:
+    searched = queries if references is None else references
+    chosen = overridden(approximation or searched.type.approximation, settings)
+    count = whole("units", chosen.leaf if units is None else units, most=MAX_UNITS)
+    k = whole("k", k, most=MAX_K)
+    search = Search(name, queries, searched, k, chosen, count, units_free=units is None)
+    search = _ADJUST.get()(search)
+    _check(search)
+    return search
+
+
+def _run(search: Search) -> Stream:
+    found = plugins.find("engine", search.approximation.engine, ENGINES)(search)
+    return found.output if isinstance(found, Operator) else found
+
+
+def _check(search: Search) -> None:
+    queries, references = search.queries[XYZ].type, search.references[XYZ].type
+    if (queries.chunks, queries.open_frames) != (references.chunks, references.open_frames):
+        raise GraphError("rate mismatch: queries and references must have the same chunks.")
+    for axis in XYZ:
+        mine, theirs = queries.fields[axis], references.fields[axis]
+        like_x = replace(references.fields["x"].unit, axis=theirs.unit.axis)
+        if mine.unit != theirs.unit or theirs.unit != like_x or mine.count or theirs.count:
+            raise GraphError(
+                f"type mismatch: {axis} must be one number in one unit, with the same fraction "
+                "bits in queries and references. Use .floor()."
+            )
+    fields = search.result_type(queries).fields
+    if fields["distance2"].width + fields["index"].width > MAX_WIDTH:
+        raise GraphError(
+            f"a distance and an index need more than {MAX_WIDTH} bits together. "
+            "Use fewer bits, or a smaller chunk or window."
+        )

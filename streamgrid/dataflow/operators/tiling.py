@@ -1,0 +1,83 @@
+"""How a dense layer is folded onto its multipliers, and how its numbers lie in memory for that."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamgrid.dataflow.operators.layer import WEIGHT, Layer
+
+# Terms that one level of a row's adder tree sums between registers.
+TREE_RADIX = 4
+# This keeps a word of biases, multipliers and shifts within what tools take.
+MAX_ROWS = 512
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """`rows` outputs at once, each from `columns` inputs a cycle.
+
+    An output takes `steps` cycles, and a token takes `passes` of those.
+    """
+
+    rows: int
+    columns: int
+    passes: int
+    steps: int
+
+    @classmethod
+    def of(cls, layer: Layer, multipliers: int) -> Tiling:
+        """Fills one row before it adds another, since each row needs its own requantiser."""
+        steps = math.ceil(layer.inputs / multipliers)
+        passes = math.ceil(layer.outputs / min(max(multipliers // layer.inputs, 1), MAX_ROWS))
+        rows, columns = math.ceil(layer.outputs / passes), math.ceil(layer.inputs / steps)
+        return cls(rows, columns, passes, steps)
+
+    @property
+    def cycles(self) -> int:
+        return self.passes * self.steps
+
+    @property
+    def multipliers(self) -> int:
+        return self.rows * self.columns
+
+    @property
+    def levels(self) -> int:
+        """Of a row's adder tree."""
+        return next(level for level in range(self.columns) if TREE_RADIX**level >= self.columns)
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """The content of a memory of `width` bits: a row of little-endian bytes for each word."""
+
+    name: str
+    width: int
+    words: np.ndarray
+
+    @property
+    def depth(self) -> int:
+        return len(self.words)
+
+
+def tables_of(layer: Layer, tiling: Tiling) -> tuple[Table, Table]:
+    """A word of weights for each cycle of a token, and a word of channels for each pass.
+
+    Both hold row 0's numbers lowest. Rows and columns beyond the layer's own are zero.
+    """
+    spare_outputs = (0, tiling.passes * tiling.rows - layer.outputs)
+    spare_inputs = (0, tiling.steps * tiling.columns - layer.inputs)
+    matrix = np.pad(layer.weights, (spare_outputs, spare_inputs))
+    tiles = matrix.reshape(tiling.passes, tiling.rows, tiling.steps, tiling.columns).swapaxes(1, 2)
+    weights = np.ascontiguousarray(tiles).reshape(tiling.cycles, -1).view(np.uint8)
+    columns = [
+        np.pad(layer.channels[name], spare_outputs)[:, None] >> np.arange(format.width) & 1
+        for name, format in layer.formats().items()
+    ]
+    bits = np.hstack(columns).reshape(tiling.passes, -1)
+    return (
+        Table("weights", tiling.multipliers * WEIGHT.width, weights),
+        Table("channels", bits.shape[1], np.packbits(bits, axis=1, bitorder="little")),
+    )

@@ -1,0 +1,245 @@
+"""A graph with its static schedule and buffer depths: all that RTL and simulators need."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from streamgrid.checks import whole
+from streamgrid.dataflow.graph import Graph, Stage
+from streamgrid.dataflow.operator import Memory, Schedule
+from streamgrid.dataflow.schedule import ilp
+from streamgrid.dataflow.schedule.buffers import Buffer, Edge, buffers_of
+from streamgrid.dataflow.schedule.folding import foldings_of, period_of, slowest_stage
+from streamgrid.dataflow.schedule.target import SOLVER_SECONDS
+from streamgrid.dataflow.timing import Timing, greatest_delay
+from streamgrid.errors import CheckError, InputError
+
+# A beat waits a cycle in the input queue, in the source's register and in the output queue.
+BOUNDARY_CYCLES = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """Every stage repeats each `period` cycles, from its cycle in `starts`.
+
+    `bound` is a proved lower limit on the bits in all buffers, among schedules of this period and
+    folding that never stall. `earliest_bits` is what starting every stage early would need.
+    """
+
+    graph: Graph
+    period: int
+    schedules: Mapping[str, Schedule]
+    starts: Mapping[str, int]
+    buffers: Sequence[Buffer]
+    depths: Mapping[str, int]
+    bound: int
+    earliest_bits: int
+    constraints: int
+
+    @cached_property
+    def gap(self) -> float:
+        """The share of the buffers' bits that a better schedule might still save."""
+        needed = ilp.total_bits(self.buffers, self.starts)
+        return 1 - self.bound / needed if needed else 0.0
+
+    @property
+    def optimal(self) -> bool:
+        return self.gap == 0
+
+    @property
+    def unpruned_constraints(self) -> int:
+        """The rows of the plain program: each token exists when read, and is not overwritten."""
+        return sum(2 * edge.write.tokens for buffer in self.buffers for edge in buffer.edges)
+
+    def writes(self, stage: str) -> Timing:
+        """When `stage` writes, in cycles from the first input."""
+        return self.schedules[stage].write.delayed(self.starts[stage])
+
+    def sources_in_turn(self) -> list[Stage]:
+        """The earliest source of points first: it leads, and decides when a frame starts."""
+        points = self.graph.point_sources
+        return sorted(self.graph.sources, key=lambda s: (s not in points, self.starts[s.name]))
+
+    def lag(self, edge: Edge) -> int:
+        return self.starts[edge.reader] - self.starts[edge.writer]
+
+    @property
+    def latency(self) -> int:
+        """Cycles from a period's first beat in to its last beat out, both included."""
+        return max(self.latency_of(stage.name) for stage in self.graph.outputs)
+
+    def latency_of(self, stage: str) -> int:
+        write = self.writes(stage)
+        return write.at(write.tokens - 1) + 1 + BOUNDARY_CYCLES
+
+    @property
+    def drain_periods(self) -> int:
+        """Filler periods after which the last frame has left."""
+        return -(-self.latency // self.period)
+
+    def cycles(self, periods: int) -> int:
+        """Cycles for `periods` periods, if no input is idle and no output stalls."""
+        return (periods - 1) * self.period + self.latency if periods else 0
+
+    def memories(self) -> list[Memory]:
+        """The memories inside operators."""
+        return [m for s in self.graph.stages.values() for m in s.operator.memories(s.live)]
+
+    def memory_bits(self) -> dict[str, int]:
+        parts = {
+            "buffers": sum(buffer.width * self.depths[buffer.name] for buffer in self.buffers),
+            "operators": sum(m.bits for m in self.memories() if not m.holds_weights),
+            "weights": sum(m.bits for m in self.memories() if m.holds_weights),
+        }
+        return {**parts, "total": sum(parts.values())}
+
+    def activity(self, periods: int) -> Counter[str]:
+        """Units built, and events in `periods` periods."""
+        counts: Counter[str] = Counter()
+        for stage in self.graph.stages.values():
+            counts.update(stage.operator.resources(stage.live))
+            counts.update({e: n * periods for e, n in stage.operator.activity(stage.live).items()})
+        return counts
+
+    def _repr_html_(self) -> str:
+        from streamgrid.report.drawing.explain import plan_html
+
+        return plan_html(self)
+
+    def with_depths(self, forced: Mapping[str, int]) -> Plan:
+        """The same schedule with some depths replaced, for experiments."""
+        for name, depth in forced.items():
+            if name not in self.depths:
+                raise InputError(f"there is no buffer {name!r}, only {', '.join(self.depths)}.")
+            whole(f"--depth {name}", depth, 0, 2**28)
+        return replace(self, depths={**self.depths, **forced})
+
+
+def schedule(
+    graph: Graph,
+    *,
+    longest_period: int | None = None,
+    latency: int | None = None,
+    block_words: int | None = None,
+    seconds: float = SOLVER_SECONDS,
+) -> Plan:
+    """The shortest period that every stage allows, and the start cycles of least memory.
+
+    Given `longest_period` or `latency`, it first takes the least folding that meets them.
+    """
+    if longest_period is not None or latency is not None:
+        graph = _least_folding(graph, longest_period, latency)
+    early = _earliest_plan(graph, block_words or 1)
+    plan = _minimised(early, seconds, {})
+    if latency is not None and plan.latency > latency:
+        slack = {s.name: latency - early.latency_of(s.name) for s in graph.outputs}
+        plan = _minimised(early, seconds, slack)
+    return plan
+
+
+def _least_folding(graph: Graph, longest_period: int | None, latency: int | None) -> Graph:
+    tried = []
+    for folded in foldings_of(graph):
+        if period_of(folded) <= (longest_period or math.inf):
+            if latency is None:
+                return folded
+            tried.append(_earliest_plan(folded, 1))
+            if tried[-1].latency <= latency:
+                return folded
+    if not tried:
+        raise CheckError(
+            f"a period of {longest_period:,} cycles is out of reach. The bottleneck is stage "
+            f"{slowest_stage(folded).name!r}, and the best is {period_of(folded):,}."
+        )
+    best = min(tried, key=lambda plan: plan.latency)
+    stage, cycles = _longest_wait(best)
+    raise CheckError(
+        f"a latency of {latency:,} cycles is out of reach. The bottleneck is stage {stage!r}, "
+        f"which takes {cycles:,} of them, and the best is {best.latency:,}. Ask for that, or use "
+        "smaller chunks or windows."
+    )
+
+
+def _longest_wait(plan: Plan) -> tuple[str, int]:
+    """The stage on the slowest path that most delays a period's last token, and by how much."""
+    waits = []
+    path: list[str] = [stage.name for stage in plan.graph.outputs]
+    while path:
+        stage = max(path, key=plan.latency_of)
+        path = list(plan.graph.stages[stage].producers.values())
+        if path:
+            waits.append((stage, plan.latency_of(stage) - max(map(plan.latency_of, path))))
+    return max(waits, key=lambda wait: wait[1])
+
+
+def _earliest_plan(graph: Graph, block_words: int) -> Plan:
+    period = period_of(graph)
+    schedules, starts = _earliest(graph, period)
+    buffers = buffers_of(graph, schedules, block_words)
+    depths = {buffer.name: buffer.depth(starts) for buffer in buffers}
+    bits = sum(buffer.width * depths[buffer.name] for buffer in buffers)
+    return Plan(
+        graph, period, schedules, _tapped(graph, schedules, starts), buffers, depths, 0, bits, 0
+    )
+
+
+def _minimised(early: Plan, seconds: float, slack: Mapping[str, int]) -> Plan:
+    """`slack` is how much later than in `early` each output may start."""
+    graph, most_delays = early.graph, dict(slack)
+    for name, cycles in slack.items():
+        if not early.schedules[name].reads:
+            writer = graph.stages[name].producers["tokens"]
+            most_delays[writer] = cycles
+    solution = ilp.minimise(early.buffers, early.starts, seconds, most_delays)
+    first = min(solution.starts[stage.name] for stage in graph.point_sources)
+    starts = {name: start - first for name, start in solution.starts.items()}
+    return replace(
+        early,
+        starts=_tapped(graph, early.schedules, starts),
+        depths={buffer.name: buffer.depth(starts) for buffer in early.buffers},
+        bound=solution.bound,
+        constraints=solution.constraints,
+    )
+
+
+def _tapped(
+    graph: Graph, schedules: Mapping[str, Schedule], starts: Mapping[str, int]
+) -> dict[str, int]:
+    """An output with no buffer starts with its writer's first word."""
+    taps = {s.name: s.producers["tokens"] for s in graph.outputs if not schedules[s.name].reads}
+    return {**starts, **{tap: starts[w] + schedules[w].write.at(0) for tap, w in taps.items()}}
+
+
+def _earliest(graph: Graph, period: int) -> tuple[dict[str, Schedule], dict[str, int]]:
+    """Each stage's own timing, and its start if every stage starts as soon as it can."""
+    schedules: dict[str, Schedule] = {}
+    starts: dict[str, int] = {}
+    for name, stage in graph.stages.items():
+        arriving = {
+            input: schedules[writer].write.delayed(starts[writer])
+            for input, writer in stage.producers.items()
+        }
+        try:
+            schedules[name] = stage.operator.schedule(period, arriving)
+        except InputError:
+            raise
+        except ValueError as error:
+            raise stage.operator.refuse(f"its declared timing is impossible: {error}.") from error
+        reads = schedules[name].reads.values()
+        for read in reads:
+            if read.input not in arriving:
+                raise stage.operator.refuse(
+                    f"it reads {read.input!r}, but its inputs are {', '.join(arriving)}."
+                )
+            if not read.first.tokens == read.last.tokens == arriving[read.input].tokens:
+                raise stage.operator.refuse(
+                    f"rate mismatch: it reads {read.first.tokens} tokens a period of "
+                    f"{read.input!r}, which has {arriving[read.input].tokens}."
+                )
+        waits = [greatest_delay(arriving[read.input], read.first)[0] + 1 for read in reads]
+        starts[name] = max([0, *waits])
+    return schedules, starts

@@ -1,0 +1,1 @@
+"""The values with which a traced function computes, and the expression graph that they make."""

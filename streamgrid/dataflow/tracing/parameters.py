@@ -1,0 +1,38 @@
+"""Numbers that the host sends once a frame, so that changing them needs no new hardware."""
+
+from __future__ import annotations
+
+import zlib
+from dataclasses import dataclass
+
+from streamgrid.dataflow.tracing.nodes import Node
+from streamgrid.dataflow.types import Field, Unit
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """One number of the parameter `name`: all of it, or one `element` of its `count`."""
+
+    name: str
+    field: Field
+    element: int | None = None
+    default: float | None = None
+    count: int = 1
+
+    @classmethod
+    def constant(cls, value: float, unit: Unit, like: Node) -> Parameter:
+        """A constant in the user's units, whose steps depend on the frame's step and origin.
+
+        It may lie outside the range of `like`, which it meets, by that range's size.
+        """
+        size = like.high - like.low
+        field = Field(like.low - size, like.high + size, unit)
+        return cls(f"constant_{zlib.crc32(repr((value, field)).encode()):08x}", field, None, value)
+
+    @property
+    def key(self) -> str:
+        """Its field in the `params` stream."""
+        return self.name if self.element is None else f"{self.name}_{self.element}"
+
+    def node(self) -> Node:
+        return Node("parameter", (), self.field.low, self.field.high, self)

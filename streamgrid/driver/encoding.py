@@ -1,0 +1,276 @@
+"""A frame on its way in: split, quantised and packed by the host."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from streamgrid.cloud.approximation import AUTO, Approximation, split_of
+from streamgrid.cloud.fixed_point import Quantiser, bounding_box
+from streamgrid.cloud.grids import Grid
+from streamgrid.cloud.pointcloud import PointCloud
+from streamgrid.cloud.splits import slots_of
+from streamgrid.dataflow.graph import Graph, Stage
+from streamgrid.dataflow.operators.declared import traffic
+from streamgrid.dataflow.operators.reduce import Reduce
+from streamgrid.dataflow.operators.source import Parameters
+from streamgrid.dataflow.tracing.parameters import Parameter
+from streamgrid.dataflow.types import XYZ, Field, Tokens
+from streamgrid.driver.beats import port_of
+from streamgrid.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class Placed:
+    """A source's cloud with the host's own placement, in place of the source's split.
+
+    Slot `i` takes row `rows[i]`, or nothing if that is -1; chunk `c` starts at slot `c * chunk`.
+    A row may be in several slots, and its per-point outputs then come from the last. Rows in no
+    slot count as skipped.
+    """
+
+    cloud: PointCloud | np.ndarray
+    rows: np.ndarray
+
+
+Frame = PointCloud | np.ndarray | Placed | Mapping[str, PointCloud | np.ndarray | Placed]
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where a source's points went: slot `i` holds row `rows[i]`, or nothing if that is -1."""
+
+    points: int
+    skipped: int
+    rows: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Encoded:
+    """One frame as a graph takes it. `decode` needs it to give results in the user's terms."""
+
+    graph: Graph
+    quantiser: Quantiser
+    periods: int
+    tokens: Mapping[str, Tokens]
+    placements: Mapping[str, Placement]
+
+    def beats(self, source: Stage) -> int:
+        """Beats up to the last point; the design pads the rest of the last chunk itself."""
+        if isinstance(source.operator, Parameters):
+            return 1
+        given = source.operator.type
+        filled = np.flatnonzero(self.tokens[source.name].valid)
+        last = max(filled[-1] if len(filled) else 0, (self.periods - 1) * given.tokens)
+        return int(last) // given.lanes + 1
+
+    @property
+    def packets(self) -> dict[str, bytes]:
+        """The `tdata` bytes for each input port, by its prefix. The last beat carries `tlast`."""
+        packets = {}
+        for source in self.graph.sources:
+            port = port_of(source)
+            sent = np.arange(self.beats(source) * port.lanes)
+            packets[port.name] = port.pack(self.tokens[source.name].take(sent))
+        return packets
+
+
+def _clouds_of(graph: Graph, frame: Frame) -> dict[str, PointCloud]:
+    """Each source's cloud; a single cloud goes to all of them."""
+    clouds = {}
+    for name in graph.approximations:
+        if isinstance(frame, Mapping) and name not in frame:
+            raise InputError(
+                f"the frame has no cloud for source {name!r}, only {', '.join(frame)}."
+            )
+        given = _given(frame, name)
+        given = given.cloud if isinstance(given, Placed) else given
+        clouds[name] = given if isinstance(given, PointCloud) else PointCloud(given)
+        if clouds[name].frame_count != 1:
+            raise InputError("give one frame at a time, from PointCloud.frames().")
+    return clouds
+
+
+def all_points(graph: Graph, frame: Frame) -> PointCloud:
+    """A frame's sources share one origin, so their step must cover them together."""
+    clouds = list({id(cloud.points): cloud for cloud in _clouds_of(graph, frame).values()}.values())
+    if len(clouds) == 1:
+        return clouds[0]
+    return PointCloud(np.concatenate([np.asarray(cloud.points, np.float64) for cloud in clouds]))
+
+
+def _given(frame: Frame, source: str) -> PointCloud | np.ndarray | Placed:
+    return frame[source] if isinstance(frame, Mapping) else frame
+
+
+def encode(graph: Graph, frame: Frame, parameters: Mapping[str, Any] | None = None) -> Encoded:
+    """One frame, ready to stream: its `packets` are the `tdata` bytes of each input port.
+
+    `frame` is a cloud, or one for each source by name, and `parameters` are values by name.
+    Settings still on `auto` are chosen from this frame.
+    """
+    clouds = _clouds_of(graph, frame)
+    if any(AUTO in (a.split, a.resolution) for a in graph.approximations.values()):
+        graph = graph.resolved([all_points(graph, frame)])
+    sources = [s for s in graph.point_sources if s not in graph.declared_sources]
+    placed = {
+        s.name: _place(s, graph.approximations[s.name], clouds[s.name], _given(frame, s.name))
+        for s in sources
+    }
+    quantiser = _fit(graph, [box for _, box in placed.values() if box is not None])
+    # Declared sources make up their own tokens, so only alone do they set the frame's length.
+    lengths = [(len(placed[s.name][0]), s) for s in sources]
+    lengths = lengths or [(len(clouds[s.name].points), s) for s in graph.declared_sources]
+    periods = max(1, graph.chunks_to_fill, *(-(-n // s.operator.type.tokens) for n, s in lengths))
+    _check_length(graph, periods)
+
+    tokens, placements = {}, {}
+    for source in sources:
+        cloud, used = clouds[source.name], placed[source.name][0]
+        rows = np.full(periods * source.operator.type.tokens, -1)
+        rows[: len(used)] = used
+        tokens[source.name] = _point_tokens(source, cloud, rows, quantiser)
+        streamed = np.zeros(len(cloud.points) + 1, bool)
+        streamed[rows] = True
+        skipped = len(cloud.points) - int(np.count_nonzero(streamed[:-1]))
+        placements[source.name] = Placement(len(cloud.points), skipped, rows)
+    for source in graph.declared_sources:
+        made = tokens[source.name] = traffic(source.operator, periods)
+        placements[source.name] = Placement(len(made), 0, np.arange(len(made)))
+    tokens |= _parameter_tokens(graph, parameters or {}, quantiser, periods)
+    return Encoded(graph, quantiser, periods, tokens, placements)
+
+
+def _place(
+    source: Stage, approximation: Approximation, cloud: PointCloud, offered: object
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """The row in each slot, and the bounds of those rows."""
+    points, given = np.asarray(cloud.points), source.operator.type
+    usable = approximation.usable(points)
+    if isinstance(offered, Placed):
+        rows = _own_rows(source, offered.rows, usable)
+        kept = points[rows[rows >= 0]]
+    else:
+        split, rows = split_of(approximation), np.flatnonzero(usable)
+        if isinstance(split, Grid) and (given.open_frames or split.chunks != given.chunks):
+            raise InputError(
+                f"split={approximation.split} shapes the hardware, so it cannot replace auto in "
+                f"a finished graph. Give it to source({source.name!r}, ...)."
+            )
+        kept = points if len(rows) == len(points) else points[rows]
+        slots = slots_of(split, kept, given.chunk)
+        rows = np.where(slots >= 0, rows[slots], -1)
+    if not given.open_frames and len(rows) > given.tokens:
+        raise InputError(
+            f"a frame needs {len(rows):,} slots, but source {source.name!r} takes {given.chunks} "
+            f"chunks of {given.chunk}. Use chunks={math.ceil(len(rows) / given.chunk)}."
+        )
+    return rows, bounding_box(kept) if len(kept) else None
+
+
+def _own_rows(source: Stage, given: np.ndarray, usable: np.ndarray) -> np.ndarray:
+    """A host's placement, checked, with the slots of unusable points left empty."""
+    rows = np.asarray(given)
+    if rows.ndim != 1 or (
+        rows.size and (rows.dtype.kind not in "iu" or rows.min() < -1 or rows.max() >= len(usable))
+    ):
+        raise InputError(
+            f"the placement for source {source.name!r} must be a list with a row number below "
+            f"{len(usable)} for each slot, or -1 for an empty one."
+        )
+    rows = rows.astype(np.int64)
+    return np.where(np.append(usable, False)[rows], rows, -1)
+
+
+def _check_length(graph: Graph, periods: int) -> None:
+    for stage in graph.stages.values():
+        if isinstance(op := stage.operator, Reduce) and periods > (op.most_periods or periods):
+            raise InputError(
+                f"stage {stage.name!r}: this frame gives it {periods * op.size:,} tokens, but its "
+                f"accumulators hold {(op.most_periods or 0) * op.size:,}. Give it "
+                f"longest={periods * op.size}, or cut the frame."
+            )
+
+
+def _fit(graph: Graph, boxes: list[np.ndarray]) -> Quantiser:
+    approximations = list(graph.approximations.values())
+    step = float(approximations[0].resolution)
+    if not boxes:
+        return Quantiser(step)
+    align = math.lcm(*(getattr(source.operator, "align", 1) for source in graph.point_sources))
+    bits = min(approximation.bits for approximation in approximations)
+    return Quantiser.fit(bounding_box(np.concatenate(boxes)), step, bits, align)
+
+
+def _point_tokens(
+    source: Stage, cloud: PointCloud, rows: np.ndarray, quantiser: Quantiser
+) -> Tokens:
+    valid = rows >= 0
+    taken = rows[valid]
+    fields = {}
+    for name, field in source.fields.items():
+        fields[name] = np.zeros((len(rows), field.count) if field.count else len(rows), np.int64)
+        if name in XYZ:
+            column = np.asarray(cloud.points)[:, XYZ.index(name)].take(taken)
+            fields[name][valid] = quantiser.steps(column.astype(np.float64), XYZ.index(name))
+        elif len(taken):
+            values = np.asarray(cloud[name])[taken]
+            if values.shape[1:] != fields[name].shape[1:]:
+                raise InputError(
+                    f"attribute {name!r} has {math.prod(values.shape[1:])} numbers a point, but "
+                    f"source {source.name!r} takes {field.count or 1}."
+                )
+            fields[name][valid] = _raw(f"attribute {name!r}", values, field, quantiser)
+    return Tokens(valid, fields)
+
+
+def _parameter_tokens(
+    graph: Graph, given: Mapping[str, Any], quantiser: Quantiser, periods: int
+) -> dict[str, Tokens]:
+    stage = next((s for s in graph.sources if isinstance(s.operator, Parameters)), None)
+    members = stage.operator.members if stage and isinstance(stage.operator, Parameters) else {}
+    if unknown := set(given) - {member.name for member in members.values()}:
+        raise InputError(f"the graph uses no parameter named {', '.join(sorted(unknown))}.")
+    fields = {}
+    for key, member in members.items():
+        value = _value_of(member, given)
+        if member.field.unit.power > 0 and member.field.unit.axis is None and value > 0:
+            # A whole number of steps must not floor to one fewer, as 0.3 / 0.1 does.
+            value = value * (1 + 2**-48)
+        what = "a constant or the zero" if key.startswith("constant_") else f"parameter {key!r}"
+        fields[key] = np.full(periods, _raw(what, np.array([value]), member.field, quantiser)[0])
+    return {stage.name: Tokens(np.ones(periods, bool), fields)} if stage else {}
+
+
+def _value_of(member: Parameter, given: Mapping[str, Any]) -> Any:
+    if member.name not in given:
+        if member.default is None:
+            raise InputError(f"parameter {member.name!r} has no default, so it needs a value.")
+        return member.default
+    numbers = np.ravel(given[member.name])
+    if len(numbers) != member.count or numbers.dtype.kind not in "iubf":
+        wanted = "one number" if member.count == 1 else f"{member.count} numbers"
+        raise InputError(f"parameter {member.name!r} takes {wanted}, not {given[member.name]!r}.")
+    return numbers[member.element or 0]
+
+
+def _raw(what: str, values: np.ndarray, field: Field, quantiser: Quantiser) -> np.ndarray:
+    """`values` floored to `field`'s format, which must hold them."""
+    unit = field.unit
+    size, per_step = quantiser.step**unit.power, 2.0**unit.fraction
+    origin = 0.0 if unit.axis is None else quantiser.origin[unit.axis] * per_step
+    exact = values.dtype.kind in "iub" and (unit.power, unit.fraction) == (0, 0)
+    raw = values if exact else np.floor(values.astype(np.float64) / size * per_step) - origin
+    fits = (raw >= field.low) & (raw <= field.high)
+    if not fits.all():
+        low, high = ((bound + origin) * size / per_step for bound in (field.low, field.high))
+        way_out = "Use more bits" if unit.axis is None else "Count from a position near the cloud"
+        raise InputError(
+            f"{what} is {values[~fits].flat[0]:g}, but its format holds {low:g} to {high:g}. "
+            f"{way_out}."
+        )
+    return raw.astype(np.int64)

@@ -1,0 +1,1 @@
+"""A pipeline, and how one is loaded, normalised, profiled and spooled."""

@@ -1,0 +1,35 @@
+"""Joins the results of frames end to end, as `outputs.npz` holds them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+import numpy as np
+
+from streamgrid.dataflow.graph import Graph, array_names
+from streamgrid.driver.decoding import FrameArrays, source_behind
+from streamgrid.host.spool import Spool
+from streamgrid.sim.backend import Arrays
+
+
+def packed(graph: Graph, frames: Iterable[FrameArrays]) -> Arrays:
+    """Neighbours become packed rows. An output that is not per point gets `name_offsets`."""
+    parts: dict[str, Spool] = defaultdict(Spool)
+    first_row: dict[str, int] = defaultdict(int)
+    for arrays in frames:
+        for stage in graph.outputs:
+            for name, (field, *_) in array_names(stage).items():
+                index = stage.fields[field].unit.index
+                if index and (source := source_behind(graph, index.of)):
+                    arrays[name][arrays[name] >= 0] += first_row[source]
+        for source, points in arrays.points.items():
+            first_row[source] += points
+        for name, values in arrays.items():
+            parts[name].append(values)
+    outputs = {name: spool.finish() for name, spool in parts.items()}
+    for stage in graph.outputs:
+        if source_behind(graph, stage.operator.type.order.of) is None:
+            lengths = parts[next(iter(array_names(stage)))].lengths
+            outputs[f"{stage.operator.name}_offsets"] = np.cumsum([0, *lengths])
+    return outputs

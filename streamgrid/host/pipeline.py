@@ -1,0 +1,141 @@
+"""A pipeline: settings, the graphs that they give, and the host function that runs those."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, fields, replace
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from streamgrid.cloud.approximation import Approximation
+from streamgrid.cloud.files import joined
+from streamgrid.cloud.pointcloud import PointCloud
+from streamgrid.cloud.scenes import street_scan
+from streamgrid.dataflow.graph import Graph
+from streamgrid.dataflow.schedule.plan import Plan
+from streamgrid.errors import InputError
+from streamgrid.host.packing import packed
+from streamgrid.host.spool import copy_rows
+from streamgrid.sim.backend import Arrays, Backend
+
+Frames = Sequence[PointCloud]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pipeline:
+    """Subclass it as a frozen dataclass. Its fields and its approximation's are its settings.
+
+    Most pipelines give only `graph`, which then runs once a frame. One that runs several graphs,
+    or iterates, gives `plan` and `host` instead.
+    """
+
+    approximation: Approximation = Approximation()
+
+    # Fields of the approximation that make no difference here, and so are not settings.
+    unused: ClassVar[tuple[str, ...]] = ()
+    # The frames that `quality` needs, one after another.
+    least_frames: ClassVar[int] = 1
+    # Whether quality cannot fall when a search sees more, which lets `explore` prune.
+    monotone: ClassVar[bool] = False
+
+    def graph(self) -> Graph:
+        """The graph for these settings."""
+        raise InputError(f"{type(self).__name__} needs a graph() method, or plan() and host().")
+
+    def parameters(self, frame: PointCloud) -> Mapping[str, Any]:
+        """The values of the graph's parameters for one frame."""
+        return {}
+
+    def plan(self, backend: Backend, frames: Frames) -> list[Plan]:
+        """Plans every graph through `backend`, without running any."""
+        return [backend.plan(self.graph(), frames)]
+
+    def host(self, backend: Backend, frames: Frames, *graphs: Graph) -> Arrays:
+        """Runs the `graphs` that `plan` planned, and gives the arrays of `outputs.npz`."""
+        (graph,) = graphs
+        return packed(graph, backend.stream(graph, frames, self.parameters))
+
+    def resolved(self, frames: Frames) -> Self:
+        """With every `auto` setting chosen, once for all `frames`."""
+        return replace(self, approximation=self.approximation.resolved(frames))
+
+    def quality(self, frames: Frames, outputs: Arrays) -> dict[str, float]:
+        """Scores against the exact algorithm or the labels; the first is the one that counts."""
+        return {}
+
+    def warnings(self, quality: Mapping[str, float]) -> list[str]:
+        """What to tell the user about a poor result."""
+        return []
+
+    def space(self, frames: Frames) -> dict[str, list[Any]]:
+        """The values of each setting that `explore` searches by default."""
+        if self.approximation.chunks is not None:
+            deadline = self.approximation.deadline or 256
+            deadlines = [max(int(deadline * share), 1) for share in (0.5, 1, 2, 4)]
+            return {"window": [1, 3, 5], "deadline": deadlines}
+        most = max(len(frame.points) for frame in frames)
+        return {
+            "split": ["serial", "azimuth", "axis", "morton"],
+            "chunk": [2**n for n in range(7, 14) if 2**n < max(most, 256)],
+            "window": [1, 3, 5, 7, 9],
+            "deadline": [64, 128, 192, 256, 384, 512, 1024],
+            "engine": ["tiles", "kdtree"],
+        }
+
+    def scene(self, seed: int) -> Frames:
+        """The frames to use when no input is given."""
+        return [street_scan(seed)]
+
+    def draw(self, frames: Frames, outputs: Arrays, folder: Path) -> None:
+        """Writes pictures or other files of its own into `folder`."""
+
+    def cloud(self, frames: Frames, outputs: Arrays) -> PointCloud:
+        """What `--save` writes: the input with its per-point outputs, or the points put out."""
+        for name, points in outputs.items():
+            if f"{name}_offsets" in outputs and points.shape[1:] == (3,):
+                prefix = f"{name}_"
+                own = {
+                    n.removeprefix(prefix): v for n, v in outputs.items() if n.startswith(prefix)
+                }
+                offsets = own.pop("offsets")
+                own = {n: v for n, v in own.items() if len(v) == len(points)}
+                return PointCloud(points, offsets, own)
+        cloud = joined(frames)
+        offsets_like = (len(frames) + 1,)
+        extra = {
+            name: values
+            for name, values in outputs.items()
+            if len(values) == len(cloud.points)
+            and not (name.endswith("offsets") and values.shape == offsets_like)
+        }
+        return PointCloud(cloud.points, cloud.offsets, {**cloud.attributes, **extra})
+
+    def settings(self) -> dict[str, Any]:
+        """Every setting's value, by the name that `--set` takes."""
+        own = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "approximation"}
+        shared = {n: v for n, v in asdict(self.approximation).items() if n not in self.unused}
+        return own | {name: value for name, value in shared.items() if name not in own}
+
+    def with_settings(self, settings: Mapping[str, Any]) -> Self:
+        """A copy with some settings changed."""
+        self._check_known(settings)
+        own = {f.name: settings[f.name] for f in fields(self) if f.name in settings}
+        shared = {name: value for name, value in settings.items() if name not in own}
+        return replace(self, approximation=replace(self.approximation, **shared), **own)
+
+    def _check_known(self, settings: Mapping[str, Any]) -> None:
+        known = self.settings()
+        for name in settings:
+            if name not in known:
+                raise InputError(f"{name} is not a setting here. Use {', '.join(known) or 'none'}.")
+
+    def per_frame(
+        self, frames: Frames, values: np.ndarray
+    ) -> Iterator[tuple[PointCloud, int, np.ndarray]]:
+        """Each frame with its first packed row, and its rows of the per-point `values`."""
+        start = 0
+        for frame in frames:
+            yield frame, start, copy_rows(values, start, start + len(frame.points))
+            start += len(frame.points)

@@ -1,0 +1,147 @@
+"""Rows of multipliers, each with an adder tree, an accumulator and a requantiser."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from typing import Any
+
+from amaranth import C, Cat, Module, Mux, Signal, Value
+from amaranth.lib import data, wiring
+from amaranth.lib.wiring import In, Out
+
+from streamgrid.dataflow.operators.dense import Dense
+from streamgrid.dataflow.operators.layer import WEIGHT
+from streamgrid.dataflow.operators.rounding import rounded_shift
+from streamgrid.dataflow.operators.tiling import TREE_RADIX
+from streamgrid.dataflow.types import SLOT, VALID, Field, width_of
+from streamgrid.rtl_templates.parts.basics import (
+    counter,
+    delayed,
+    elements,
+    register,
+    shape_of,
+    strobe_after,
+    wire,
+)
+from streamgrid.rtl_templates.parts.weight_memory import words_in_turn
+from streamgrid.rtl_templates.site import Site, hardware
+
+
+class Row(wiring.Component):
+    """One output channel at a time, from `operands` and `weights` that come in the same cycle.
+
+    Their sum meets the accumulator `1 + levels` cycles later. If `first` is set then, it starts
+    from the bias in `channel`, which stays until the next `first`. `result` follows the
+    accumulator by 3 cycles, or at once where nothing is requantised.
+    """
+
+    def __init__(self, op: Dense) -> None:
+        self._op, columns = op, op.tiling.columns
+        channel = data.StructLayout({name: shape_of(f) for name, f in op.layer.formats().items()})
+        # Plain ports: a layout would add a Verilog wire for each number of each copy.
+        super().__init__(
+            {
+                "operands": In(columns * op.operand.width),
+                "weights": In(columns * WEIGHT.width),
+                "channel": In(channel),
+                "first": In(1),
+                "result": Out(op.type.fields[op.field].width),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        op = self._op
+        total = Signal(shape_of(op.sums), reset_less=True)
+        m.d.sync += total.eq(Mux(self.first, self.channel.bias, total) + self._dot_product(m))
+        if op.layer.requantises:
+            m.d.comb += self.result.eq(self._requantised(m, total))
+        else:
+            m.d.comb += self.result.eq(Mux(total < 0, 0, total) if op.layer.relu else total)
+        return m
+
+    def _dot_product(self, m: Module) -> Any:
+        operand = self._op.operand
+        corners = [w * x for w in (WEIGHT.low, WEIGHT.high) for x in (operand.low, operand.high)]
+
+        def summed(value: Any, count: int, name: str) -> Any:
+            width = width_of(count * min(corners), count * max(corners))
+            return register(m, value, width, name).as_signed()
+
+        def numbers(port: Signal, field: Field) -> list[Any]:
+            return elements(data.ArrayLayout(shape_of(field), self._op.tiling.columns)(port))
+
+        pairs = zip(numbers(self.operands, operand), numbers(self.weights, WEIGHT), strict=True)
+        terms, count = [summed(x * w, 1, "product") for x, w in pairs], 1
+        while len(terms) > 1:
+            count = min(count * TREE_RADIX, self._op.tiling.columns)
+            groups = [terms[i : i + TREE_RADIX] for i in range(0, len(terms), TREE_RADIX)]
+            terms = [summed(functools.reduce(operator.add, g), count, "sum") for g in groups]
+        return terms[0]
+
+    def _requantised(self, m: Module, total: Any) -> Any:
+        field = self._op.type.fields[self._op.field]
+        scaled = register(m, total * delayed(m, self.channel.multiplier), name="scaled")
+        value = register(
+            m, rounded_shift(scaled, delayed(m, self.channel.shift, 2)), name="rounded"
+        )
+        saturated = Mux(value < field.low, field.low, Mux(value > field.high, field.high, value))
+        return register(m, saturated, field.width, "saturated")
+
+
+@hardware(Dense)
+def dense_layer(op: Dense, site: Site) -> Module:
+    m = Module()
+    tiling, port, token = op.tiling, site.ports["tokens"], site.output.token
+    # The port shows a token for all the cycles of its work.
+    starts = site.schedule.reads["tokens"].first.delayed(1)
+    working = site.strobe(m, starts.each((tiling.cycles, 1)))
+    step = counter(m, working, tiling.steps, "step")
+    opening = strobe_after(m, working & (step == 0), 1 + tiling.levels)
+    first = strobe_after(m, opening)
+    finished = strobe_after(m, working & (step == tiling.steps - 1), op.latency - tiling.cycles - 1)
+
+    weight_table, channel_table = op.tables()
+    weights = words_in_turn(m, site, weight_table, working)
+    channels = words_in_turn(m, site, channel_table, opening)
+    operands = _operands(m, op, port.token, step)
+    rows = [site.shared(m, "row", lambda: Row(op)) for _ in range(tiling.rows)]
+    m.d.comb += Cat(row.weights for row in rows).eq(weights)
+    m.d.comb += Cat(row.channel for row in rows).eq(channels)
+    for row in rows:
+        m.d.comb += [row.operands.eq(operands), row.first.eq(first)]
+
+    if op.field in site.stage.fields:
+        arriving = Cat(row.result for row in rows)
+        results = Signal(tiling.passes * len(arriving), reset_less=True)
+        with m.If(finished):
+            m.d.sync += results.eq(Cat(results[len(arriving) :], arriving))
+        m.d.comb += Value.cast(token[op.field]).eq(results)
+    for name in (VALID, *(site.stage.live & {SLOT})):
+        m.d.comb += token[name].eq(delayed(m, port.token[name], op.latency - tiling.cycles))
+    m.d.comb += site.output.strobe.eq(site.strobe(m, site.schedule.write))
+    return m
+
+
+def _operands(m: Module, op: Dense, token: Any, step: Signal) -> Signal:
+    """The inputs of one `step` side by side, a cycle later."""
+    width, columns = op.operand.width, op.tiling.columns
+
+    def widened(name: str) -> Any:
+        field = op.inputs["tokens"].type.fields[name]
+        if field.width == width:
+            return token[name]
+        # Slices of a named signal are far quicker to emit than slices of slices of the token.
+        numbers = elements(wire(m, token[name], shape_of(field), name))
+        return Cat(
+            Cat(n, (n[-1] if field.signed else C(0)).replicate(width - len(n))) for n in numbers
+        )
+
+    inputs = wire(m, Cat(widened(name) for name in op.inputs["tokens"].names), name="inputs")
+    chosen = wire(m, 0, width * columns, "chosen")
+    with m.Switch(step):
+        for i in range(op.tiling.steps):
+            with m.Case(i):
+                m.d.comb += chosen.eq(inputs[i * len(chosen) : (i + 1) * len(chosen)])
+    return register(m, chosen, name="operands")

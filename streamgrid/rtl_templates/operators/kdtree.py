@@ -1,0 +1,191 @@
+"""The `kdtree` engine: the window's trees in banks, and a group of walkers on each copy of them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from amaranth import Array, Cat, Module, Mux, Signal, Value
+from amaranth.lib import data
+
+from streamgrid.dataflow.operators.kdtree import RESULT_LATENCY, SETTLE, STEP_CYCLES, WalkTrees
+from streamgrid.dataflow.operators.search import key_bits
+from streamgrid.dataflow.types import SLOT, VALID
+from streamgrid.rtl_templates.parts.basics import (
+    counter,
+    delayed,
+    register,
+    shape_of,
+    sram,
+    strobe_after,
+    token_layout,
+    wire,
+)
+from streamgrid.rtl_templates.parts.choice import first_of, maybe
+from streamgrid.rtl_templates.parts.tree_walker import TreeWalker, WalkerShape
+from streamgrid.rtl_templates.site import Site, hardware
+
+
+@dataclass(frozen=True)
+class _Trees:
+    """The write that every copy of the banks takes, and each turn's first row and its points."""
+
+    writing: Any
+    bank: Any
+    row: Any
+    node: Any
+    first_rows: list[Any]
+    points: list[Any]
+
+
+@dataclass(frozen=True)
+class _Turns:
+    """Whose query is next in or out, while `strobe` is set."""
+
+    strobe: Any
+    unit: Any
+    context: Any
+    replica: Any
+
+    @classmethod
+    def of(cls, m: Module, op: WalkTrees, strobe: Any) -> _Turns:
+        unit = counter(m, strobe, op.group, "unit")
+        group_ends = strobe & (unit == op.group - 1)
+        context = counter(m, group_ends, op.contexts, "context")
+        replica = counter(m, group_ends & (context == op.contexts - 1), op.replicas, "replica")
+        return cls(strobe, unit, context, replica)
+
+    def is_at(self, replica: int, unit: int) -> Any:
+        return self.strobe & (self.replica == replica) & (self.unit == unit)
+
+
+@hardware(WalkTrees)
+def walk_trees(op: WalkTrees, site: Site) -> Module:
+    if op.elision is None:
+        setting = "deadline" if op.search.deadline is None else "elision"
+        raise op.refuse(
+            f"with {setting}=none a kd-tree search takes a time that depends on the data, and "
+            f"static hardware cannot wait. Use --backend cycle, or set {setting} to a number."
+        )
+    m = Module()
+    trees, queries = _load_trees(m, op, site), site.ports["queries"]
+    shape = WalkerShape(
+        query=token_layout(queries.fields),
+        node=trees.node.shape(),
+        k=op.search.k,
+        bits=op.search.coordinate_bits,
+        key_bits=key_bits(op.type, site.stage.live),
+        height=op.height,
+        contexts=op.contexts,
+        elision=op.elision,
+        first_indices=tuple(each * op.search.references.type.chunk for each in op.visiting_order),
+    )
+    radius2 = site.ports["radius2"].token["value"] if "radius2" in site.ports else -1
+    loads = _Turns.of(m, op, queries.strobe)
+    unloads = _Turns.of(m, op, site.strobe(m, site.schedule.write.delayed(-RESULT_LATENCY)))
+    results = []
+    for replica in range(op.replicas):
+        units = [site.shared(m, "tree_walker", lambda: TreeWalker(shape)) for _ in range(op.group)]
+        _pace(m, op, site, replica, units)
+        _serve(m, op, trees, units)
+        for i, unit in enumerate(units):
+            m.d.comb += [unit.load.eq(loads.is_at(replica, i)), unit.loaded.eq(loads.context)]
+            m.d.comb += unit.unload.eq(unloads.is_at(replica, i))
+            m.d.comb += [unit.unloaded.eq(unloads.context), unit.query.eq(queries.token)]
+            m.d.comb += [unit.points.eq(Cat(trees.points)), unit.radius2.eq(radius2)]
+        answers = [wire(m, Cat(unit.keys, unit.answered)) for unit in units]
+        results.append(_picked(m, answers, unloads, unloads.unit, 1))
+    _write(m, op, site, shape, _picked(m, results, unloads, unloads.replica, 2))
+    m.d.comb += site.output.strobe.eq(strobe_after(m, unloads.strobe, RESULT_LATENCY))
+    return m
+
+
+def _load_trees(m: Module, op: WalkTrees, site: Site) -> _Trees:
+    """Each new tree takes the rows of the oldest, and becomes the window's last member."""
+    port, window = site.ports["trees"], op.search.window
+    size, rows = 2**op.height, range(max(window.span * op.rows, 2))
+    first_rows = [Signal(rows, init=i * op.rows, name="first_row") for i in range(window.span)]
+    points = [Signal(range(size + 1), name="points") for _ in range(window.span)]
+    asked = counter(m, port.asking, size, "place")
+    place, writing = delayed(m, asked), port.strobe & port.token[VALID]
+    with m.If(port.asking & (asked == 0)):
+        m.d.sync += Cat(first_rows).eq(Cat(*first_rows[1:], first_rows[0]))
+        m.d.sync += Cat(points).eq(Cat(*points[1:]))
+    with m.Elif(writing):
+        m.d.sync += points[-1].eq(points[-1] + 1)
+
+    node = Signal(data.StructLayout({name: shape_of(f) for name, f in port.fields.items()}))
+    m.d.comb += [node[name].eq(port.token[name]) for name in port.fields]
+    members = site.window_members(m, window, op.firings(site.period))
+    return _Trees(
+        strobe_after(m, writing),
+        register(m, op.bank_of(place), name="bank"),
+        register(m, first_rows[-1] + _row_of(op, place), rows, "row"),
+        delayed(m, node),
+        [first_rows[member] for member in op.visiting_order],
+        [register(m, Mux(members[i], points[i], 0), range(size + 1)) for i in op.visiting_order],
+    )
+
+
+def _row_of(op: WalkTrees, place: Any) -> Any:
+    return place >> (op.banks.bit_length() - 1)
+
+
+def _pace(m: Module, op: WalkTrees, site: Site, replica: int, units: list[Any]) -> None:
+    """Once a job's queries are in, each context clears, and then takes its steps."""
+    jobs = op.firings(site.period).each((op.rounds, op.job_cycles))
+    walks = jobs.delayed((replica + 1) * op.job_queries + SETTLE)
+    clearing = site.strobe(m, walks.each((op.contexts, 1)))
+    stepping = site.strobe(m, walks.each((op.steps + 1, STEP_CYCLES), (op.contexts, 1)))
+    context = counter(m, stepping, op.contexts, "context")
+    for unit in units:
+        m.d.comb += [unit.stepping.eq(stepping), unit.clearing.eq(clearing)]
+        m.d.comb += unit.context.eq(context)
+
+
+def _serve(m: Module, op: WalkTrees, trees: _Trees, units: list[Any]) -> None:
+    """One copy of the banks: a cycle to arbitrate, one to read, and one through the crossbar."""
+    banks = [wire(m, op.bank_of(unit.place), range(max(op.banks, 2)), "bank") for unit in units]
+    rows = [
+        wire(m, Array(trees.first_rows)[u.turn] + _row_of(op, u.place), trees.row.shape(), "row")
+        for u in units
+    ]
+    granted, words = [], []
+    for bank in range(op.banks):
+        requests = [
+            maybe(m, unit.asking & (wanted == bank), row)
+            for unit, wanted, row in zip(units, banks, rows, strict=True)
+        ]
+        winner = delayed(m, first_of(m, requests))
+        write, read = sram(m, op.search.window.span * op.rows, len(Value.cast(trees.node)))
+        m.d.comb += [write.en.eq(trees.writing & (trees.bank == bank)), write.addr.eq(trees.row)]
+        m.d.comb += [write.data.eq(trees.node), read.en.eq(winner.exists)]
+        m.d.comb += read.addr.eq(winner.value)
+        granted.append(winner.value)
+        words.append(read.data)
+    for unit, bank, row in zip(units, banks, rows, strict=True):
+        asked = delayed(m, bank)
+        served = strobe_after(m, unit.asking) & (Array(granted)[asked] == delayed(m, row))
+        m.d.comb += unit.served.eq(strobe_after(m, served))
+        m.d.comb += unit.node.eq(Array(words)[delayed(m, asked)])
+
+
+def _picked(m: Module, values: list[Any], unloads: _Turns, which: Any, age: int) -> Any:
+    """One of `values`, which are there `age` cycles after an unload, a cycle later."""
+    result = Signal.like(values[0], name="picked", reset_less=True)
+    which = delayed(m, which, age)
+    with m.If(strobe_after(m, unloads.strobe, age)):
+        m.d.sync += result.eq(Array(values)[which])
+    return result
+
+
+def _write(m: Module, op: WalkTrees, site: Site, shape: WalkerShape, result: Any) -> None:
+    distance_bits = op.type.fields["distance2"].width
+    key = data.StructLayout({"index": shape.key_bits - distance_bits, "distance2": distance_bits})
+    answer = data.StructLayout({"keys": data.ArrayLayout(key, shape.k), "query": shape.query})
+    keys, query, token = answer(result)["keys"], answer(result)["query"], site.output.token
+    for name in (VALID, *site.stage.fields):
+        if name in (VALID, SLOT):
+            m.d.comb += token[name].eq(query[name])
+        else:
+            m.d.comb += [token[name][i].eq(keys[i][name]) for i in range(shape.k)]

@@ -1,0 +1,1 @@
+"""Components from which operators are built."""

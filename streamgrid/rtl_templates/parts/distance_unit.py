@@ -1,0 +1,91 @@
+"""One query's share of a search."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from amaranth import Cat, Module, Mux, Signal
+from amaranth.lib import data, wiring
+from amaranth.lib.wiring import In, Out
+
+from streamgrid.dataflow.operators.tiles import REACH_DELAY
+from streamgrid.dataflow.types import VALID, XYZ
+from streamgrid.rtl_templates.parts.basics import delayed, register, strobe_after, wire
+from streamgrid.rtl_templates.parts.nearest_list import NearestList
+
+FLAGS = (VALID, "first", "last")
+
+
+def sum_of_squares(m: Module, values: Sequence[Any], bits: int) -> Any:
+    """Of three values whose magnitudes fit in `bits`, in `2 * bits + 2` bits, a cycle later."""
+    x, y, z = (register(m, value * value, 2 * bits, "square") for value in values)
+    return wire(m, x + y + z, 2 * bits + 2, "distance2")
+
+
+class DistanceUnit(wiring.Component):
+    """Measures each `candidate` against its query, and passes it on one cycle later.
+
+    A candidate has x, y, z, an index, `valid`, `first` and `last`; with the first the unit takes a
+    new `query`. From five cycles after the last, `key` (index, then distance above it) shows each
+    entry of the list in turn, the worst first. With that one, `answered` has the query's other
+    fields.
+
+    It is `squaring` only a candidate that may enter the list: one whose differences have no bit
+    that alone outweighs the list's worst entry, as that was `REACH_DELAY` candidates before.
+    """
+
+    def __init__(
+        self, query: data.StructLayout, candidate: data.StructLayout, k: int, bits: int
+    ) -> None:
+        self._k, self._bits = k, bits
+        tag = data.StructLayout({n: shape for n, shape in query.members.items() if n not in XYZ})
+        members = {"query": In(query), "candidate": In(candidate), "passed": Out(candidate)}
+        key = Out(2 * bits + 2 + candidate["index"].width)
+        super().__init__({**members, "key": key, "answered": Out(tag), "squaring": Out(1)})
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        point, query = self.passed, Signal.like(self.query, reset_less=True)
+        m.d.comb += [point[name].eq(delayed(m, self.candidate[name])) for name in (*XYZ, "index")]
+        m.d.comb += [point[name].eq(strobe_after(m, self.candidate[name])) for name in FLAGS]
+        with m.If(self.candidate.first):
+            m.d.sync += query.eq(self.query)
+        m.submodules.list = nearest = NearestList(self._k, len(self.key))
+        m.d.comb += self.key.eq(nearest.keys[self._k - 1])
+
+        differences = [wire(m, query[axis] - point[axis], name="difference") for axis in XYZ]
+        # Until a query's first candidates have reached the list, that is still another's.
+        firsts = [self.candidate.first, point.first]
+        while len(firsts) < REACH_DELAY:
+            firsts.append(strobe_after(m, firsts[-1]))
+        stale = Cat(*firsts, nearest.draining).any()
+        too_far = _bits_beyond(m, self.key[len(point.index) :], self._bits, stale)
+        in_reach = ~(_magnitude_bits(differences, self._bits) & too_far).any()
+        m.d.comb += self.squaring.eq(query[VALID] & point[VALID] & in_reach)
+
+        # All that follows stays still for a candidate that is out of reach.
+        held = [Signal.like(each, reset_less=True) for each in (*differences, point.index)]
+        with m.If(self.squaring):
+            m.d.sync += Cat(held).eq(Cat(*differences, point.index))
+        *operands, index = held
+        tag = Cat(query[name] for name in self.answered.shape().members)
+        m.d.comb += [
+            nearest.key.eq(Cat(delayed(m, index), sum_of_squares(m, operands, self._bits))),
+            nearest.offer.eq(strobe_after(m, self.squaring, 2)),
+            nearest.last.eq(strobe_after(m, point.last, 2)),
+            self.answered.eq(delayed(m, tag, 4)),
+        ]
+        return m
+
+
+def _magnitude_bits(differences: Sequence[Any], bits: int) -> Any:
+    """Each bit that any magnitude has. A negative one is a step short, which saves an adder."""
+    x, y, z = (each[:bits] ^ each[-1].replicate(bits) for each in differences)
+    return x | y | z
+
+
+def _bits_beyond(m: Module, distance2: Any, bits: int, stale: Any) -> Any:
+    """A cycle later, the bits of a length whose own square exceeds `distance2`; none if `stale`."""
+    beyond = Cat(distance2[2 * bit :] == 0 for bit in range(bits))
+    return register(m, Mux(stale, 0, beyond), name="too_far")

@@ -1,0 +1,167 @@
+"""AXI4-Stream at the edge of a design that has no handshake inside.
+
+Inlets run one cycle ahead of the core. When all of them have their beats and every outlet has
+room, they `advance`, and that bit, registered, is the enable of the whole core.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from amaranth import Array, C, Cat, Module, Mux, Signal, Value
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+
+from streamgrid.dataflow.graph import Stage
+from streamgrid.dataflow.operators.source import Parameters
+from streamgrid.dataflow.timing import Timing
+from streamgrid.dataflow.types import VALID
+from streamgrid.driver.beats import Port, bytes_of, comes_once_a_frame, port_of
+from streamgrid.rtl_templates.parts.basics import counter, elements, wire
+from streamgrid.rtl_templates.parts.marks import FrameMarks, Mark
+from streamgrid.rtl_templates.parts.sequencer import strobe_at
+from streamgrid.rtl_templates.site import Link, ReadPort
+
+INPUT_QUEUE = 2
+# One beat may wait while two more are on their way, behind the registered enable.
+OUTPUT_QUEUE = 3
+
+
+class Queue(wiring.Component):
+    """`depth` registers. `head` and `level` come straight from registers."""
+
+    def __init__(self, depth: int, width: int) -> None:
+        self._depth = depth
+        members = {"push": In(1), "pushed": In(width), "pop": In(1), "head": Out(width)}
+        super().__init__({**members, "level": Out(range(depth + 1))})
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        slots = Array(Signal(len(self.head), reset_less=True) for _ in range(self._depth))
+        tail = counter(m, self.push, self._depth, "tail")
+        for i, slot in enumerate(slots):
+            with m.If(self.push & (tail == i)):
+                m.d.sync += slot.eq(self.pushed)
+        m.d.comb += self.head.eq(slots[counter(m, self.pop, self._depth, "first")])
+        m.d.sync += self.level.eq(self.level + self.push - self.pop)
+        return m
+
+
+class Pins:
+    """One AXI4-Stream port of the top module."""
+
+    def __init__(self, port: Port) -> None:
+        self.port = port
+        self.tdata = Signal(8 * port.beat_bytes, name=f"{port.name}_tdata")
+        self.tvalid = Signal(name=f"{port.name}_tvalid")
+        self.tready = Signal(name=f"{port.name}_tready")
+        self.tlast = Signal(name=f"{port.name}_tlast")
+
+    @property
+    def signals(self) -> list[Signal]:
+        return [self.tdata, self.tvalid, self.tready, self.tlast]
+
+    def places(self, link: Link) -> Iterator[tuple[Any, Value, Any]]:
+        """Each number of `link`, with its bytes in `tdata` and its token's valid bit."""
+        for lane, token in enumerate(link.lanes):
+            data = self.tdata.word_select(lane, 8 * self.port.token_bytes)
+            yield token[VALID], data.word_select(self.port.valid_offset, 8), token[VALID]
+            for name, field in self.port.fields.items():
+                for i, element in enumerate(elements(token[name])):
+                    start = 8 * (self.port.offsets[name] + i * bytes_of(field))
+                    yield element, data[start : start + 8 * bytes_of(field)], token[VALID]
+
+
+class Inlet:
+    """Feeds a source's `link` on schedule, and pads with invalid tokens after `tlast`.
+
+    `free` always runs; `ahead` runs on `advance`. A frame `begins` in the first cycle of a period
+    in which `start` is set and the last frame's beats are all in.
+    """
+
+    def __init__(
+        self, free: Module, ahead: Module, stage: Stage, timing: Timing, link: Link
+    ) -> None:
+        self.pins = Pins(port_of(stage))
+        self.start = Signal()
+        self.queue = self._queue(free, link)
+        self.offered = self.queue.level != 0
+
+        words = timing.tokens // timing.lanes
+        tick = strobe_at(ahead, timing)
+        word = counter(ahead, tick, words, "word")
+        first, last = wire(ahead, tick & (word == 0)), wire(ahead, tick & (word == words - 1))
+        in_frame = Signal()
+        self.between_frames = wire(ahead, first & ~in_frame)
+        begins = wire(ahead, self.between_frames & self.start)
+        self.takes = wire(ahead, begins | (tick & in_frame))
+        # A frame of fixed chunks ends with its period; beats beyond it start the next frame.
+        ends = self.queue.head[-1] | (last & (not stage.operator.type.open_frames))
+        is_parameters = isinstance(stage.operator, Parameters)
+        stays = wire(ahead, C(0) if is_parameters else Mux(self.takes, ~ends, in_frame))
+        ahead.d.sync += [in_frame.eq(stays), link.strobe.eq(tick)]
+        with ahead.If(self.takes):
+            ahead.d.sync += link.word.eq(self.queue.head[:-1])
+        if not is_parameters:
+            with ahead.Else():
+                ahead.d.sync += [token[VALID].eq(0) for token in link.lanes]
+
+        self.begins = Mark(first, begins, timing.at(0), timing.period)
+        shown = [Signal(name=name) for name in ("opens", "real", "closes", "is_last")]
+        ahead.d.sync += Cat(shown).eq(Cat(first, self.takes, last, ~stays))
+        self.real = Mark(shown[0], shown[1], timing.at(0), timing.period)
+        self.ends = Mark(shown[2], shown[3], timing.at(timing.tokens - 1), timing.period, init=1)
+
+    def _queue(self, m: Module, link: Link) -> Queue:
+        beat = Link(link.fields, len(link.lanes), "beat")
+        m.d.comb += [number.eq(data) for number, data, _ in self.pins.places(beat)]
+        queue = Queue(INPUT_QUEUE, len(Value.cast(beat.word)) + 1)
+        m.submodules += queue
+        m.d.comb += [
+            self.pins.tready.eq(queue.level < INPUT_QUEUE),
+            queue.push.eq(self.pins.tvalid & self.pins.tready),
+            queue.pushed.eq(Cat(beat.word, self.pins.tlast)),
+        ]
+        return queue
+
+
+class Outlet:
+    """Sends what `port` reads in the periods that belong to a frame. `core` runs on `enable`."""
+
+    def __init__(
+        self,
+        free: Module,
+        core: Module,
+        stage: Stage,
+        timing: Timing,
+        port: ReadPort,
+        marks: FrameMarks,
+        enable: Signal,
+    ) -> None:
+        self.pins = Pins(port_of(stage))
+        words = timing.tokens // timing.lanes
+        word = counter(core, port.strobe, words, "word")
+        was_real = Signal()
+        is_real = marks.real.taps(core, timing.at(0), [0])[0]
+        if comes_once_a_frame(stage):
+            is_real &= marks.is_last(core, timing.at(0), [0])[0]
+        real = wire(core, Mux(word == 0, is_real, was_real))
+        with core.If(port.strobe):
+            core.d.sync += was_real.eq(real)
+        last = word == words - 1
+        if stage.operator.type.open_frames:
+            last &= marks.is_last(core, timing.at(timing.tokens - 1), [0])[0]
+
+        beat = Link(port.fields, len(port.lanes), "beat")
+        queue = Queue(OUTPUT_QUEUE, len(Value.cast(beat.word)) + 1)
+        free.submodules += queue
+        free.d.comb += [
+            queue.push.eq(enable & port.strobe & real),
+            queue.pushed.eq(Cat(port.word, last)),
+            queue.pop.eq(self.pins.tvalid & self.pins.tready),
+            self.pins.tvalid.eq(queue.level != 0),
+            Cat(beat.word, self.pins.tlast).eq(queue.head),
+        ]
+        free.d.comb += [data.eq(Mux(valid, n, 0)) for n, data, valid in self.pins.places(beat)]
+        self.has_room = queue.level <= OUTPUT_QUEUE - 2

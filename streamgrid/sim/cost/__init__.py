@@ -1,0 +1,1 @@
+"""Modelled energy and area, and the host's work."""

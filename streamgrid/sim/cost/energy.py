@@ -1,0 +1,117 @@
+"""Modelled energy and area: counted activity times a technology table."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass
+
+from streamgrid.dataflow.graph import Stage
+from streamgrid.dataflow.schedule.buffers import Buffer
+from streamgrid.dataflow.schedule.plan import Plan
+from streamgrid.sim.backend import Tally
+from streamgrid.sim.cost.technology import Technology
+
+_BITS_IN_MIB = 8 * 2**20
+
+
+@dataclass(frozen=True)
+class Energy:
+    """In pJ. `compute` includes `registers`."""
+
+    compute: float = 0.0
+    sram: float = 0.0
+    dram: float = 0.0
+    leakage: float = 0.0
+    registers: float = 0.0
+
+    @property
+    def total(self) -> float:
+        return self.compute + self.sram + self.dram + self.leakage
+
+    def __add__(self, other: Energy) -> Energy:
+        return Energy(**{part: pj + getattr(other, part) for part, pj in asdict(self).items()})
+
+    def figures(self) -> dict[str, float]:
+        parts = {part: pj for part, pj in asdict(self).items() if part != "registers"}
+        return {**parts, "total": self.total}
+
+
+def logic_energy(activity: Mapping[str, float], technology: Technology) -> Energy:
+    registers = activity.get("register_bits", 0) * technology.register_bit_pj
+    adds = activity.get("add_bits", 0) * technology.add_bit_pj
+    multiplies = activity.get("multiply_bit_pairs", 0) * technology.multiply_bit_pair_pj
+    return Energy(compute=adds + multiplies + registers, registers=registers)
+
+
+def leakage_energy(area_um2: float, cycles: float, technology: Technology) -> Energy:
+    milliwatts = (
+        area_um2 / technology.sram_bit_um2 / _BITS_IN_MIB * technology.sram_leakage_mw_per_mib
+    )
+    return Energy(leakage=milliwatts * cycles / technology.clock_mhz * 1000)
+
+
+def _own_buffers(plan: Plan, stage: Stage) -> Iterator[Buffer]:
+    return (buffer for buffer in plan.buffers if buffer.writer == stage.name)
+
+
+def stage_area(plan: Plan, stage: Stage, technology: Technology) -> float:
+    """In square micrometres, with the buffers that it writes. Its logic is a busy cycle's work."""
+    work = stage.operator.activity(stage.live)
+    logic = (
+        work.get("add_bits", 0) * technology.add_bit_um2
+        + work.get("multiply_bit_pairs", 0) * technology.multiply_bit_pair_um2
+        + work.get("register_bits", 0) * technology.register_bit_um2
+    )
+    bits = sum(buffer.width * plan.depths[buffer.name] for buffer in _own_buffers(plan, stage))
+    bits += sum(memory.bits for memory in stage.operator.memories(stage.live))
+    return logic / max(stage.operator.busy_cycles(), 1) + bits * technology.sram_bit_um2
+
+
+def _memory_traffic(tally: Tally, stage: Stage) -> Iterator[tuple[int, float, float]]:
+    """Each memory's size, and the bits read from it and written to it."""
+    memories, counted = stage.operator.memories(stage.live), tally.counted[stage.name]
+    sharing = Counter(memory.name for memory in memories)
+    for memory in memories:
+        reads, writes = (
+            counted[event] / sharing[memory.name] if event in counted else declared * tally.periods
+            for event, declared in (
+                (f"{memory.name}_reads", memory.reads),
+                (f"{memory.name}_writes", memory.writes),
+            )
+        )
+        yield memory.bits * memory.banks, reads * memory.width, writes * memory.width
+    for buffer in _own_buffers(tally.plan, stage):
+        edge, name = buffer.edges[0], buffer.name
+        read = edge.read.accesses
+        tokens_read, written = tally.reads[name] * read.lanes, tally.writes[name] * edge.write.lanes
+        if name not in tally.peaks:
+            tokens_read, written = read.tokens * tally.periods, edge.write.tokens * tally.periods
+        yield (
+            buffer.width * tally.plan.depths[name],
+            buffer.width * tokens_read,
+            buffer.width * written,
+        )
+
+
+def stage_energy(tally: Tally, stage: Stage, cycles: int, technology: Technology) -> Energy:
+    """With the buffers that it writes, and leakage over the `cycles` of the whole run."""
+    activity = tally.activity(stage)
+    memories = Energy(
+        sram=sum(technology.sram_pj(*traffic) for traffic in _memory_traffic(tally, stage)),
+        dram=activity.get("dram_bits", 0) * technology.dram_bit_pj,
+    )
+    leakage = leakage_energy(stage_area(tally.plan, stage, technology), cycles, technology)
+    return logic_energy(activity, technology) + memories + leakage
+
+
+def total_energy(tallies: Iterable[Tally], technology: Technology) -> Energy:
+    """Every graph leaks for as long as any runs."""
+    tallies = list(tallies)
+    cycles = sum(tally.cycles for tally in tallies)
+    parts = (
+        stage_energy(t, s, cycles, technology)
+        for t in tallies
+        for s in t.plan.graph.stages.values()
+    )
+    return sum(parts, Energy())

@@ -1,0 +1,50 @@
+"""The work that the host does around the hardware, and the bytes that it moves."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+
+from streamgrid.cloud.approximation import split_of
+from streamgrid.driver.beats import port_of
+from streamgrid.driver.decoding import source_behind
+from streamgrid.driver.encoding import Encoded
+
+_POINT_BYTES = 12
+# A radix sort of 32-bit keys with their 32-bit rows, one byte a pass, read and written.
+_SORT_BYTES = 4 * 8 * 2
+
+
+class HostSteps:
+    """Modelled bytes to and from the host's memory, by step."""
+
+    def __init__(self) -> None:
+        self.bytes: Counter[str] = Counter()
+
+    def add(self, step: str, bytes_moved: float) -> None:
+        """Counts more bytes for `step`, under which name the report lists them."""
+        self.bytes[step] += math.ceil(bytes_moved)
+
+    def add_sort(self, step: str, points: int) -> None:
+        """Making a key from each of `points`, and sorting the keys."""
+        self.add(step, points * (_POINT_BYTES + _SORT_BYTES))
+
+    def add_frame(self, frame: Encoded) -> None:
+        """What `encode` and `decode` do to one frame."""
+        graph = frame.graph
+        for source in graph.point_sources:
+            if source in graph.declared_sources:
+                continue
+            placement, port = frame.placements[source.name], port_of(source)
+            points = placement.points - placement.skipped
+            self.add("quantise", placement.points * _POINT_BYTES + points * port.token_bytes)
+            if split_of(graph.approximations[source.name]).sorts_on_host:
+                self.add_sort("sort", points)
+                self.add("sort", 2 * points * port.token_bytes)
+        for output in graph.outputs:
+            given = output.operator.type
+            behind = source_behind(graph, given.order.of)
+            sorted_here = behind and split_of(graph.approximations[behind]).sorts_on_host
+            if given.shuffled or sorted_here:
+                tokens = frame.periods * given.tokens
+                self.add("restore order", 2 * tokens * port_of(output).token_bytes)

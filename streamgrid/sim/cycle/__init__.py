@@ -1,0 +1,1 @@
+"""The cycle model, which needs no Verilator."""

@@ -1,0 +1,190 @@
+"""The AXI boundary, clock by clock: its queues, its pauses, and when the design may advance."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numba import njit
+
+from streamgrid.dataflow.schedule.plan import Plan
+from streamgrid.dataflow.timing import Timing
+from streamgrid.driver.beats import comes_once_a_frame, port_of
+from streamgrid.rtl_templates.ports.boundary import INPUT_QUEUE, OUTPUT_QUEUE
+from streamgrid.sim.cycle.loop_counters import NEXT, counters_of, step
+from streamgrid.sim.stalls import Stalls
+
+_MARKED_PERIODS = 2000
+# A port's constants, then its state. Inputs come first, the leading one at their head.
+_WORDS, _BYTES, _THRESHOLD, _BEATS, _ONCE, _RANDOM = range(6)
+_LEVEL, _OFFERED, _MOVED, _TAKEN, _WORD, _PERIOD, _FRAME, _IN_FRAME, _TAKES, _STALLS = range(6, 16)
+
+
+@dataclass(frozen=True)
+class BoundaryHistory:
+    """`cycles` runs from the first beat in to the last beat out; the core ran in `enabled` of them.
+
+    `stalls` are the cycles in which each stage held the design up. `period_starts` are the cycles
+    in which the first periods began, and `real` says which of them were not fillers.
+    """
+
+    cycles: int
+    enabled: int
+    stalls: dict[str, int]
+    period_starts: np.ndarray
+    real: np.ndarray
+
+
+@njit(cache=True, inline="always")
+def _paused(ports: np.ndarray, port: int) -> bool:
+    state = ports[port, _RANDOM]
+    stepped = (state ^ state << 13) & 0xFFFFFFFF
+    stepped ^= stepped >> 17
+    ports[port, _RANDOM] = (stepped ^ stepped << 5) & 0xFFFFFFFF
+    return state < ports[port, _THRESHOLD]
+
+
+@njit(cache=True, inline="always")
+def _next_word(ports: np.ndarray, counters: np.ndarray, port: int) -> None:
+    step(counters, port)
+    ports[port, _WORD] += 1
+    if ports[port, _WORD] == ports[port, _WORDS]:
+        ports[port, _WORD] = 0
+        ports[port, _PERIOD] += 1
+
+
+@njit(cache=True)
+def _run(
+    ports: np.ndarray,
+    counters: np.ndarray,
+    frame_ends: np.ndarray,
+    closing: np.ndarray,
+    extra: np.ndarray,
+    drain: int,
+    bandwidth: float,
+    marks: np.ndarray,
+) -> tuple[int, int]:
+    """Rows of `ports` are inputs, outputs, then stages whose `extra` cycles stall the design.
+
+    `closing` says of each real period whether it is its frame's last.
+    """
+    inputs, ends = len(frame_ends), len(ports) - len(extra)
+    # By period, in a ring: whether a frame began, and its number among the real periods or -1.
+    began, real = np.zeros(drain + 2, np.bool_), np.full(drain + 2, -1)
+    now = cycles = enabled = real_periods = hold = 0
+    fillers, enable, unfinished, holder = drain, False, ends - inputs, 0
+    credit, most_credit = 0.0, bandwidth + ports[:, _BYTES].max()
+    while unfinished:
+        credit, advance, all_offered = min(credit + bandwidth, most_credit), hold == 0, True
+        if hold:
+            hold -= 1
+            ports[holder, _STALLS] += 1
+
+        for port in range(inputs, ends):
+            level = ports[port, _LEVEL]
+            if level > OUTPUT_QUEUE - 2:
+                advance = False
+                ports[port, _STALLS] += 1
+            if not _paused(ports, port) and level and credit >= ports[port, _BYTES]:
+                credit -= ports[port, _BYTES]
+                ports[port, _LEVEL] -= 1
+                ports[port, _MOVED] += 1
+                unfinished -= ports[port, _MOVED] == ports[port, _BEATS]
+        for port in range(inputs, len(ports)):
+            if enable and counters[port, NEXT] == enabled:
+                number = real[ports[port, _PERIOD] % len(real)]
+                if number >= 0 and port < ends:
+                    ports[port, _LEVEL] += closing[number] or not ports[port, _ONCE]
+                elif number >= 0:
+                    hold, holder = hold + extra[port - ends, number], port
+                _next_word(ports, counters, port)
+        enabled += enable
+
+        for port in range(inputs):
+            all_offered &= ports[port, _LEVEL] > 0
+        opening, idle = counters[0, NEXT] == now and ports[0, _WORD] == 0, False
+        if opening:
+            began[ports[0, _PERIOD] % len(began)] = all_offered and not ports[0, _IN_FRAME]
+            idle = not all_offered and not ports[0, _IN_FRAME]
+            advance &= not (idle and fillers == drain)
+        for port in range(inputs):
+            begins = ports[port, _WORD] == 0 and began[ports[port, _PERIOD] % len(began)]
+            ports[port, _TAKES] = counters[port, NEXT] == now and (
+                begins or ports[port, _IN_FRAME] > 0
+            )
+            if ports[port, _TAKES] and ports[port, _LEVEL] == 0:
+                advance = False
+                ports[port, _STALLS] += 1
+        if advance and opening:
+            period = ports[0, _PERIOD]
+            real[period % len(real)] = -1 if idle else real_periods
+            real_periods, fillers = real_periods + (not idle), fillers + 1 if idle else 0
+            if period < len(marks):
+                marks[period, 0], marks[period, 1] = cycles, not idle
+
+        counting = cycles > 0
+        for port in range(inputs):
+            counting |= ports[port, _OFFERED] > 0
+            if ports[port, _OFFERED] and ports[port, _LEVEL] < INPUT_QUEUE:
+                ports[port, _LEVEL] += 1
+                ports[port, _OFFERED] = 0
+            waiting = ports[port, _OFFERED] > 0 or ports[port, _MOVED] == ports[port, _BEATS]
+            if not _paused(ports, port) and not waiting and credit >= ports[port, _BYTES]:
+                credit -= ports[port, _BYTES]
+                ports[port, _OFFERED] = 1
+                ports[port, _MOVED] += 1
+            if advance and ports[port, _TAKES]:
+                ports[port, _LEVEL] -= 1
+                ports[port, _TAKEN] += 1
+                is_last = ports[port, _TAKEN] == frame_ends[port, ports[port, _FRAME]]
+                ports[port, _IN_FRAME] = not is_last
+                ports[port, _FRAME] += is_last
+            if advance and counters[port, NEXT] == now:
+                _next_word(ports, counters, port)
+        now, enable, cycles = now + advance, advance, cycles + counting
+    return cycles, enabled
+
+
+def run_boundary(
+    plan: Plan,
+    beats: Mapping[str, Sequence[int]],
+    periods: Sequence[int],
+    extra: Mapping[str, np.ndarray],
+    stalls: Stalls,
+    bandwidth: float | None,
+) -> BoundaryHistory:
+    """`beats` and `periods` are by frame; `extra` is the cycles that a stage overruns by period.
+
+    `bandwidth` is the bytes a cycle that DRAM gives all ports together.
+    """
+    sources = plan.sources_in_turn()
+    stages = [*sources, *plan.graph.outputs]
+    timings = [plan.writes(stage.name) for stage in stages]
+    ports = np.zeros((len(stages) + len(extra), _STALLS + 1), np.int64)
+    for row, stage, timing in zip(ports, stages, timings, strict=False):
+        port, words = port_of(stage), timing.tokens // timing.lanes
+        once = comes_once_a_frame(stage)
+        sending = len(periods) if once else sum(periods)
+        total = sum(beats[stage.name]) if stage in sources else sending * words
+        pauses = stalls.threshold(port.name), total, once, stalls.first_state(port.name)
+        row[: _RANDOM + 1] = words, port.beat_bytes, *pauses
+    for row, name in zip(ports[len(stages) :], extra, strict=True):
+        row[_WORDS] = 1
+        timings.append(Timing(plan.period, offset=max(plan.writes(name).at(0) - 2, 0)))
+
+    marks = np.full((_MARKED_PERIODS, 2), -1)
+    cycles, enabled = _run(
+        ports,
+        counters_of(timings),
+        np.cumsum([beats[source.name] for source in sources], axis=1),
+        np.isin(np.arange(sum(periods)), np.cumsum(periods) - 1),
+        np.array(list(extra.values()), np.int64).reshape(len(extra), sum(periods)),
+        plan.drain_periods,
+        float(bandwidth or ports[:, _BYTES].sum()),
+        marks,
+    )
+    names = [*(stage.name for stage in stages), *extra]
+    marks = marks[marks[:, 0] >= 0]
+    held_up = dict(zip(names, ports[:, _STALLS].tolist(), strict=True))
+    return BoundaryHistory(cycles, enabled, held_up, marks[:, 0], marks[:, 1] == 1)

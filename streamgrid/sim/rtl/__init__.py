@@ -1,0 +1,1 @@
+"""The RTL bench: Verilator, cocotb and the monitor."""

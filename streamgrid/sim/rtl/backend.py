@@ -1,0 +1,193 @@
+"""Runs frames through the generated Verilog, and checks every output bit against the kernels."""
+
+from __future__ import annotations
+
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from streamgrid.dataflow.graph import Stage
+from streamgrid.dataflow.schedule.plan import Plan
+from streamgrid.dataflow.types import Tokens
+from streamgrid.driver.beats import port_of, sent
+from streamgrid.driver.encoding import Encoded
+from streamgrid.driver.weight_image import BEAT_BYTES, WEIGHTS_PORT, weight_image
+from streamgrid.errors import CheckError
+from streamgrid.rtl_templates.names import HARNESS, TOP
+from streamgrid.rtl_templates.verilog import Rtl, emit
+from streamgrid.sim.backend import Backend, Tally
+from streamgrid.sim.rtl import verilator
+from streamgrid.sim.rtl.harness import COCOTB_BENCH, harness_files, input_records, output_beats
+from streamgrid.sim.rtl.monitor import COUNTS, Monitor
+from streamgrid.sim.stalls import Stalls
+
+# Below this many stage-cycles, an optimised build costs more time than it saves.
+_WORTH_OPTIMISING = 1_000_000
+
+
+@dataclass(frozen=True)
+class _Bench:
+    rtl: Rtl
+    files: dict[str, str]
+    messages: list[str]
+
+
+class RtlBackend(Backend):
+    """Raises `CheckError` on a mismatch, an overflow, a missed declaration or a hang.
+
+    `waves` is a VCD file to write; each call replaces it.
+    """
+
+    name = "rtl"
+
+    def __init__(
+        self,
+        *,
+        stalls: Stalls | None = None,
+        waves: Path | None = None,
+        top: str = TOP,
+        **options: Any,
+    ) -> None:
+        super().__init__(**options)
+        verilator.verilator_version()
+        self.stalls, self.waves, self._top = stalls or Stalls(), waves, top
+        # The first frame with a mismatch ends the run.
+        self.mismatches = 0
+        self._benches: dict[Plan, _Bench] = {}
+
+    def designs(self) -> list[Rtl]:
+        return [self.rtl(tally.plan) for tally in self.tallies.values()]
+
+    def rtl(self, plan: Plan) -> Rtl:
+        if plan not in self._benches:
+            self._progress("emitting Verilog", 0, None)
+            with self.timed("emit"):
+                rtl = emit(plan, self._top)
+                rtl.test_parts()
+                monitor = Monitor(rtl.top)
+                files = harness_files(rtl, monitor) | rtl.sources
+            self._benches[plan] = _Bench(rtl, files, monitor.messages)
+        return self._benches[plan].rtl
+
+    def simulate(
+        self, tally: Tally, frames: Sequence[Encoded]
+    ) -> Iterator[tuple[Encoded, dict[str, Tokens]]]:
+        plan = tally.plan
+        with tempfile.TemporaryDirectory(prefix="streamgrid-") as name, ExitStack() as files:
+            folder = Path(name)
+            with self.timed("simulate"):
+                predicted = plan.cycles(_write_inputs(plan, frames, folder))
+            cycles = self._execute(tally, folder, len(frames), predicted)
+            outputs = {
+                stage: files.enter_context((folder / f"{port_of(stage).name}.bin").open("rb"))
+                for stage in plan.graph.outputs
+            }
+            for number, frame in enumerate(frames):
+                expected, _ = self.evaluate(tally, frame)
+                with self.timed("simulate"):
+                    got = {
+                        s.name: _checked(s, f, sent(s, expected[s.name]), number)
+                        for s, f in outputs.items()
+                    }
+                yield frame, got
+        if self.stalls.idle == self.stalls.stall == 0 and cycles != predicted:
+            raise CheckError(
+                f"the RTL took {cycles:,} cycles, but the plan predicts {predicted:,}."
+            )
+        tally.simulated += cycles
+
+    def _execute(self, tally: Tally, folder: Path, frames: int, predicted: int) -> int:
+        """Builds and simulates, and gives the cycles taken."""
+        plan = tally.plan
+        self.rtl(plan)
+        bench, waves = self._benches[plan], self.waves is not None
+        self._progress("compiling with Verilator", 0, None)
+        with self.timed("compile"):
+            fast = predicted * len(plan.graph.stages) > _WORTH_OPTIMISING
+            built = verilator.build(bench.files, HARNESS, waves=waves, fast=fast)
+
+        # After a stall, a frame may wait out a filler period before it starts.
+        limit = int((predicted + frames * plan.period) * self.stalls.slowdown()) + 1000
+        ports = [port_of(stage).name for stage in (*plan.graph.sources, *plan.graph.outputs)]
+        if image := weight_image(plan.graph):
+            (folder / f"{WEIGHTS_PORT.name}.bin").write_bytes(input_records(WEIGHTS_PORT, image))
+            limit += int(len(image) // BEAT_BYTES * self.stalls.slowdown())
+            ports.append(WEIGHTS_PORT.name)
+        plusargs = [f"+frames={frames}", f"+limit={limit}"]
+        for port in ports:
+            plusargs.append(f"+{port}_state={self.stalls.first_state(port)}")
+            plusargs.append(f"+{port}_threshold={self.stalls.threshold(port)}")
+        with self.timed("simulate"), ThreadPoolExecutor(1) as pool:
+            test = (built, HARNESS, COCOTB_BENCH, folder, plusargs, waves)
+            running = pool.submit(verilator.run_test, *test)
+            while not wait([running], timeout=0.2).done:
+                with suppress(OSError, ValueError):
+                    self._progress(
+                        "simulating", int((folder / "progress.txt").read_text()), predicted
+                    )
+            running.result()
+        if self.waves is not None:
+            shutil.move(folder / "dump.vcd", self.waves)
+        return _read_results(tally, bench, folder / "results.txt")
+
+
+def _write_inputs(plan: Plan, frames: Sequence[Encoded], folder: Path) -> int:
+    """Gives the number of periods written."""
+    periods = 0
+    with ExitStack() as files:
+        ports = [port_of(stage) for stage in plan.graph.sources]
+        opened = [files.enter_context((folder / f"{port.name}.bin").open("wb")) for port in ports]
+        for frame in frames:
+            periods += frame.periods
+            packets = frame.packets
+            for port, file in zip(ports, opened, strict=True):
+                file.write(input_records(port, packets[port.name]))
+    return periods
+
+
+def _read_results(tally: Tally, bench: _Bench, path: Path) -> int:
+    (cycles,), faults, counts = (
+        [*map(int, line.split())] for line in path.read_text().splitlines()
+    )
+    if any(faults):
+        failed = [message for message, fault in zip(bench.messages, faults, strict=True) if fault]
+        raise CheckError(f"{'; '.join(failed)}, by cycle {cycles:,} of the RTL simulation.")
+    tally.add_buffers(np.reshape(counts, (-1, len(COUNTS))))
+    return cycles
+
+
+def _checked(stage: Stage, file: IO[bytes], expected: Tokens, frame: int) -> Tokens:
+    """The next frame in `file`, if it equals `expected` in every bit and ends with `tlast`."""
+    port = port_of(stage)
+    wanted = np.frombuffer(port.pack(expected), np.uint8).reshape(-1, port.beat_bytes)
+    beats, lasts = output_beats(port, file, len(wanted))
+    place = f"output {stage.operator.name!r}, frame {frame}"
+    differs = (beats != wanted[: len(beats)]).any(axis=1)
+    if differs.any():
+        beat = int(np.argmax(differs))
+        got, want = (port.unpack(rows[beat].tobytes()) for rows in (beats, wanted))
+        shown = [[_show(tokens, lane) for lane in range(port.lanes)] for tokens in (got, want)]
+        lane = next((i for i, (a, b) in enumerate(zip(*shown, strict=True)) if a != b), 0)
+        raise CheckError(
+            f"RTL and kernel differ on {differs.sum():,} beats of {place}. The first is token "
+            f"{beat * port.lanes + lane}: RTL {shown[0][lane]}, kernel {shown[1][lane]}."
+        )
+    ended = int(np.argmax(lasts)) + 1 if lasts.any() else len(beats)
+    if ended < len(wanted):
+        cause = "the frame ended early" if lasts.any() else "the design hung"
+        raise CheckError(f"{place} is missing token {ended * port.lanes} and those after: {cause}.")
+    if not lasts[-1]:
+        raise CheckError(f"{place} goes on to token {len(expected)}, where the kernel's has ended.")
+    return port.unpack(beats.tobytes())
+
+
+def _show(tokens: Tokens, row: int) -> str:
+    fields = {name: values[row].tolist() for name, values in tokens.fields.items()}
+    return str(fields) if tokens.valid[row] else "invalid"

@@ -1,0 +1,67 @@
+"""Augmented batches with their index work done, each a pure function of the seed and its step."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+from streamgrid.cloud.arrays import Array
+from streamgrid.training.datasets.shapes import Shapes, normalized
+from streamgrid.training.network.links import Linker, Links
+
+STRETCH = 0.2
+JITTER = 0.005
+
+
+class Example(NamedTuple):
+    links: Links
+    targets: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Epoch(Dataset[Example]):
+    """One pass over `shapes` in whole batches of `size`, which `ranks` processes share."""
+
+    shapes: Shapes
+    linker: Linker
+    size: int
+    seed: tuple[int, int]
+    rank: int = 0
+    ranks: int = 1
+
+    def __len__(self) -> int:
+        return len(self.shapes) // self.size
+
+    def __getitem__(self, step: int) -> Example:
+        order = np.random.default_rng(self.seed).permutation(len(self.shapes))
+        chosen = self.shapes[
+            order[step * self.size : (step + 1) * self.size][self.rank :: self.ranks]
+        ]
+        rng = np.random.default_rng((*self.seed, step + 1, self.rank))
+        architecture, stored = self.linker.searches.architecture, chosen.points.shape[1]
+        # A new order gives sampling another start, and a new subset if there are points to spare.
+        rows = rng.permutation(stored)[: architecture.points]
+        links = self.linker(_augmented(chosen.points.take(rows, 1), rng))
+        if architecture.ups:
+            assert chosen.parts is not None
+            return Example(links, chosen.parts[:, rows].astype(np.int64).ravel())
+        return Example(links, chosen.labels.astype(np.int64))
+
+    def loaded(self, workers: int) -> Iterator[Example]:
+        # Its own generator, so that the number of workers leaves dropout's numbers alone.
+        loader: Any = DataLoader(self, None, num_workers=workers, generator=torch.Generator())
+        return iter(loader)
+
+
+def _augmented(points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Stretched along each axis, perhaps mirrored in x, and jittered."""
+    axes = np.swapaxes(normalized(points), 1, 2)
+    stretch = np.exp(rng.uniform(-STRETCH, STRETCH, (len(points), 3, 1)))
+    stretch[:, 0] *= rng.choice((-1, 1), (len(points), 1))
+    noise = (rng.random(axes.shape, np.float32) - 0.5) * (2 * JITTER)
+    return normalized(np.swapaxes(axes * stretch + noise, 1, 2))

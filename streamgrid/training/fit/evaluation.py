@@ -1,0 +1,44 @@
+"""Scores a model on labelled shapes, which it sees just as the pipelines give them to hardware."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from streamgrid.training.datasets.shapes import Shapes, normalized, passes
+from streamgrid.training.fit.scores import class_scores, part_scores, predicted
+from streamgrid.training.network.links import Linker, Links
+from streamgrid.training.network.stored import Labels
+
+_BATCH = 16
+
+
+def linked(shapes: Shapes, linker: Linker, draw: int = 0) -> Iterator[Links]:
+    """Batches of `shapes`, with no augmentation; of a shape with too many points, one `draw`."""
+    rows = passes(shapes.points.shape[1], linker.searches.architecture.points)[draw]
+    for start in range(0, len(shapes), _BATCH):
+        yield linker(normalized(shapes.points[start : start + _BATCH, rows]))
+
+
+@torch.no_grad()
+def scored(
+    forward: Callable[[Links], Tensor], shapes: Shapes, linker: Linker, labels: Labels
+) -> dict[str, float]:
+    def answers(draw: int) -> tuple[np.ndarray, np.ndarray]:
+        pairs = [(forward(b).cpu().numpy(), b.answered) for b in linked(shapes, linker, draw)]
+        logits, answered = map(np.concatenate, zip(*pairs, strict=True))
+        return logits, answered
+
+    architecture = linker.searches.architecture
+    if not architecture.ups:
+        return class_scores(predicted(*answers(0)), shapes.labels)
+    assert shapes.parts is not None
+    guesses, own = np.empty(shapes.parts.shape, np.int64), labels.parts_of_categories
+    for draw, rows in enumerate(passes(shapes.points.shape[1], architecture.points)):
+        logits, answered = (np.split(each, len(shapes)) for each in answers(draw))
+        for shape, category in enumerate(shapes.labels):
+            guesses[shape, rows] = predicted(logits[shape], answered[shape], own[category])
+    return part_scores(list(guesses), list(shapes.parts), shapes.labels, own)

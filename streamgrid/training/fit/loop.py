@@ -1,0 +1,233 @@
+"""`train`: from a data set to a folder that `run`, `build` and `plan` take as a pipeline."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from streamgrid import __version__
+from streamgrid.checks import positive, whole
+from streamgrid.cloud.files.writing import replacing
+from streamgrid.errors import InputError
+from streamgrid.report.page import PAGE, render_page
+from streamgrid.report.stored import CHECKPOINT, FORMAT, REPORT
+from streamgrid.sim.backend import Progress
+from streamgrid.training.datasets import Data, load_data
+from streamgrid.training.datasets.shapes import DataSet, normalized, passes
+from streamgrid.training.fit.curves import curves_png
+from streamgrid.training.fit.evaluation import scored
+from streamgrid.training.fit.processes import processes
+from streamgrid.training.fit.recipe import BATCH_SIZES, LEARNING_RATE, Recipe, default_epochs
+from streamgrid.training.fit.trainer import Trainer
+from streamgrid.training.fit.weights import digest, load_model, save_model
+from streamgrid.training.network import folder as files
+from streamgrid.training.network.approximations import EXACT, approximation_for, settings_of
+from streamgrid.training.network.architecture import Architecture
+from streamgrid.training.network.exporting import export
+from streamgrid.training.network.integer import integer_forward
+from streamgrid.training.network.pointnet import PointNet2
+from streamgrid.training.network.stored import Labels, Network
+
+_PROFILED_SHAPES = 32
+Folder = str | PathLike[str] | None
+
+
+@dataclass(frozen=True)
+class Trained:
+    """The torch model, its integers, and the content of `report.json`."""
+
+    model: PointNet2
+    network: Network
+    report: dict[str, Any]
+
+
+def train(
+    task: str,
+    data: Data = None,
+    output: Folder = None,
+    *,
+    preset: str | Architecture | None = None,
+    exact: bool = False,
+    settings: Mapping[str, Any] | None = None,
+    init: Folder = None,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    learning_rate: float | None = None,
+    seed: int = 0,
+    validation: float = 0.0,
+    device: str | torch.device = "cpu",
+    workers: int = 0,
+    resume: bool = False,
+    overwrite: bool = False,
+    progress: Progress | None = None,
+    on_epoch: Callable[[Mapping[str, Any]], None] | None = None,
+) -> Trained:
+    """Trains a PointNet++ to "classify" or "segment", under the approximation and then in 8 bits.
+
+    `settings` change the default approximation; `exact` trains in floats with none. `init` is a
+    model's folder to start from. A `validation` share of the training shapes is held out and
+    scored in place of the test set. `on_epoch` gets each epoch's figures, once they are saved.
+    The other options are those of `streamgrid train`.
+    """
+    folder = None if output is None else Path(output)
+    if folder:
+        files.check_free(folder, resume, overwrite)
+    if exact and settings:
+        raise InputError(f"--exact has no approximation, so it cannot take {min(settings)}.")
+    if positive("validation", validation, or_zero=True) >= 1:
+        raise InputError(f"validation={validation} is impossible. Use a share below 1, as 0.1.")
+    whole("workers", workers, 0, 256)
+    start = None if init is None else load_model(init)
+    architecture = _architecture(task, preset, start)
+    shapes = load_data(data, task, architecture.points)
+    labels = Labels(shapes.class_names)
+    if task == "segment":
+        labels = Labels(shapes.part_names, shapes.parts_of_classes())
+    shapes = shapes.held_out(validation) if validation else shapes
+
+    with processes(device) as team, torch.random.fork_rng(devices=[]):
+        batch_size = whole("batch_size", BATCH_SIZES[task] if batch_size is None else batch_size)
+        rate = LEARNING_RATE / (2 if start else 1)
+        if epochs is None:
+            epochs = default_epochs(task, len(shapes.train), bool(start))
+        recipe = Recipe(
+            exact=exact,
+            epochs=epochs,
+            batch_size=min(batch_size, len(shapes.train)),
+            learning_rate=rate if learning_rate is None else learning_rate,
+            seed=seed,
+            validation=validation,
+            processes=team.count,
+            data=_digest(shapes),
+            init=digest(start.state_dict()) if start else None,
+        )
+        torch.manual_seed(seed)
+        architecture = replace(architecture, outputs=len(labels.names))
+        model = _model(architecture, EXACT if exact else settings or {}, shapes, start)
+        trainer, leads = Trainer(model, shapes.train, recipe, team), team.rank == 0
+        if folder and resume and (folder / CHECKPOINT).is_file():
+            trainer.restore(folder / CHECKPOINT)
+        # No process may write until all have looked at the folder.
+        team.wait()
+
+        def show(done: float) -> None:
+            if progress and leads:
+                progress("training", done, 1.0)
+
+        while len(trainer.history) < recipe.epochs:
+            row = trainer.epoch(workers, show)
+            if validation:
+                scores = scored(model, shapes.test, model.linker(), labels)
+                row |= {f"validation_{name}": score for name, score in list(scores.items())[:1]}
+            trainer.history.append(row)
+            if folder and leads:
+                _save_checkpoint(trainer, folder)
+            if on_epoch and leads:
+                on_epoch(row)
+        if folder and leads and not recipe.epochs:
+            _save_checkpoint(trainer, folder)
+        result = _finished(trainer, shapes, labels)
+        if folder and leads:
+            _save_results(result, folder)
+        team.wait()
+    return result
+
+
+def _architecture(
+    task: str, preset: str | Architecture | None, start: PointNet2 | None
+) -> Architecture:
+    if isinstance(preset, Architecture):
+        chosen = preset
+    else:
+        chosen = Architecture.preset(task, "small" if preset is None else preset)
+    if start is not None:
+        if preset is not None and replace(start.architecture, outputs=chosen.outputs) != chosen:
+            raise InputError("the --init model is not of this preset. Leave the preset out.")
+        chosen = start.architecture
+    if chosen.task != task:
+        raise InputError(f"the model is made to {chosen.task}, so it cannot learn to {task}.")
+    return chosen
+
+
+def _model(
+    architecture: Architecture, settings: Mapping[str, Any], data: DataSet, start: PointNet2 | None
+) -> PointNet2:
+    points = data.train.points[:, passes(data.train.points.shape[1], architecture.points)[0]]
+    approximation = approximation_for(architecture.points, settings, points, architecture.task)
+    model = PointNet2(architecture, approximation)
+    model.profile(list(normalized(points[:: max(len(points) // _PROFILED_SHAPES, 1)])))
+    if start is not None:
+        if start.architecture.outputs != architecture.outputs:
+            raise InputError(
+                f"the --init model has {start.architecture.outputs} outputs, but the data set has "
+                f"{architecture.outputs} labels. Start from a model of the same labels."
+            )
+        model.load_state_dict(start.state_dict())
+    return model
+
+
+def _digest(data: DataSet) -> str:
+    hashed = hashlib.sha256()
+    for values in (data.train.points, data.train.labels, data.train.parts):
+        hashed.update(b"" if values is None else np.ascontiguousarray(values).data)
+    return hashed.hexdigest()
+
+
+def _finished(trainer: Trainer, data: DataSet, labels: Labels) -> Trained:
+    """A model that never trained in 8 bits is scored in floats, and then rounded as it is."""
+    model, recipe, linker = trainer.model.eval(), trainer.recipe, trainer.model.linker()
+    in_floats, quality = not model.quantized, {}
+    if in_floats:
+        quality = scored(model, data.test, linker, labels)
+        trainer.quantize()
+    network = replace(export(model), labels=labels)
+    integers = partial(integer_forward, network, device=trainer.team.device)
+    in_8_bits = scored(integers, data.test, linker, labels)
+    model.set_quantized(not in_floats)
+    report = {
+        "format": FORMAT,
+        "pipeline": model.architecture.task,
+        "settings": settings_of(model.approximation),
+        "design": {"recipe": files.NETWORK, "options": {}},
+        "provenance": {"version": __version__, "seed": recipe.seed, "torch": torch.__version__},
+        "quality": quality if recipe.exact else in_8_bits,
+        "training": {
+            **asdict(recipe),
+            "scored_on": "validation" if recipe.validation else "test",
+            "shapes": {"trained": len(data.train), "scored": len(data.test)},
+            "quality": {**({"float": quality} if quality else {}), "integer": in_8_bits},
+            "deadlines": network.searches.deadlines(),
+            "history": trainer.history,
+        },
+    }
+    return Trained(model, network, report)
+
+
+def _save_checkpoint(trainer: Trainer, folder: Path) -> None:
+    """An earlier model's files go only now, so a run that fails at once leaves them whole."""
+    for name in files.RESULTS:
+        (folder / name).unlink(missing_ok=True)
+    trainer.save(folder / CHECKPOINT)
+
+
+def _save_results(result: Trained, folder: Path) -> None:
+    save_model(result.model, folder)
+    result.network.save(folder / files.NETWORK)
+    curves = folder / files.CURVES
+    _write(curves, curves_png(result.report["training"]["history"]))
+    _write(folder / PAGE, render_page(result.report, [], [curves]).encode())
+    # The report goes last, since it is what makes the folder a pipeline.
+    _write(folder / REPORT, f"{files.json_text(result.report, indent=2)}\n".encode())
+
+
+def _write(path: Path, content: bytes) -> None:
+    with replacing(path) as file:
+        file.write(content)

@@ -1,0 +1,1 @@
+"""A PointNet++ in its float, integer and hardware forms."""

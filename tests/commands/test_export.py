@@ -1,0 +1,116 @@
+"""`rtl/` on its own: the commands of its datasheet are run as written."""
+
+import re
+import shlex
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+
+import streamgrid as sg
+from streamgrid.commands.export import exported_files
+from streamgrid.dataflow.schedule.plan import schedule
+from streamgrid.rtl_templates.export.memories import with_memory_modules
+from streamgrid.rtl_templates.verilog import emit
+
+SMALL = {"chunk": 8, "leaf": 2, "deadline": 4, "k": 2, "resolution": 0.004}
+needs_icarus = pytest.mark.skipif(not shutil.which("iverilog"), reason="needs Icarus Verilog")
+
+
+@pytest.fixture(scope="module")
+def rtl():
+    return emit(sg.plan("denoise", settings=SMALL).plans[0])
+
+
+def write(files, folder):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(text)
+
+
+def compiled(simulator, folder):
+    """A function that runs the bench."""
+    datasheet = (folder / "DATASHEET.md").read_text().replace("\\\n", "")
+    commands = re.search(rf"^({simulator} .*)\n(.*)", datasheet, re.M)
+    build, run = shlex.split(commands[1]), shlex.split(commands[2])
+    if simulator == "verilator":
+        cache = "ccache" if shutil.which("ccache") else ""
+        build += ["-MAKEFLAGS", f"OPT_FAST=-O0 OPT_GLOBAL=-O0 OBJCACHE={cache}"]
+    subprocess.run(build, cwd=folder, check=True)
+    return lambda: subprocess.run(run, cwd=folder, capture_output=True, text=True, check=False)
+
+
+def passes(done):
+    return done.returncode == 0 and "PASS" in done.stdout
+
+
+@pytest.mark.parametrize("simulator", ["verilator", pytest.param("iverilog", marks=needs_icarus)])
+def test_bench_passes_and_fails_when_a_vector_is_changed(rtl, simulator, tmp_path):
+    write(exported_files(rtl), tmp_path)
+    run = compiled(simulator, tmp_path)
+    assert passes(run())
+
+    def failure(name, change):
+        path = tmp_path / "bench" / name
+        original = path.read_text()
+        path.write_text("\n".join(change(original.split())) + "\n")
+        done = run()
+        path.write_text(original)
+        assert done.returncode != 0 and "PASS" not in done.stdout
+        return done.stdout + done.stderr
+
+    def flipped(lines):
+        return [*lines[:4], lines[4][:-1] + f"{int(lines[4][-1], 16) ^ 1:x}", *lines[5:]]
+
+    assert "line 5 of its file" in failure("m_axis_keep.hex", flipped)
+    assert "cut short" in failure("m_axis_keep.hex", lambda lines: lines[:-1])
+    assert "FAIL" in failure("s_axis_points.hex", lambda lines: ["0_" + "0" * 16, *lines[1:]])
+
+
+def test_vectors_keep_some_points_and_drop_others(rtl):
+    beats = exported_files(rtl)["bench/m_axis_keep.hex"].split()
+    assert {beat[-1] for beat in beats if beat[4:6] == "01"} == {"0", "1"}
+
+
+@needs_icarus
+def test_memories_as_modules_compute_the_same(rtl, tmp_path):
+    separate = with_memory_modules(rtl)
+    assert [name for name, text in separate.sources.items() if "nomem2reg" in text] == [
+        name for name in separate.sources if "_sram_" in name
+    ]
+    write(exported_files(separate), tmp_path)
+    assert passes(compiled("iverilog", tmp_path)())
+
+
+@needs_icarus
+def test_bench_loads_weights_first(tmp_path):
+    points = sg.source(chunk=4, bits=6, split="serial", resolution=1.0)
+    weights = np.arange(6, dtype=np.int8).reshape(2, 3)
+    steps = points.map(lambda p: p.xyz.steps())
+    graph = sg.Graph(out=sg.dense(steps, weights, np.array([1, -2], np.int32), load=True))
+    write(exported_files(emit(schedule(graph))), tmp_path)
+    assert (tmp_path / "bench" / "s_axis_weights.hex").exists()
+    assert passes(compiled("iverilog", tmp_path)())
+
+
+def test_building_twice_gives_identical_files_with_no_local_paths(rtl, tmp_path):
+    files = exported_files(rtl)
+    # Other data gives the same design, and so the same vectors.
+    cloud = np.random.default_rng(1).normal(size=(40, 3))
+    sg.build("denoise", cloud, tmp_path, settings=SMALL)
+    folder = tmp_path / "rtl"
+    assert {p.relative_to(folder).as_posix(): p.read_text() for p in folder.rglob("*.*")} == files
+    assert not re.search(r"/(tmp|home|usr|work)/|\.py\b", "".join(files.values()))
+    assert files["files.f"].split() == [name for name in files if re.fullmatch(r"\w+\.v", name)]
+
+
+def test_constraint_follows_the_clock(rtl):
+    assert "-period 8.000 " in exported_files(rtl, 125e6)["streamgrid_top.sdc"]
+
+
+def test_datasheet_says_why_a_huge_chunk_has_no_bench():
+    points = sg.source(chunk=2**20, split="serial", resolution=1.0)
+    files = exported_files(emit(schedule(sg.Graph(x=points.x))))
+    assert "There is none: its vectors would take" in files["DATASHEET.md"]
+    assert not any(name.startswith("bench/") for name in files)
