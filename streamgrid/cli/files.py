@@ -21,6 +21,9 @@ _READER_OPTIONS: dict[str, dict[str, Any]] = {
     "intrinsics": {"metavar": "FILE|FX,FY,CX,CY", "help": "the camera of an RGB-D folder"},
     "depth_scale": {"metavar": "N", "type": float, "help": "depth image units in a metre"},
     "poses": {"metavar": "FILE", "help": "camera-to-world poses of an RGB-D folder, or 'none'"},
+    "metadata": {"metavar": "FILE", "help": "an Ouster's .json, if it is not named as the capture"},
+    "calibration": {"metavar": "FILE", "help": "the angles of a Velodyne's beams"},
+    "topic": {"metavar": "NAME", "help": "which topic of a ROS bag or MCAP file holds the frames"},
 }
 
 

@@ -42,7 +42,8 @@ def read_frames(
 
     Options settle what a file leaves open: `columns` (a count, or names), `delimiter`, `decimal`
     and `encoding` for text and raw files; `array` and `layout` for NumPy files; `intrinsics`,
-    `depth_scale` and `poses` for an RGB-D folder.
+    `depth_scale` and `poses` for an RGB-D folder; `metadata`, `calibration` and `topic` for a
+    recording.
     """
     paths = [paths] if isinstance(paths, str | PathLike) else paths
     return find_frames(paths, limit, ReadOptions.of(options))

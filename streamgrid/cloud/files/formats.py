@@ -1,6 +1,6 @@
 """Which reader and writer a file name selects."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
@@ -24,6 +24,9 @@ READERS = {
     ".npy": "npy.read_npy",
     ".npz": "npy.read_npz",
 } | dict.fromkeys([".xyz", ".xyzn", ".xyzrgb", ".csv", ".tsv", ".pts", ".asc", ".txt"], "text.read")
+# Files of many frames. Such a reader takes a path and the options, and gives a sequence whose
+# frames are read on access. It should hold no frame, and keep no file open between two of them.
+RECORDINGS: dict[str, str] = {}
 WRITERS = {
     ".ply": "ply.write",
     ".pcd": "pcd.write",
@@ -35,8 +38,8 @@ WRITERS = {
 
 def function_for(path: Path, table: dict[str, str]) -> Callable[..., Any]:
     if path.suffix.lower() not in table:
-        action = "read" if table is READERS else "written"
-        raise InputError(f"its suffix is not one that can be {action}: {' '.join(table)}.")
+        action, known = ("written", table) if table is WRITERS else ("read", READERS | RECORDINGS)
+        raise InputError(f"its suffix is not one that can be {action}: {' '.join(known)}.")
     module, function = table[path.suffix.lower()].split(".")
     return getattr(import_module(f"{__package__}.{module}"), function)
 
@@ -58,9 +61,19 @@ def read_file(path: Path, options: ReadOptions) -> PointCloud:
     # Files may hold NaN and infinity anywhere, and that is no cause for numpy's warnings.
     with blaming(path), np.errstate(all="ignore"):
         reader = function_for(path, READERS)
-        if not path.is_file():
-            raise InputError("it is not a regular file. Save the data to one first.")
-        if path.stat().st_size == 0:
-            raise InputError("the file is empty (0 bytes). Copy or export it again.")
+        _check_filled(path)
         cloud = reader(path, options)
         return PointCloud(cloud.points, cloud.offsets, splats.from_file_names(cloud.attributes))
+
+
+def open_recording(path: Path, options: ReadOptions) -> Sequence[PointCloud]:
+    with blaming(path):
+        _check_filled(path)
+        return function_for(path, RECORDINGS)(path, options)
+
+
+def _check_filled(path: Path) -> None:
+    if not path.is_file():
+        raise InputError("it is not a regular file. Save the data to one first.")
+    if path.stat().st_size == 0:
+        raise InputError("the file is empty (0 bytes). Copy or export it again.")

@@ -35,6 +35,9 @@ class ReadOptions:
     intrinsics: AnyPath | Sequence[float] | None = None
     depth_scale: float | None = None
     poses: AnyPath | None = None
+    metadata: AnyPath | None = None
+    calibration: AnyPath | None = None
+    topic: str | None = None
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):

@@ -13,7 +13,14 @@ from typing import overload
 import numpy as np
 
 from streamgrid.checks import whole
-from streamgrid.cloud.files.formats import READERS, blaming, function_for, read_file
+from streamgrid.cloud.files.formats import (
+    READERS,
+    RECORDINGS,
+    blaming,
+    function_for,
+    open_recording,
+    read_file,
+)
 from streamgrid.cloud.files.options import AnyPath, ReadOptions
 from streamgrid.cloud.files.paths import expand, files_in
 from streamgrid.cloud.files.rgbd_folder import is_rgbd_folder, rgbd_frames
@@ -67,6 +74,8 @@ def find_frames(paths: Iterable[AnyPath], limit: int | None, options: ReadOption
         elif path.is_dir():
             for file in _clouds_in(path):
                 yield from frames_at(file)
+        elif path.suffix.lower() in RECORDINGS:
+            yield from _recorded(path, options)
         elif path.suffix.lower() in (".npy", ".npz"):
             for index in range(len(frames_in_array(path))):
                 yield _Frame(partial(frame_in_array, path, index), (path,))
@@ -78,6 +87,19 @@ def find_frames(paths: Iterable[AnyPath], limit: int | None, options: ReadOption
     # Expanded first, so that a mistyped path is an error even beyond the limit.
     found = [match for path in paths for match in expand(path)]
     return Frames(islice((frame for path in found for frame in frames_at(path)), limit))
+
+
+def _recorded(path: Path, options: ReadOptions) -> Iterator[_Frame]:
+    recording = open_recording(path, options)
+
+    def load(index: int) -> PointCloud:
+        with blaming(path):
+            return recording[index]
+
+    # The files that describe the sensor decide the points too.
+    described = filter(None, [options.metadata or path.with_suffix(".json"), options.calibration])
+    paths = (path, *(file for file in map(Path, described) if file.is_file()))
+    return (_Frame(partial(load, index), paths) for index in range(len(recording)))
 
 
 def joined(frames: Iterable[PointCloud]) -> PointCloud:
@@ -116,10 +138,11 @@ def _clouds_in(folder: Path) -> list[Path]:
     if (folder / "velodyne").is_dir():  # a KITTI sequence
         folder = folder / "velodyne"
     # Beside other clouds, a .txt file holds poses, calibration or notes.
-    files = files_in(folder, READERS.keys() - {".txt"}) or files_in(folder, [".txt"])
+    suffixes = READERS | RECORDINGS
+    files = files_in(folder, suffixes.keys() - {".txt"}) or files_in(folder, [".txt"])
     if not files:
         raise InputError(
-            f"{folder}: it has no point-cloud files ({' '.join(READERS)}) and no depth/ folder. "
+            f"{folder}: it has no point-cloud files ({' '.join(suffixes)}) and no depth/ folder. "
             "For files in its subfolders, use a glob such as 'scans/**/*.ply'."
         )
     return files

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from streamgrid.cloud.files import info, read, read_frames, write
+from streamgrid.cloud.files import formats, info, raw, read, read_frames, write
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.errors import InputError
 
@@ -75,3 +75,31 @@ def test_attributes_that_cannot_be_joined_are_named(tmp_path):
         write(tmp_path / name, PointCloud(np.ones((1, 3)), attributes={"label": np.array(values)}))
     with pytest.raises(InputError, match="'label' is numbers in frame 0, but text in frame 1"):
         read(tmp_path)
+
+
+def test_a_recordings_frames_are_read_on_access_and_passed_on_as_they_are(tmp_path, monkeypatch):
+    class Turn(PointCloud):
+        pass
+
+    asked = []
+
+    class Recording:
+        def __len__(self):
+            return 1000
+
+        def __getitem__(self, index):
+            asked.append(index)
+            if index == 9:
+                raise InputError("turn 9 is damaged.")
+            return Turn(np.full((1, 3), float(index)))
+
+    monkeypatch.setitem(formats.RECORDINGS, ".rec", "raw.read")
+    monkeypatch.setattr(raw, "read", lambda path, options: Recording())
+    for name in ("a.rec", "a.json"):
+        (tmp_path / name).write_text("-")
+    frames = read_frames(tmp_path, topic="/points")
+    assert (len(frames), asked) == (1000, [])
+    assert type(frames[7]) is Turn and asked == [7]
+    assert [path.name for path in frames.paths] == ["a.rec", "a.json"]
+    with pytest.raises(InputError, match=r"a\.rec: turn 9 is damaged"):
+        frames[9]
