@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from amaranth import Cat, Elaboratable, EnableInserter, Module, Signal
+from amaranth import Cat, Elaboratable, EnableInserter, Module, Signal, Value
 
 from streamgrid.dataflow.graph import Stage, identifier
 from streamgrid.dataflow.operators.output import Output
@@ -20,12 +18,12 @@ from streamgrid.rtl_templates.site import Library, Link, ReadPort, Site, hardwar
 
 
 def module_names(plan: Plan) -> dict[str, str]:
-    """Each stage's instance name; the number keeps names apart that differ only in punctuation."""
+    """Names each stage's instance. A number separates names that differ only in punctuation."""
     return {name: f"s{i}_{identifier(name)}" for i, name in enumerate(plan.graph.stages)}
 
 
 class Top(Elaboratable):
-    """The boundary, and under one `enable` a module for each stage, which holds its buffers too.
+    """Holds the boundary, and a module for each stage and its buffers, which run on one `enable`.
 
     `probes` gathers what a bench's monitor watches; it drives nothing, so synthesis drops it.
     """
@@ -34,14 +32,16 @@ class Top(Elaboratable):
         self.plan, self.library = plan, Library(name)
         self.enable = Signal()
         self._names = module_names(plan)
-        self._free, self._ahead = Module(), Module()
+        self._ungated, self._on_advance = Module(), Module()
         self._stages = {stage: Module() for stage in plan.graph.stages}
         self.links = {
             stage.name: Link(stage.fields, plan.writes(stage.name).lanes, self._names[stage.name])
             for stage in plan.graph.stages.values()
         }
-        self.ports = {stage.name: self._read_ports(stage) for stage in plan.graph.stages.values()}
-        self.weights = WeightPort(self._free, plan.graph)
+        self.read_ports = {
+            stage.name: self._read_ports(stage) for stage in plan.graph.stages.values()
+        }
+        self.weights = WeightPort(self._ungated, plan.graph)
         self.inlets = self._inlets()
         sources = [
             inlet for name, inlet in self.inlets.items() if name in plan.graph.approximations
@@ -54,14 +54,13 @@ class Top(Elaboratable):
         self.buffers = self._buffers()
         self._advance = self._flow_control()
         watched = [self.enable, *(link.strobe for link in self.links.values())]
-        watched += [port.asking for ports in self.ports.values() for port in ports.values()]
+        watched += [port.asking for ports in self.read_ports.values() for port in ports.values()]
         watched += [s for b in self.buffers.values() for s in (*b.frees, *b.reads, *b.writes)]
-        self.watched: list[Any] = watched
-
-    @property
-    def pins(self) -> list[Signal]:
+        self.watched: list[Value] = watched
         ends: list[Inlet | Outlet] = [*self.inlets.values(), *self.outlets.values()]
-        return [signal for end in ends for signal in end.pins.signals] + self.weights.pins
+        # The benches drive each port of this list.
+        self.axi_ports = [end.axi for end in (*ends, self.weights) if end.axi]
+        self.pins = [pin for port in self.axi_ports for pin in port.pins]
 
     def _read_ports(self, stage: Stage) -> dict[str, ReadPort]:
         m, ports = self._stages[stage.name], {}
@@ -78,19 +77,21 @@ class Top(Elaboratable):
     def _inlets(self) -> dict[str, Inlet]:
         plan = self.plan
         inlets = {
-            s.name: Inlet(self._free, self._ahead, s, plan.writes(s.name), self.links[s.name])
+            s.name: Inlet(
+                self._ungated, self._on_advance, s, plan.writes(s.name), self.links[s.name]
+            )
             for s in plan.sources_in_turn()
         }
         leader, *followers = inlets.values()
         offered = Cat(inlet.offered for inlet in inlets.values()).all()
-        self._ahead.d.comb += leader.start.eq(offered & self.weights.loaded)
+        self._on_advance.d.comb += leader.start.eq(offered & self.weights.loaded)
         for inlet in followers:
-            began = leader.begins.taps(self._ahead, inlet.begins.cycle, [0])[0]
-            self._ahead.d.comb += inlet.start.eq(began)
+            began = leader.begins.taps(self._on_advance, inlet.begins.cycle, [0])[0]
+            self._on_advance.d.comb += inlet.start.eq(began)
         return inlets
 
     def _outlet(self, stage: Stage) -> Outlet:
-        m, port = self._stages[stage.name], self.ports[stage.name].get("tokens")
+        m, port = self._stages[stage.name], self.read_ports[stage.name].get("tokens")
         if port is None:
             written = self.links[stage.producers["tokens"]]
             port = ReadPort(stage.fields, len(written.lanes), 1, "tap")
@@ -99,7 +100,7 @@ class Top(Elaboratable):
                 m.d.comb += [taken[name].eq(given[name]) for name in (VALID, *stage.fields)]
         m.d.comb += self.links[stage.name].strobe.eq(port.strobe)
         timing = self.plan.writes(stage.name)
-        return Outlet(self._free, m, stage, timing, port, self._marks, self.enable)
+        return Outlet(self._ungated, m, stage, timing, port, self._marks, self.enable)
 
     def _operator(self, stage: Stage) -> None:
         name = stage.name
@@ -107,7 +108,7 @@ class Top(Elaboratable):
             stage,
             self.plan.schedules[name],
             self.plan.starts[name],
-            self.ports[name],
+            self.read_ports[name],
             self.links[name],
             self.enable,
             self._marks,
@@ -120,7 +121,7 @@ class Top(Elaboratable):
         probes = {}
         for i, buffer in enumerate(self.plan.buffers):
             self._stages[buffer.writer].submodules[f"buffer{i}"] = m = Module()
-            ports = [self.ports[edge.reader][edge.port] for edge in buffer.edges]
+            ports = [self.read_ports[edge.reader][edge.port] for edge in buffer.edges]
             probes[buffer.name] = build_buffer(
                 m, self.plan, buffer, self.links[buffer.writer], ports
             )
@@ -131,22 +132,22 @@ class Top(Elaboratable):
         leader, drain = next(iter(self.inlets.values())), self.plan.drain_periods
         fillers = Signal(range(drain + 1), init=drain)
         idle = leader.between_frames & ~leader.start
-        with self._ahead.If(leader.begins.strobe):
-            self._ahead.d.sync += fillers.eq((fillers + 1) & idle.replicate(len(fillers)))
+        with self._on_advance.If(leader.begins.strobe):
+            self._on_advance.d.sync += fillers.eq((fillers + 1) & idle.replicate(len(fillers)))
         starved = Cat(inlet.takes & ~inlet.offered for inlet in self.inlets.values()).any()
         has_room = Cat(outlet.has_room for outlet in self.outlets.values()).all()
         advance = Signal()
-        self._free.d.comb += advance.eq(has_room & ~starved & ~(idle & (fillers == drain)))
-        self._free.d.comb += [i.queue.pop.eq(advance & i.takes) for i in self.inlets.values()]
-        self._free.d.sync += self.enable.eq(advance)
+        self._ungated.d.comb += advance.eq(has_room & ~starved & ~(idle & (fillers == drain)))
+        self._ungated.d.comb += [i.queue.pop.eq(advance & i.takes) for i in self.inlets.values()]
+        self._ungated.d.sync += self.enable.eq(advance)
         return advance
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: None) -> Module:
         m = Module()
-        m.submodules.queues = self._free
-        m.submodules.inlets = EnableInserter(self._advance)(self._ahead)
+        m.submodules.queues = self._ungated
+        m.submodules.inlets = EnableInserter(self._advance)(self._on_advance)
         for name, stage in self._stages.items():
             m.submodules[self._names[name]] = EnableInserter(self.enable)(stage)
-        probes = Signal(len(self.watched))
+        probes = Signal(len(self.watched), name="probes")
         m.d.comb += probes.eq(Cat(self.watched))
         return m

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, overload
+from typing import Any, TypedDict, overload
 
 import numpy as np
 from numba.core.event import install_timer
@@ -64,6 +64,15 @@ class Tally:
             self.peaks[buffer.name] = max(int(peak), self.peaks.get(buffer.name, 0))
             self.reads[buffer.name] += int(reads)
             self.writes[buffer.name] += int(writes)
+
+
+class Options(TypedDict, total=False):
+    """The arguments of `Backend`, which the simulators pass on."""
+
+    planner: Callable[[Graph], Plan]
+    split: str
+    resolution: float | str
+    progress: Progress | None
 
 
 class Backend:

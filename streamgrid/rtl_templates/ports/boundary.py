@@ -6,9 +6,6 @@ room, they `advance`, and that bit, registered, is the enable of the whole core.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any
-
 from amaranth import Array, C, Cat, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
@@ -17,10 +14,11 @@ from streamgrid.dataflow.graph import Stage
 from streamgrid.dataflow.operators.source import Parameters
 from streamgrid.dataflow.timing import Timing
 from streamgrid.dataflow.types import VALID
-from streamgrid.driver.beats import Port, bytes_of, comes_once_a_frame, port_of
-from streamgrid.rtl_templates.parts.basics import counter, elements, wire
+from streamgrid.driver.beats import comes_once_a_frame, port_of
+from streamgrid.rtl_templates.parts.basics import counter, wire
 from streamgrid.rtl_templates.parts.marks import FrameMarks, Mark
 from streamgrid.rtl_templates.parts.sequencer import strobe_at
+from streamgrid.rtl_templates.ports.axi import AxiPort
 from streamgrid.rtl_templates.site import Link, ReadPort
 
 INPUT_QUEUE = 2
@@ -29,14 +27,14 @@ OUTPUT_QUEUE = 3
 
 
 class Queue(wiring.Component):
-    """`depth` registers. `head` and `level` come straight from registers."""
+    """A FIFO of `depth` registers, whose `head` and `level` come straight from registers."""
 
     def __init__(self, depth: int, width: int) -> None:
         self._depth = depth
         members = {"push": In(1), "pushed": In(width), "pop": In(1), "head": Out(width)}
         super().__init__({**members, "level": Out(range(depth + 1))})
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: None) -> Module:
         m = Module()
         slots = Array(Signal(len(self.head), reset_less=True) for _ in range(self._depth))
         tail = counter(m, self.push, self._depth, "tail")
@@ -48,90 +46,72 @@ class Queue(wiring.Component):
         return m
 
 
-class Pins:
-    """One AXI4-Stream port of the top module."""
-
-    def __init__(self, port: Port) -> None:
-        self.port = port
-        self.tdata = Signal(8 * port.beat_bytes, name=f"{port.name}_tdata")
-        self.tvalid = Signal(name=f"{port.name}_tvalid")
-        self.tready = Signal(name=f"{port.name}_tready")
-        self.tlast = Signal(name=f"{port.name}_tlast")
-
-    @property
-    def signals(self) -> list[Signal]:
-        return [self.tdata, self.tvalid, self.tready, self.tlast]
-
-    def places(self, link: Link) -> Iterator[tuple[Any, Value, Any]]:
-        """Each number of `link`, with its bytes in `tdata` and its token's valid bit."""
-        for lane, token in enumerate(link.lanes):
-            data = self.tdata.word_select(lane, 8 * self.port.token_bytes)
-            yield token[VALID], data.word_select(self.port.valid_offset, 8), token[VALID]
-            for name, field in self.port.fields.items():
-                for i, element in enumerate(elements(token[name])):
-                    start = 8 * (self.port.offsets[name] + i * bytes_of(field))
-                    yield element, data[start : start + 8 * bytes_of(field)], token[VALID]
-
-
 class Inlet:
     """Feeds a source's `link` on schedule, and pads with invalid tokens after `tlast`.
 
-    `free` always runs; `ahead` runs on `advance`. A frame `begins` in the first cycle of a period
-    in which `start` is set and the last frame's beats are all in.
+    Logic in `ungated` runs in every cycle, and logic in `on_advance` only when the design advances.
+    A frame `begins` in the first cycle of a period in which `start` is set and the last frame's
+    beats are all in.
     """
 
     def __init__(
-        self, free: Module, ahead: Module, stage: Stage, timing: Timing, link: Link
+        self, ungated: Module, on_advance: Module, stage: Stage, timing: Timing, link: Link
     ) -> None:
-        self.pins = Pins(port_of(stage))
+        self.axi = AxiPort(port_of(stage))
         self.start = Signal()
-        self.queue = self._queue(free, link)
+        self.queue = self._queue(ungated, link)
         self.offered = self.queue.level != 0
 
         words = timing.tokens // timing.lanes
-        tick = strobe_at(ahead, timing)
-        word = counter(ahead, tick, words, "word")
-        first, last = wire(ahead, tick & (word == 0)), wire(ahead, tick & (word == words - 1))
+        tick = strobe_at(on_advance, timing)
+        word = counter(on_advance, tick, words, "word")
+        first, last = (
+            wire(on_advance, tick & (word == 0)),
+            wire(on_advance, tick & (word == words - 1)),
+        )
         in_frame = Signal()
-        self.between_frames = wire(ahead, first & ~in_frame)
-        begins = wire(ahead, self.between_frames & self.start)
-        self.takes = wire(ahead, begins | (tick & in_frame))
+        self.between_frames = wire(on_advance, first & ~in_frame)
+        begins = wire(on_advance, self.between_frames & self.start)
+        self.takes = wire(on_advance, begins | (tick & in_frame))
         # A frame of fixed chunks ends with its period; beats beyond it start the next frame.
         ends = self.queue.head[-1] | (last & (not stage.operator.type.open_frames))
         is_parameters = isinstance(stage.operator, Parameters)
-        stays = wire(ahead, C(0) if is_parameters else Mux(self.takes, ~ends, in_frame))
-        ahead.d.sync += [in_frame.eq(stays), link.strobe.eq(tick)]
-        with ahead.If(self.takes):
-            ahead.d.sync += link.word.eq(self.queue.head[:-1])
+        stays = wire(on_advance, C(0) if is_parameters else Mux(self.takes, ~ends, in_frame))
+        on_advance.d.sync += [in_frame.eq(stays), link.strobe.eq(tick)]
+        with on_advance.If(self.takes):
+            on_advance.d.sync += link.word.eq(self.queue.head[:-1])
         if not is_parameters:
-            with ahead.Else():
-                ahead.d.sync += [token[VALID].eq(0) for token in link.lanes]
+            with on_advance.Else():
+                on_advance.d.sync += [token[VALID].eq(0) for token in link.lanes]
 
         self.begins = Mark(first, begins, timing.at(0), timing.period)
         shown = [Signal(name=name) for name in ("opens", "real", "closes", "is_last")]
-        ahead.d.sync += Cat(shown).eq(Cat(first, self.takes, last, ~stays))
+        on_advance.d.sync += Cat(shown).eq(Cat(first, self.takes, last, ~stays))
         self.real = Mark(shown[0], shown[1], timing.at(0), timing.period)
         self.ends = Mark(shown[2], shown[3], timing.at(timing.tokens - 1), timing.period, init=1)
 
     def _queue(self, m: Module, link: Link) -> Queue:
         beat = Link(link.fields, len(link.lanes), "beat")
-        m.d.comb += [number.eq(data) for number, data, _ in self.pins.places(beat)]
+        m.d.comb += [number.eq(data) for number, data, _ in self.axi.places(beat.lanes)]
         queue = Queue(INPUT_QUEUE, len(Value.cast(beat.word)) + 1)
         m.submodules += queue
         m.d.comb += [
-            self.pins.tready.eq(queue.level < INPUT_QUEUE),
-            queue.push.eq(self.pins.tvalid & self.pins.tready),
-            queue.pushed.eq(Cat(beat.word, self.pins.tlast)),
+            self.axi.tready.eq(queue.level < INPUT_QUEUE),
+            queue.push.eq(self.axi.transfers),
+            queue.pushed.eq(Cat(beat.word, self.axi.tlast)),
         ]
         return queue
 
 
 class Outlet:
-    """Sends what `port` reads in the periods that belong to a frame. `core` runs on `enable`."""
+    """Sends what `port` reads in the periods that belong to a frame.
+
+    Logic in `ungated` runs in every cycle, and logic in `core` only while `enable` is set.
+    """
 
     def __init__(
         self,
-        free: Module,
+        ungated: Module,
         core: Module,
         stage: Stage,
         timing: Timing,
@@ -139,7 +119,7 @@ class Outlet:
         marks: FrameMarks,
         enable: Signal,
     ) -> None:
-        self.pins = Pins(port_of(stage))
+        self.axi = AxiPort(port_of(stage))
         words = timing.tokens // timing.lanes
         word = counter(core, port.strobe, words, "word")
         was_real = Signal()
@@ -155,13 +135,15 @@ class Outlet:
 
         beat = Link(port.fields, len(port.lanes), "beat")
         queue = Queue(OUTPUT_QUEUE, len(Value.cast(beat.word)) + 1)
-        free.submodules += queue
-        free.d.comb += [
+        ungated.submodules += queue
+        ungated.d.comb += [
             queue.push.eq(enable & port.strobe & real),
             queue.pushed.eq(Cat(port.word, last)),
-            queue.pop.eq(self.pins.tvalid & self.pins.tready),
-            self.pins.tvalid.eq(queue.level != 0),
-            Cat(beat.word, self.pins.tlast).eq(queue.head),
+            queue.pop.eq(self.axi.transfers),
+            self.axi.tvalid.eq(queue.level != 0),
+            Cat(beat.word, self.axi.tlast).eq(queue.head),
         ]
-        free.d.comb += [data.eq(Mux(valid, n, 0)) for n, data, valid in self.pins.places(beat)]
+        ungated.d.comb += [
+            data.eq(Mux(valid, n, 0)) for n, data, valid in self.axi.places(beat.lanes)
+        ]
         self.has_room = queue.level <= OUTPUT_QUEUE - 2

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
-from amaranth import C, Cat, Module, Signal
+from amaranth import C, Cat, Module, Signal, Value
 
 from streamgrid.dataflow.graph import Graph
 from streamgrid.dataflow.operators.tiling import Table
 from streamgrid.driver.weight_image import BEAT_BYTES, WEIGHTS_PORT, beats_per_word, loaded_tables
 from streamgrid.rtl_templates.parts.basics import delayed, strobe_after, wire
+from streamgrid.rtl_templates.ports.axi import AxiPort
 
 _BEAT_BITS = 8 * BEAT_BYTES
 
@@ -19,41 +19,36 @@ _BEAT_BITS = 8 * BEAT_BYTES
 class Write:
     """What drives the write port of one table's memory; `address` and `data` may be wider."""
 
-    strobe: Any
-    address: Any
-    data: Any
+    strobe: Value
+    address: Value
+    data: Value
 
 
 class WeightPort:
-    """Takes the image at a beat a cycle, in `free`, which runs while the core waits for `loaded`.
+    """Takes the image at a beat a cycle, in `ungated`, while the core waits for `loaded`.
 
     Beats gather in one register that all memories share. With nothing to load it builds nothing.
     """
 
-    def __init__(self, free: Module, graph: Graph) -> None:
-        self.pins: list[Signal] = []
-        self.loaded: Any = C(1)
+    def __init__(self, ungated: Module, graph: Graph) -> None:
+        self.axi: AxiPort | None = None
+        self.loaded: Value = C(1)
         self.writes: dict[tuple[str, str], Write] = {}
         if tables := loaded_tables(graph):
-            self._load(free, tables)
+            self._load(ungated, tables)
 
     def _load(self, m: Module, tables: list[tuple[str, Table]]) -> None:
-        name = WEIGHTS_PORT.name
-        tdata = Signal(_BEAT_BITS, name=f"{name}_tdata")
-        tvalid, tlast = Signal(name=f"{name}_tvalid"), Signal(name=f"{name}_tlast")
-        tready = Signal(name=f"{name}_tready")
-        self.pins = [tdata, tvalid, tready, tlast]
-
+        self.axi = axi = AxiPort(WEIGHTS_PORT)
         sizes = [beats_per_word(table) for _, table in tables]
         beat = Signal(range(max(sizes) + 1))
         word = Signal(range(max(table.depth for _, table in tables) + 1))
         filling = Signal(len(tables) + 1, init=1)
         gathered = Signal(max(sizes) * _BEAT_BITS, reset_less=True)
         self.loaded = filling[-1]
-        m.d.comb += tready.eq(~self.loaded)
-        taking, address = wire(m, tvalid & tready), delayed(m, word)
+        m.d.comb += axi.tready.eq(~self.loaded)
+        taking, address = wire(m, axi.transfers), delayed(m, word)
         with m.If(taking):
-            m.d.sync += [gathered.eq(Cat(gathered[_BEAT_BITS:], tdata)), beat.eq(beat + 1)]
+            m.d.sync += [gathered.eq(Cat(gathered[_BEAT_BITS:], axi.tdata)), beat.eq(beat + 1)]
         for i, ((stage, table), size) in enumerate(zip(tables, sizes, strict=True)):
             complete = wire(m, taking & filling[i] & (beat == size - 1))
             with m.If(complete):

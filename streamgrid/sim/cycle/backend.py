@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 
 from streamgrid.checks import positive
 from streamgrid.dataflow.types import Tokens
 from streamgrid.driver.encoding import Encoded
-from streamgrid.sim.backend import Backend, Tally
+from streamgrid.sim.backend import Backend, Options, Tally
 from streamgrid.sim.cycle.boundary import run_boundary
 from streamgrid.sim.cycle.core import move_tokens
 from streamgrid.sim.cycle.trace import Trace
@@ -27,7 +27,11 @@ class CycleBackend(Backend):
     name = "cycle"
 
     def __init__(
-        self, *, stalls: Stalls | None = None, bandwidth: float | None = None, **options: Any
+        self,
+        *,
+        stalls: Stalls | None = None,
+        bandwidth: float | None = None,
+        **options: Unpack[Options],
     ) -> None:
         super().__init__(**options)
         self.stalls = stalls or Stalls()

@@ -154,8 +154,9 @@ def run_boundary(
     stalls: Stalls,
     bandwidth: float | None,
 ) -> BoundaryHistory:
-    """`beats` and `periods` are by frame; `extra` is the cycles that a stage overruns by period.
+    """Runs frames that have `beats` for each source and span `periods`, each a list by frame.
 
+    `extra` is the cycles by which a stage overruns in each period.
     `bandwidth` is the bytes a cycle that DRAM gives all ports together.
     """
     sources = plan.sources_in_turn()

@@ -23,7 +23,10 @@ _NO_FAULT, _OVERFLOW, _EARLY_READ = range(3)
 
 @dataclass(frozen=True)
 class BufferHistory:
-    """By buffer. `occupancy` is the most tokens held in each `bin_cycles` of the first periods."""
+    """What happened in each buffer.
+
+    `occupancy` is the most tokens held in each `bin_cycles` of the first periods.
+    """
 
     peaks: np.ndarray
     reads: np.ndarray
@@ -40,7 +43,8 @@ class _Events:
         self.rows: list[tuple[Timing, tuple[int, int, int, int]]] = []
         self.owners: list[int] = []
         self.readers: list[str] = []
-        self.unborn: list[int] = []
+        # The tokens of each edge's first window that would lie before the stream begins.
+        self.absent: list[int] = []
         for number, buffer in enumerate(plan.buffers):
             self._add(number, buffer)
         self.rows.sort(key=lambda row: row[1][0])
@@ -52,7 +56,7 @@ class _Events:
             row, start, random = len(self.owners), plan.starts[edge.reader], edge.read.random
             self.owners.append(number)
             self.readers.append(edge.reader)
-            self.unborn.append(random.before * random.block if random else 0)
+            self.absent.append(random.before * random.block if random else 0)
             frees = (random.done if random else edge.read.last).delayed(start)
             reads = edge.read.accesses.delayed(start)
             ends_segment = tap > segment_end
@@ -74,13 +78,13 @@ def _run(
     counters: np.ndarray,
     events: np.ndarray,
     owners: np.ndarray,
-    unborn: np.ndarray,
+    absent: np.ndarray,
     depths: np.ndarray,
     cycles: int,
     bin_cycles: int,
     results: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
 ) -> tuple[int, int, int]:
-    """The first fault, with its edge and cycle."""
+    """Fills `results`, and gives the first fault with its edge and cycle."""
     peaks, reads, writes, occupancy = results
     held = np.zeros(len(owners), np.int64)
     due = counters[:, NEXT].copy()
@@ -97,10 +101,10 @@ def _run(
             buffer = owners[edge]
             if kind == _READ:
                 reads[buffer] += events[row, 3]
-                if held[edge] < tokens - unborn[edge]:
+                if held[edge] < tokens - absent[edge]:
                     return _EARLY_READ, edge, now
-            elif kind == _FREE and unborn[edge]:
-                unborn[edge] -= tokens
+            elif kind == _FREE and absent[edge]:
+                absent[edge] -= tokens
             elif kind == _FREE:
                 held[edge] -= tokens
             else:
@@ -130,7 +134,7 @@ def move_tokens(plan: Plan, cycles: int) -> BufferHistory:
             counters_of([timing for timing, _ in events.rows]),
             np.array([event for _, event in events.rows], np.int64),
             np.array(events.owners),
-            np.array(events.unborn),
+            np.array(events.absent),
             np.array([plan.depths[buffer.name] for buffer in plan.buffers]),
             cycles,
             bin_cycles,

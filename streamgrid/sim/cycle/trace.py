@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -13,22 +13,23 @@ from streamgrid.sim.cycle.boundary import BoundaryHistory
 from streamgrid.sim.cycle.core import BufferHistory
 
 MOST_EVENTS = 100_000
+_Detail = str | float | Mapping[str, str | int]
 
 
 class Trace:
     """A slice for each stage's work in each period, and counters for buffers and stalls."""
 
     def __init__(self) -> None:
-        self._events: list[dict[str, Any]] = []
+        self._events: list[dict[str, _Detail]] = []
         self._processes: dict[Plan, int] = {}
         self._elapsed = 0
 
     def add(self, plan: Plan, boundary: BoundaryHistory, buffers: BufferHistory) -> None:
-        """One more call, after the last. Occupancy repeats, so only a graph's first call has it."""
+        """Appends one call of a graph. Occupancy repeats, so only its first call shows that."""
         starts = boundary.period_starts
         scheduled = np.arange(len(starts)) * plan.period
 
-        def clock(cycles: Any) -> Any:
+        def clock(cycles: np.ndarray) -> np.ndarray:
             beyond = np.maximum(cycles - scheduled[-1], 0)
             return (self._elapsed + np.interp(cycles, scheduled, starts) + beyond) / 1000
 
@@ -63,7 +64,7 @@ class Trace:
         for i in changes[: max(MOST_EVENTS // 2 - len(self._events), 1)]:
             self._emit(plan, "C", name, ts=round(times[i], 3), args={"value": int(values[i])})
 
-    def _emit(self, plan: Plan, phase: str, name: str, **details: Any) -> None:
+    def _emit(self, plan: Plan, phase: str, name: str, **details: _Detail) -> None:
         self._events.append({"ph": phase, "name": name, "pid": self._processes[plan], **details})
 
     def write(self, path: Path) -> None:

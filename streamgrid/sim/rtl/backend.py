@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Unpack
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from streamgrid.driver.weight_image import BEAT_BYTES, WEIGHTS_PORT, weight_imag
 from streamgrid.errors import CheckError
 from streamgrid.rtl_templates.names import HARNESS, TOP
 from streamgrid.rtl_templates.verilog import Rtl, emit
-from streamgrid.sim.backend import Backend, Tally
+from streamgrid.sim.backend import Backend, Options, Tally
 from streamgrid.sim.rtl import verilator
 from streamgrid.sim.rtl.harness import COCOTB_BENCH, harness_files, input_records, output_beats
 from streamgrid.sim.rtl.monitor import COUNTS, Monitor
@@ -53,7 +53,7 @@ class RtlBackend(Backend):
         stalls: Stalls | None = None,
         waves: Path | None = None,
         top: str = TOP,
-        **options: Any,
+        **options: Unpack[Options],
     ) -> None:
         super().__init__(**options)
         verilator.verilator_version()
@@ -115,13 +115,11 @@ class RtlBackend(Backend):
 
         # After a stall, a frame may wait out a filler period before it starts.
         limit = int((predicted + frames * plan.period) * self.stalls.slowdown()) + 1000
-        ports = [port_of(stage).name for stage in (*plan.graph.sources, *plan.graph.outputs)]
         if image := weight_image(plan.graph):
             (folder / f"{WEIGHTS_PORT.name}.bin").write_bytes(input_records(WEIGHTS_PORT, image))
             limit += int(len(image) // BEAT_BYTES * self.stalls.slowdown())
-            ports.append(WEIGHTS_PORT.name)
         plusargs = [f"+frames={frames}", f"+limit={limit}"]
-        for port in ports:
+        for port in (port.name for port in bench.rtl.top.axi_ports):
             plusargs.append(f"+{port}_state={self.stalls.first_state(port)}")
             plusargs.append(f"+{port}_threshold={self.stalls.threshold(port)}")
         with self.timed("simulate"), ThreadPoolExecutor(1) as pool:
@@ -139,7 +137,7 @@ class RtlBackend(Backend):
 
 
 def _write_inputs(plan: Plan, frames: Sequence[Encoded], folder: Path) -> int:
-    """Gives the number of periods written."""
+    """Writes each input port's file, and gives the number of periods in them."""
     periods = 0
     with ExitStack() as files:
         ports = [port_of(stage) for stage in plan.graph.sources]

@@ -1,4 +1,4 @@
-"""The Verilog around a design in simulation: clock, file-driven AXI ports and a watchdog.
+"""The bench as it is simulated: its ports stream files, under a monitor and a watchdog.
 
 Python wakes only to show progress, which is some twenty times faster than driving each cycle.
 Port `p` streams the file `p.bin`. A record is a beat's `tdata`, padded to whole 32-bit words, and
@@ -11,73 +11,50 @@ from typing import IO
 
 import numpy as np
 
-from streamgrid.driver.beats import Port, port_of
-from streamgrid.driver.weight_image import WEIGHTS_PORT
+from streamgrid.driver.beats import Port
+from streamgrid.rtl_templates.bench import bench_module
 from streamgrid.rtl_templates.names import HARNESS, MONITOR
+from streamgrid.rtl_templates.ports.axi import AxiPort
 from streamgrid.rtl_templates.verilog import Rtl, convert
 from streamgrid.sim.rtl.monitor import Monitor
 
 # The cocotb test that waits for a harness.
 COCOTB_BENCH = "streamgrid.sim.rtl.cocotb_bench"
 
-_PORT = """
-  reg [31:0] {p}_state, {p}_threshold;
-  wire [31:0] {p}_a = {p}_state ^ ({p}_state << 13), {p}_b = {p}_a ^ ({p}_a >> 17);
-  wire {p}_paused = {p}_state < {p}_threshold;
+_READ = """\
   integer {p}_file;
-  initial begin
-    if (!$value$plusargs("{p}_state=%d", {p}_state)) {p}_state = 1;
-    if (!$value$plusargs("{p}_threshold=%d", {p}_threshold)) {p}_threshold = 0;
-    {p}_file = $fopen("{p}.bin", "{mode}");
-  end
-  always @(posedge clk) if ({running}) {p}_state <= {p}_b ^ ({p}_b << 5);
-"""
-_INPUT = """
-  reg [{bits}-1:0] {p}_tdata;
+  initial {p}_file = $fopen("{p}.bin", "rb");
   reg [{padded}+31:0] {p}_record;
-  reg {p}_tvalid = 0, {p}_tlast;
-  wire {p}_tready;
-  always @(posedge clk) if ({running} && (!{p}_tvalid || {p}_tready)) begin
-    {p}_tvalid <= 0;
-    if (!{p}_paused) begin
-      if ($fread({p}_record, {p}_file) > 0) {p}_tvalid <= 1;
-      {p}_tdata <= {p}_record[{bits}-1:0];
-      {p}_tlast <= {p}_record[{padded}];
-    end
-  end
+  task {p}_move; begin
+    if ($fread({p}_record, {p}_file) > 0) {p}_tvalid <= 1;
+    {p}_tdata <= {p}_record[{bits}-1:0];
+    {p}_tlast <= {p}_record[{padded}];
+  end endtask
 """
-_OUTPUT = """
-  wire [{bits}-1:0] {p}_tdata;
+_WRITE = """\
+  integer {p}_file;
+  initial {p}_file = $fopen("{p}.bin", "wb");
   wire [{padded}-1:0] {p}_padded = {p}_tdata;
-  wire {p}_tvalid, {p}_tlast, {p}_tready = !{p}_paused;
   reg [63:0] {p}_frames = 0;
-  always @(posedge clk) if (!rst && !done && {p}_tvalid && {p}_tready) begin
+  task {p}_move; begin
     for (integer i = 0; i < {padded}; i = i + 32) $fwrite({p}_file, "%u", {p}_padded[i +: 32]);
     $fwrite({p}_file, "%u", {{31'b0, {p}_tlast}});
     {p}_frames <= {p}_frames + {p}_tlast;
-  end
+  end endtask
 """
-_BODY = """
-module {harness};
-  reg clk = 0, rst = 1, done = 0;
-  reg [63:0] cycles = 0, frames, limit;
+_ENDING = """
   wire [{faults}-1:0] faults;
   wire [{counts}*64-1:0] counts;
-  integer results;
-  initial while (!done) #1 clk = !clk;
-  initial begin
-    if (!$value$plusargs("frames=%d", frames)) frames = 0;
-    if (!$value$plusargs("limit=%d", limit)) limit = 0;
-    #4 rst = 0;
-  end
-{ports}
-  {top} dut (.clk(clk), .rst(rst), {pins});
   {monitor} monitor (.clk(clk), .rst(rst), .probes(dut.probes), .faults(faults), .counts(counts));
 
   // Cycles count from the first beat in to the last beat out.
-  reg [63:0] clocks = 0;
+  reg [63:0] cycles = 0, frames, limit;
+  integer results;
+  initial begin
+    if (!$value$plusargs("frames=%d", frames)) frames = 0;
+    if (!$value$plusargs("limit=%d", limit)) limit = 0;
+  end
   always @(posedge clk) if (!rst && !done) begin
-    clocks <= clocks + 1;
     if (({finished}) || |faults || clocks > limit) begin
       results = $fopen("results.txt", "w");
       $fwrite(results, "%0d\\n", cycles);
@@ -89,7 +66,6 @@ module {harness};
       done <= 1;
     end else if (cycles != 0 || {taken}) cycles <= cycles + 1;
   end
-endmodule
 """
 
 
@@ -117,36 +93,23 @@ def output_beats(port: Port, file: IO[bytes], count: int) -> tuple[np.ndarray, n
     return records[:, : port.beat_bytes], records[:, -4] == 1
 
 
+def _moving(port: AxiPort) -> str:
+    text = _READ if port.is_input else _WRITE
+    return text.format(p=port.name, bits=len(port.tdata), padded=8 * _padded_bytes(port.format))
+
+
 def harness_files(rtl: Rtl, monitor: Monitor) -> dict[str, str]:
-    graph = rtl.top.plan.graph
-    inputs, outputs = ([port_of(s) for s in stages] for stages in (graph.sources, graph.outputs))
-    sides = [(port, _INPUT, "rb") for port in inputs] + [(port, _OUTPUT, "wb") for port in outputs]
-    running = "!rst"
-    if rtl.top.weights.pins:
-        # The other ports wait for the weights, so that loading changes no count of cycles.
-        sides.insert(0, (WEIGHTS_PORT, _INPUT, "rb"))
-        running += f" && !{WEIGHTS_PORT.name}_tready"
-    ports = [
-        (_PORT + side).format(
-            p=p.name,
-            mode=mode,
-            bits=8 * p.beat_bytes,
-            padded=8 * _padded_bytes(p),
-            running="!rst" if p is WEIGHTS_PORT else running,
-        )
-        for p, side, mode in sides
-    ]
-    body = _BODY.format(
-        harness=HARNESS,
-        top=rtl.name,
+    inputs = [p.name for p in rtl.top.axi_ports if p.is_input and p is not rtl.top.weights.axi]
+    outputs = [port.name for port in rtl.top.axi_ports if not port.is_input]
+    ending = _ENDING.format(
         monitor=MONITOR,
-        ports="".join(ports),
-        pins=", ".join(f".{pin.name}({pin.name})" for pin in rtl.top.pins),
         faults=len(monitor.faults),
         counts=len(monitor.counts) // 64,
-        finished=" && ".join(f"{port.name}_frames == frames" for port in outputs),
-        taken=" || ".join(f"{port.name}_tvalid" for port in inputs),
-        close=" ".join(f"$fclose({port.name}_file);" for port in outputs),
+        finished=" && ".join(f"{port}_frames == frames" for port in outputs),
+        taken=" || ".join(f"{port}_tvalid" for port in inputs),
+        close=" ".join(f"$fclose({port}_file);" for port in outputs),
     )
+    # The weights go first, so that loading them changes no count of cycles.
+    body = bench_module(rtl, HARNESS, _moving, ending, half_period=1, weights_first=True)
     watching = convert(monitor, MONITOR, [monitor.probes, monitor.faults, monitor.counts])
     return watched_by_cocotb(HARNESS) | {f"{HARNESS}.sv": body, f"{MONITOR}.v": watching}

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from amaranth import Cat, Elaboratable, EnableInserter, Module, Mux, Signal, signed
+from amaranth import Cat, Elaboratable, EnableInserter, Module, Mux, Signal, Value, signed
 
 from streamgrid.dataflow.schedule.buffers import Buffer, Edge
 from streamgrid.dataflow.tracing.expressions import balanced
@@ -24,7 +22,7 @@ class Monitor(Elaboratable):
 
     def __init__(self, top: Top) -> None:
         self._top, self._m = top, Module()
-        self.probes = Signal(len(top.watched))
+        self.probes = Signal(len(top.watched), name="probes")
         self._seen = {id(signal): self.probes[i] for i, signal in enumerate(top.watched)}
         self.messages: list[str] = []
         self._faults: list[Signal] = []
@@ -35,10 +33,10 @@ class Monitor(Elaboratable):
             self._check(self._seen[id(link.strobe)] != expected, message)
         for buffer in top.plan.buffers:
             self._watch(buffer)
-        self.faults = Signal(len(self._faults))
-        self.counts = Signal(64 * len(self._counts))
+        self.faults = Signal(len(self._faults), name="faults")
+        self.counts = Signal(64 * len(self._counts), name="counts")
 
-    def _check(self, failing: Any, message: str) -> None:
+    def _check(self, failing: Value, message: str) -> None:
         fault = Signal()
         self._m.d.sync += fault.eq(fault | failing)
         self._faults.append(fault)
@@ -59,19 +57,20 @@ class Monitor(Elaboratable):
         self._counts += [peak, reads, writes]
         self._check(most > depth, overflow(buffer.name, depth))
 
-    def _held(self, buffer: Buffer, edge: Edge, frees: Any) -> Any:
-        """The tokens that `edge` still needs, at the end of this cycle."""
+    def _held(self, buffer: Buffer, edge: Edge, frees: Value) -> Value:
+        """Counts the tokens that the buffer holds for `edge` at the end of this cycle."""
         m, random = self._m, edge.read.random
-        port = self._top.ports[edge.reader][edge.port]
+        port = self._top.read_ports[edge.reader][edge.port]
         freeing = self._seen[id(frees)]
         needed = freed = len(port.lanes)
         held = Signal(signed(32))
         if random:
-            unborn = Signal(range(random.before + 1), init=random.before)
-            with m.If(freeing & (unborn != 0)):
-                m.d.sync += unborn.eq(unborn - 1)
-            needed, freed = random.addresses - unborn * random.block, random.block
-            freeing = freeing & (unborn == 0)
+            # The first firings have fewer older blocks than their window spans.
+            absent = Signal(range(random.before + 1), init=random.before)
+            with m.If(freeing & (absent != 0)):
+                m.d.sync += absent.eq(absent - 1)
+            needed, freed = random.addresses - absent * random.block, random.block
+            freeing = freeing & (absent == 0)
         written = Mux(self._seen[id(self._top.links[edge.writer].strobe)], edge.write.lanes, 0)
         after = wire(m, held + written - Mux(freeing, freed, 0), signed(32))
         m.d.sync += held.eq(after)
@@ -79,7 +78,7 @@ class Monitor(Elaboratable):
         self._check(self._seen[id(port.asking)] & (held < needed), message)
         return after
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: None) -> Module:
         m = Module()
         m.submodules.checks = EnableInserter(self._seen[id(self._top.enable)])(self._m)
         m.d.comb += [self.faults.eq(Cat(self._faults)), self.counts.eq(Cat(self._counts))]

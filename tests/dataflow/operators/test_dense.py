@@ -138,10 +138,10 @@ def test_a_loaded_design_does_not_depend_on_its_numbers():
 def test_no_frame_starts_before_the_weights_are_in():
     plan = loaded_plan(0)
     top = Top(plan, "top")
-    _, tvalid, tready, _ = top.weights.pins
+    _, tvalid, tready, _ = top.weights.axi.pins
 
     async def bench(context):
-        context.set(top.inlets["points"].pins.tvalid, 1)
+        context.set(top.inlets["points"].axi.tvalid, 1)
         for _ in range(len(weight_image(plan.graph)) // 8):
             await context.tick().repeat(3)
             assert context.get(tready) and not context.get(top.enable)

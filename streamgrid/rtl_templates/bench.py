@@ -1,0 +1,89 @@
+"""The Verilog-2005 bench around a design: its clock and reset, and a handshake for each port.
+
+Both the simulation and the bench in `rtl/` are this module. They differ in what they do with a
+beat, and in how they end.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from streamgrid.rtl_templates.ports.axi import AxiPort
+from streamgrid.rtl_templates.verilog import Rtl
+
+# The pauses are those that `sim.stalls.Stalls` describes: by default one cycle in eight.
+_PORT = """
+  {sender} [{bits}-1:0] {p}_tdata{zero};
+  {sender} {p}_tvalid{zero}, {p}_tlast{zero};
+  wire {p}_tready;
+  reg [31:0] {p}_state, {p}_threshold;
+  wire [31:0] {p}_a = {p}_state ^ ({p}_state << 13), {p}_b = {p}_a ^ ({p}_a >> 17);
+  wire {p}_paused = {p}_state < {p}_threshold;
+  initial begin
+    if (!$value$plusargs("{p}_state=%d", {p}_state)) {p}_state = 32'd{seed};
+    if (!$value$plusargs("{p}_threshold=%d", {p}_threshold)) {p}_threshold = 1 << 29;
+  end
+  always @(posedge clk) if ({running}) {p}_state <= {p}_b ^ ({p}_b << 5);
+"""
+_INPUT = """\
+  always @(posedge clk) if ({running} && (!{p}_tvalid || {p}_tready)) begin
+    {p}_tvalid <= 0;
+    if (!{p}_paused) {p}_move;
+  end
+"""
+_OUTPUT = """\
+  assign {p}_tready = !{p}_paused;
+  always @(posedge clk) if (!rst && !done && {p}_tready && {p}_tvalid !== 1'b0) {p}_move;
+"""
+_MODULE = """\
+module {name};
+  reg clk = 0, rst = 1, done = 0;
+  reg [63:0] clocks = 0;
+  initial while (!done) #{half_period} clk = !clk;
+  initial #(4 * {half_period}) rst = 0;
+  always @(posedge clk) if (!rst) clocks <= clocks + 1;
+{ports}
+  {top} dut (
+    .clk(clk), .rst(rst),
+    {pins}
+  );
+{ending}endmodule
+"""
+_GOLDEN_RATIO = 0x9E3779B9
+
+
+def bench_module(
+    rtl: Rtl,
+    name: str,
+    moving: Callable[[AxiPort], str],
+    ending: str,
+    *,
+    half_period: int,
+    weights_first: bool = False,
+) -> str:
+    """`moving(port)` is Verilog that declares the task `PORT_move`.
+
+    An input's task runs when the port may offer a beat, and sets `tvalid`, `tdata` and `tlast` if
+    it has one. An output's runs when a beat leaves. `ending` may read `clocks` and set `done`,
+    which stops the clock. With `weights_first`, the other ports wait until the weights are in.
+    """
+    weights, ports = rtl.top.weights.axi, []
+    for number, port in enumerate(rtl.top.axi_ports, 1):
+        waits = weights_first and port is not weights
+        values = {
+            "p": port.name,
+            "bits": len(port.tdata),
+            "sender": "reg" if port.is_input else "wire",
+            "zero": " = 0" * port.is_input,
+            "seed": number * _GOLDEN_RATIO % 2**32,
+            "running": f"!rst && !dut.{weights.tready.name}" if weights and waits else "!rst",
+        }
+        ports += [(_PORT + (_INPUT if port.is_input else _OUTPUT)).format(**values), moving(port)]
+    return _MODULE.format(
+        name=name,
+        half_period=half_period,
+        ports="".join(ports),
+        top=rtl.name,
+        pins=",\n    ".join(f".{pin.name}({pin.name})" for pin in rtl.top.pins),
+        ending=ending,
+    )

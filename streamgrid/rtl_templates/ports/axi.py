@@ -1,0 +1,36 @@
+"""The pins of one AXI4-Stream port."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from amaranth import Signal, Value
+from amaranth.lib.data import View
+
+from streamgrid.dataflow.types import VALID
+from streamgrid.driver.beats import Port, bytes_of
+from streamgrid.rtl_templates.parts.basics import elements
+
+
+class AxiPort:
+    """One port of the top module, whose beats are laid out as `format` says."""
+
+    def __init__(self, format: Port) -> None:
+        self.format, self.name = format, format.name
+        self.is_input = self.name.startswith("s_")
+        self.tdata = Signal(8 * format.beat_bytes, name=f"{self.name}_tdata")
+        self.tvalid = Signal(name=f"{self.name}_tvalid")
+        self.tready = Signal(name=f"{self.name}_tready")
+        self.tlast = Signal(name=f"{self.name}_tlast")
+        self.pins = [self.tdata, self.tvalid, self.tready, self.tlast]
+        self.transfers = self.tvalid & self.tready
+
+    def places(self, tokens: Sequence[View]) -> Iterator[tuple[Value, Value, Value]]:
+        """Gives each number of `tokens`, its bytes in `tdata`, and its token's valid bit."""
+        for lane, token in enumerate(tokens):
+            data = self.tdata.word_select(lane, 8 * self.format.token_bytes)
+            yield token[VALID], data.word_select(self.format.valid_offset, 8), token[VALID]
+            for name, field in self.format.fields.items():
+                for i, element in enumerate(elements(token[name])):
+                    start = 8 * (self.format.offsets[name] + i * bytes_of(field))
+                    yield element, data[start : start + 8 * bytes_of(field)], token[VALID]
