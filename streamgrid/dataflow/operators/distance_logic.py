@@ -1,4 +1,4 @@
-"""What a distance unit's work costs, for the `tiles` engine and the baselines alike."""
+"""What a distance unit's work costs, for every operator and baseline that has one."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from __future__ import annotations
 def distance_logic(
     bits: int, key_bits: int, *, squared: int, compared: int, tested: int = 0
 ) -> dict[str, int]:
-    """Of `squared` distances between points of `bits`, and `compared` comparisons of their keys.
+    """Counts the events of `squared` distances between points of `bits`, and of `compared` keys.
 
     A unit that first tests whether a candidate is in reach gives all its candidates as `tested`.
     """

@@ -8,6 +8,7 @@ from operator import xor
 from typing import Any
 
 from streamgrid.dataflow.operator import Memory, Operator, Read, Schedule, divisors
+from streamgrid.dataflow.operators.distance_logic import distance_logic
 from streamgrid.dataflow.operators.median_cuts import AXIS, median_cuts, tree_height
 from streamgrid.dataflow.operators.reduce import Reduce
 from streamgrid.dataflow.operators.search import MAX_UNITS, Search, key_bits
@@ -164,15 +165,13 @@ class WalkTrees(Operator):
         return [bank] * self.banks * self.replicas + in_unit * units
 
     def logic(self, live: Set[str], visits: int, offers: int, returns: int) -> dict[str, int]:
-        """A visit is a distance, an offer is compared with the list, a return with the stack."""
+        """Counts a distance for each visit, and k comparisons for each offer to the list."""
         bits, key = self.search.coordinate_bits, key_bits(self.type, live)
-        compared = offers * self.search.k * key + returns * self.height * 2 * bits
-        return {
-            "distance_evaluations": visits,
-            "multiply_bit_pairs": visits * 3 * bits * bits,
-            "add_bits": visits * 9 * bits + compared,
-            "register_bits": visits * (14 * bits + key + STEP_CYCLES * 2 * self.height),
-        }
+        events = distance_logic(bits, key, squared=visits, compared=offers * self.search.k)
+        # A walk also bounds its far children, checks its stack on a return, and carries its place.
+        events["add_bits"] += (visits + returns * self.height) * 2 * bits
+        events["register_bits"] += visits * 2 * (bits + STEP_CYCLES * self.height)
+        return {"distance_evaluations": visits, **events}
 
     def activity(self, live: Set[str]) -> Mapping[str, int]:
         steps = self.type.tokens * self.steps
