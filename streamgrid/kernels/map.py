@@ -3,46 +3,44 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Set
-from typing import Any
 
 import numpy as np
 
-from streamgrid.dataflow.operator import PARAMS
 from streamgrid.dataflow.operators.map import Map
-from streamgrid.dataflow.tracing.nodes import Node
+from streamgrid.dataflow.tracing import nodes
+from streamgrid.dataflow.tracing.nodes import Computed, Input, Node, Operation
 from streamgrid.dataflow.types import Tokens
 from streamgrid.kernels.evaluate import kernel
 
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "add": np.add,
-    "subtract": np.subtract,
-    "multiply": np.multiply,
-    "divide": lambda a, b: np.where(b > 0, a // np.maximum(b, 1), 0),
-    "less": lambda a, b: np.less(a, b).astype(np.int64),
-    "equal": lambda a, b: np.equal(a, b).astype(np.int64),
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
-    "select": np.where,
-    "minimum": np.minimum,
-    "maximum": np.maximum,
-    "absolute": np.abs,
+KERNELS: dict[Operation, Callable[..., np.ndarray]] = {
+    nodes.add: np.add,
+    nodes.subtract: np.subtract,
+    nodes.product: np.multiply,
+    nodes.divide: lambda a, b: np.where(b > 0, a // np.maximum(b, 1), 0),
+    nodes.shifted: lambda a, left: a << left if left > 0 else a >> -left,
+    nodes.masked: np.bitwise_and,
+    nodes.less: lambda a, b: np.less(a, b).astype(np.int64),
+    nodes.equal: lambda a, b: np.equal(a, b).astype(np.int64),
+    nodes.bit_and: np.bitwise_and,
+    nodes.bit_or: np.bitwise_or,
+    nodes.bit_xor: np.bitwise_xor,
+    nodes.select: np.where,
+    nodes.minimum: np.minimum,
+    nodes.maximum: np.maximum,
+    nodes.magnitude: np.abs,
 }
 
 
-def evaluate_nodes(nodes: Iterable[Node], leaf: Callable[[Node], np.ndarray]) -> dict[Node, Any]:
-    """The values of `nodes`, which come arguments first; `leaf` gives inputs and parameters."""
-    values: dict[Node, Any] = {}
-    for node in nodes:
-        args = [values[arg] for arg in node.args]
-        if node.op == "constant":
-            values[node] = np.int64(node.low)
-        elif node.op == "shift":
-            values[node] = args[0] << node.detail if node.detail > 0 else args[0] >> -node.detail
-        elif node.op == "slice":
-            values[node] = args[0] & node.high
+def evaluate_nodes(
+    graph: Iterable[Node], leaf: Callable[[Input], np.ndarray]
+) -> dict[Node, np.ndarray]:
+    """The values of `graph`, which comes arguments first; `leaf` gives inputs and parameters."""
+    values: dict[Node, np.ndarray] = {}
+    for node in graph:
+        if isinstance(node, Computed):
+            values[node] = KERNELS[node.operation](*(values[arg] for arg in node.args))
         else:
-            values[node] = _FUNCTIONS[node.op](*args) if args else leaf(node)
+            values[node] = leaf(node) if isinstance(node, Input) else np.array(node.low, np.int64)
     return values
 
 
@@ -53,11 +51,9 @@ def map_tokens(op: Map, inputs: Mapping[str, Tokens], live: Set[str]) -> Tokens:
     def held(values: np.ndarray) -> np.ndarray:
         return values if len(values) == count else np.repeat(values, count // len(values), 0)
 
-    def leaf(node: Node) -> np.ndarray:
-        if node.op == "parameter":
-            return held(inputs[PARAMS][node.detail.key])
-        port, name, element = node.detail
-        return held(inputs[port][name] if element is None else inputs[port][name][:, element])
+    def leaf(node: Input) -> np.ndarray:
+        field = inputs[node.port][node.name]
+        return held(field if node.element is None else field[:, node.element])
 
     copies = {name: source for name in live if (source := op.copied(name))}
     values = evaluate_nodes(op.nodes(live - copies.keys()), leaf)

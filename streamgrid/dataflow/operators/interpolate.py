@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 from streamgrid.checks import whole
@@ -104,7 +103,4 @@ def _raw(value: Value) -> Value:
 
 def _within(value: Value, low: int, high: int, unit: Unit) -> Value:
     """`value`, known to lie between zero and `low..high`, which range inference cannot tell."""
-    node = value.node
-    if node.op != "constant":
-        node = replace(node, low=min(low, 0), high=max(high, 0))
-    return Value(node, unit)
+    return Value(value.node.within(min(low, 0), max(high, 0)), unit)

@@ -23,7 +23,8 @@ from streamgrid.dataflow.stream import Broadcast, Stream
 from streamgrid.dataflow.timing import Timing
 from streamgrid.dataflow.tracing import nodes
 from streamgrid.dataflow.tracing.expressions import Record, Vector
-from streamgrid.dataflow.tracing.nodes import Node
+from streamgrid.dataflow.tracing.nodes import Input, Node
+from streamgrid.dataflow.tracing.parameters import ParameterInput
 from streamgrid.dataflow.tracing.values import Value, as_flag, as_value
 from streamgrid.dataflow.types import SLOT, XYZ, Field, check_field_name
 from streamgrid.errors import GraphError
@@ -68,7 +69,9 @@ class Map(Operator):
             filtered=bool(keep) or any(s.type.filtered for s in self.inputs.values()),
         )
         used = self.nodes(self.results)
-        self.parameters = tuple(dict.fromkeys(n.detail for n in used if n.op == "parameter"))
+        self.parameters = tuple(
+            dict.fromkeys(n.parameter for n in used if isinstance(n, ParameterInput))
+        )
         self.depth = max(node.ready for node in used)
 
     def _join(self, first: Stream, others: tuple[Stream | Broadcast, ...]) -> None:
@@ -120,25 +123,23 @@ class Map(Operator):
     def copied(self, name: str) -> tuple[str, str] | None:
         """The port and field of the input vector that field `name` repeats whole, if it does."""
         column, field = self.results[name], self.type.fields[name]
-        if field.count is None or column[0].op != "input":
+        first = column[0]
+        if not isinstance(first, Input) or first.element is None:
             return None
-        port, source, _ = column[0].detail
         in_place = all(
-            n.op == "input" and n.detail == (port, source, i) for i, n in enumerate(column)
+            isinstance(n, Input) and (n.port, n.name, n.element) == (first.port, first.name, i)
+            for i, n in enumerate(column)
         )
-        return (
-            (port, source) if in_place and self.inputs[port].type.fields[source] == field else None
-        )
+        same = in_place and self.inputs[first.port].type.fields[first.name] == field
+        return (first.port, first.name) if same else None
 
     def needs(self, live: Set[str]) -> Mapping[str, Set[str]]:
         needed: dict[str, set[str]] = {port: set() for port in self.inputs}
         if self.parameters:
             needed[PARAMS] = set()
         for node in self.nodes(live):
-            if node.op == "input":
-                needed[node.detail[0]].add(node.detail[1])
-            elif node.op == "parameter":
-                needed[PARAMS].add(node.detail.key)
+            if isinstance(node, Input):
+                needed[node.port].add(node.name)
         return needed
 
     def schedule(self, period: int, arriving: Mapping[str, Timing]) -> Schedule:
@@ -154,18 +155,10 @@ class Map(Operator):
         return Schedule(ports, reads.delayed(1 + self.depth))
 
     def activity(self, live: Set[str]) -> Mapping[str, int]:
-        return {event: n * self.type.tokens for event, n in self._logic(live).items()}
-
-    def _logic(self, live: Set[str]) -> Counter[str]:
         counts: Counter[str] = Counter()
         for node in self.nodes(live):
-            widths = [arg.width for arg in node.args]
-            if node.op == "multiply":
-                counts["multiply_bit_pairs"] += widths[0] * widths[1]
-            elif node.latency:
-                counts["add_bits"] += max(widths) * node.latency
-            counts["register_bits"] += node.width * node.latency
-        return counts
+            counts.update(node.events())
+        return {event: n * self.type.tokens for event, n in counts.items()}
 
 
 def _serves_in_place(held: Stream, lead: Stream) -> bool:
@@ -179,7 +172,7 @@ def _serves_in_place(held: Stream, lead: Stream) -> bool:
 
 def _traced_field(port: str, name: str, field: Field) -> Value | Vector:
     def element(i: int | None) -> Value:
-        return Value(Node("input", (), field.low, field.high, (port, name, i)), field.unit)
+        return Value(Input(field.low, field.high, port, name, i), field.unit)
 
     return element(None) if field.count is None else Vector(map(element, range(field.count)))
 

@@ -1,27 +1,26 @@
-"""Integer expression graphs with inferred ranges. Kernels evaluate them; RTL pipelines them."""
+"""Integer expression graphs with inferred ranges, and the operations that they are made of.
+
+Each operation has its kernel in `kernels/map.py` and its logic in `rtl_templates/operators/map.py`.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 
 from streamgrid.dataflow.types import MAX_WIDTH, width_of
 from streamgrid.errors import GraphError
 
-# Wiring only: these take no cycle.
-FREE = {"input", "parameter", "constant", "shift", "slice"}
+Range = tuple[int, int]
 
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    """`op` of `args`, known to lie in `low..high`. It is ready `ready` cycles after the inputs."""
+    """An integer known to lie in `low..high`, which is ready `ready` cycles after the inputs."""
 
-    op: str
-    args: tuple[Node, ...] = field(repr=False)
     low: int
     high: int
-    detail: Any = None
+    args: tuple[Node, ...] = field(default=(), repr=False, kw_only=True)
     ready: int = field(init=False)
 
     def __post_init__(self) -> None:
@@ -39,85 +38,128 @@ class Node:
 
     @property
     def latency(self) -> int:
-        if self.op == "divide":
-            return min(self.args[0].width, self.width) + 1
-        return 0 if self.op in FREE else 1
+        return 0
+
+    def events(self) -> dict[str, int]:
+        """What it costs for one token, in the events that the energy model prices."""
+        return {"register_bits": self.width * self.latency}
+
+    def within(self, low: int, high: int) -> Node:
+        """The same number, in a range that the caller knows and inference cannot find."""
+        return self if isinstance(self, Constant) else replace(self, low=low, high=high)
+
+
+class Constant(Node):
+    """A number that is part of the hardware."""
+
+
+@dataclass(frozen=True, eq=False)
+class Input(Node):
+    """The field `name` of the token on `port`, or one `element` of it."""
+
+    port: str
+    name: str
+    element: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Computed(Node):
+    """The result of `operation` on `args`."""
+
+    operation: Operation
+
+    @property
+    def latency(self) -> int:
+        return self.operation.latency(self)
+
+    def events(self) -> dict[str, int]:
+        return self.operation.cost(self) | super().events()
+
+
+def _adders(node: Node) -> dict[str, int]:
+    """One adder as wide as the widest argument, for each cycle of latency."""
+    return {"add_bits": max(arg.width for arg in node.args) * node.latency} if node.latency else {}
+
+
+@dataclass(frozen=True, eq=False)
+class Operation:
+    """The range of an operation's result, its cycles and its cost. Calling it makes a node."""
+
+    bounds: Callable[..., Range]
+    latency: Callable[[Node], int] = lambda node: 1
+    cost: Callable[[Node], dict[str, int]] = _adders
+
+    def __call__(self, *args: Node) -> Node:
+        low, high = self.bounds(*args)
+        return constant(low) if low == high else Computed(low, high, self, args=args)
+
+
+def _product_bounds(a: Node, b: Node) -> Range:
+    corners = [x * y for x in (a.low, a.high) for y in (b.low, b.high)]
+    return max(min(corners), 0) if a is b else min(corners), max(corners)
+
+
+def _quotient_bounds(a: Node, b: Node) -> Range:
+    return min(a.low // max(b.low, 1), 0), max(a.high // max(b.low, 1), 0)
+
+
+def _shift_bounds(a: Node, left: Node) -> Range:
+    up, down = max(left.low, 0), max(-left.low, 0)
+    return a.low << up >> down, a.high << up >> down
+
+
+def _bitwise_bounds(a: Node, b: Node) -> Range:
+    width = width_of(min(a.low, b.low), max(a.high, b.high))
+    low = -(2 ** (width - 1)) if min(a.low, b.low) < 0 else 0
+    return low, low + 2**width - 1
+
+
+add = Operation(lambda a, b: (a.low + b.low, a.high + b.high))
+subtract = Operation(lambda a, b: (a.low - b.high, a.high - b.low))
+product = Operation(
+    _product_bounds, cost=lambda n: {"multiply_bit_pairs": n.args[0].width * n.args[1].width}
+)
+# `a // b` for a `b` that is never negative, a bit a cycle; 0 where `b` is 0.
+divide = Operation(_quotient_bounds, latency=lambda n: min(n.args[0].width, n.width) + 1)
+# These two are wiring alone, since their second argument is a constant.
+shifted = Operation(_shift_bounds, latency=lambda n: 0)
+masked = Operation(lambda a, mask: (0, mask.high), latency=lambda n: 0)
+less = Operation(lambda a, b: (int(a.high < b.low), int(a.low < b.high)))
+equal = Operation(lambda a, b: (0, 1))
+bit_and = Operation(
+    lambda a, b: _bitwise_bounds(a, b) if min(a.low, b.low) < 0 else (0, min(a.high, b.high))
+)
+bit_or = Operation(_bitwise_bounds)
+bit_xor = Operation(_bitwise_bounds)
+select = Operation(lambda condition, a, b: (min(a.low, b.low), max(a.high, b.high)))
+minimum = Operation(lambda a, b: (min(a.low, b.low), min(a.high, b.high)))
+maximum = Operation(lambda a, b: (max(a.low, b.low), max(a.high, b.high)))
+magnitude = Operation(lambda a: (max(-a.high, 0), max(-a.low, a.high)))
 
 
 def constant(value: int) -> Node:
-    return Node("constant", (), value, value)
-
-
-def _node(op: str, args: tuple[Node, ...], low: int, high: int, detail: Any = None) -> Node:
-    return constant(low) if low == high else Node(op, args, low, high, detail)
-
-
-def add(a: Node, b: Node) -> Node:
-    return _node("add", (a, b), a.low + b.low, a.high + b.high)
-
-
-def subtract(a: Node, b: Node) -> Node:
-    return _node("subtract", (a, b), a.low - b.high, a.high - b.low)
+    return Constant(value, value)
 
 
 def multiply(a: Node, b: Node) -> Node:
     for factor, other in ((a, b), (b, a)):
-        if factor.op == "constant" and factor.low == 1:
+        if isinstance(factor, Constant) and factor.low == 1:
             return other
-    corners = [x * y for x in (a.low, a.high) for y in (b.low, b.high)]
-    low = max(min(corners), 0) if a is b else min(corners)
-    return _node("multiply", (a, b), low, max(corners))
-
-
-def divide(a: Node, b: Node) -> Node:
-    """`a // b` for a `b` that is never negative; 0 where `b` is 0."""
-    least = max(b.low, 1)
-    return _node("divide", (a, b), min(a.low // least, 0), max(a.high // least, 0))
+    return product(a, b)
 
 
 def shift(a: Node, left: int) -> Node:
     """`floor(a * 2**left)`."""
-    if left == 0:
-        return a
-    low, high = (v << left if left > 0 else v >> -left for v in (a.low, a.high))
-    return _node("shift", (a,), low, high, left)
+    return shifted(a, constant(left)) if left else a
 
 
 def low_bits(a: Node, count: int) -> Node:
     """`a mod 2**count`."""
-    return Node("slice", (a,), 0, 2**count - 1, count)
-
-
-def less(a: Node, b: Node) -> Node:
-    return _node("less", (a, b), int(a.high < b.low), int(a.low < b.high))
-
-
-def equal(a: Node, b: Node) -> Node:
-    return Node("equal", (a, b), 0, 1)
-
-
-def bitwise(op: str, a: Node, b: Node) -> Node:
-    """`op` is and, or or xor."""
-    width = width_of(min(a.low, b.low), max(a.high, b.high))
-    if min(a.low, b.low) < 0:
-        return Node(op, (a, b), -(2 ** (width - 1)), 2 ** (width - 1) - 1)
-    return _node(op, (a, b), 0, min(a.high, b.high) if op == "and" else 2**width - 1)
-
-
-def select(condition: Node, a: Node, b: Node) -> Node:
-    return _node("select", (condition, a, b), min(a.low, b.low), max(a.high, b.high))
-
-
-def minimum(a: Node, b: Node) -> Node:
-    return _node("minimum", (a, b), min(a.low, b.low), min(a.high, b.high))
-
-
-def maximum(a: Node, b: Node) -> Node:
-    return _node("maximum", (a, b), max(a.low, b.low), max(a.high, b.high))
+    return masked(a, constant(2**count - 1))
 
 
 def absolute(a: Node) -> Node:
-    return a if a.low >= 0 else _node("absolute", (a,), max(-a.high, 0), max(-a.low, a.high))
+    return a if a.low >= 0 else magnitude(a)
 
 
 def in_order(roots: Iterable[Node]) -> list[Node]:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import zlib
 from dataclasses import dataclass
 
-from streamgrid.dataflow.tracing.nodes import Node
+from streamgrid.dataflow.operator import PARAMS
+from streamgrid.dataflow.tracing.nodes import Input, Node
 from streamgrid.dataflow.types import Field, Unit
 
 
@@ -27,7 +28,13 @@ class Parameter:
         """
         size = like.high - like.low
         field = Field(like.low - size, like.high + size, unit)
-        return cls(f"constant_{zlib.crc32(repr((value, field)).encode()):08x}", field, None, value)
+        # The name is part of a stored design's ports, so this text must never change.
+        text = (
+            f"({value!r}, Field(low={field.low}, high={field.high}, unit=Unit("
+            f"fraction={unit.fraction}, power={unit.power}, axis={unit.axis}, flag=False, "
+            "index=None, empty=None), count=None))"
+        )
+        return cls(f"constant_{zlib.crc32(text.encode()):08x}", field, None, value)
 
     @property
     def key(self) -> str:
@@ -35,4 +42,11 @@ class Parameter:
         return self.name if self.element is None else f"{self.name}_{self.element}"
 
     def node(self) -> Node:
-        return Node("parameter", (), self.field.low, self.field.high, self)
+        return ParameterInput(self.field.low, self.field.high, PARAMS, self.key, parameter=self)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ParameterInput(Input):
+    """The field of the `params` stream that holds `parameter`."""
+
+    parameter: Parameter

@@ -15,7 +15,7 @@ import numpy as np
 
 from streamgrid.checks import whole
 from streamgrid.dataflow.tracing import nodes
-from streamgrid.dataflow.tracing.nodes import Node
+from streamgrid.dataflow.tracing.nodes import Node, Operation
 from streamgrid.dataflow.tracing.parameters import Parameter
 from streamgrid.dataflow.types import MAX_WIDTH, Field, Unit
 from streamgrid.errors import GraphError
@@ -134,9 +134,9 @@ class Value:
     __ge__ = _binary(lambda a, b: ~(a < b))
     __eq__ = _binary(lambda a, b: _compare(nodes.equal, a, b))
     __ne__ = _binary(lambda a, b: ~(a == b))
-    __and__ = __rand__ = _binary(lambda a, b: _bitwise("and", a, b))
-    __or__ = __ror__ = _binary(lambda a, b: _bitwise("or", a, b))
-    __xor__ = __rxor__ = _binary(lambda a, b: _bitwise("xor", a, b))
+    __and__ = __rand__ = _binary(lambda a, b: _bitwise(nodes.bit_and, a, b))
+    __or__ = __ror__ = _binary(lambda a, b: _bitwise(nodes.bit_or, a, b))
+    __xor__ = __rxor__ = _binary(lambda a, b: _bitwise(nodes.bit_xor, a, b))
 
     def __invert__(self) -> Value:
         return self ^ (True if self.unit.flag else -1)
@@ -231,12 +231,12 @@ def alike(verb: str, a: Any, b: Any) -> tuple[Node, Node, Unit]:
     return x, y, replace(unit, axis=a.unit.axis)
 
 
-def _compare(op: Callable[[Node, Node], Node], a: Any, b: Any) -> Value:
+def _compare(op: Operation, a: Any, b: Any) -> Value:
     x, y, _ = alike("compare", a, b)
     return Value(op(x, y), FLAG)
 
 
-def extreme(op: Callable[[Node, Node], Node], a: Any, b: Any) -> Value:
+def extreme(op: Operation, a: Any, b: Any) -> Value:
     x, y, unit = alike("compare", a, b)
     return Value(op(x, y), unit)
 
@@ -253,11 +253,11 @@ def as_flag(condition: Any) -> Value:
     return flag
 
 
-def _bitwise(op: str, a: Value, other: Any) -> Value:
+def _bitwise(op: Operation, a: Value, other: Any) -> Value:
     b = as_value(other)
     if any(v.unit.power or v.unit.fraction > 0 for v in (a, b)):
         raise GraphError(
-            f"type mismatch: '{op}' takes flags or whole numbers. Use .steps().floor()."
+            "type mismatch: & | ^ and ~ take flags or whole numbers. Use .steps().floor()."
         )
-    node = nodes.bitwise(op, a.floor().node, b.floor().node)
+    node = op(a.floor().node, b.floor().node)
     return Value(node, Unit(flag=a.unit.flag and b.unit.flag))

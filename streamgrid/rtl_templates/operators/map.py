@@ -4,69 +4,18 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable
-from typing import Any
 
 from amaranth import C, Cat, Module, Mux, Shape, Value
 
-from streamgrid.dataflow.operator import PARAMS
 from streamgrid.dataflow.operators.map import Map
-from streamgrid.dataflow.tracing.nodes import Node
+from streamgrid.dataflow.tracing import nodes
+from streamgrid.dataflow.tracing.nodes import Computed, Constant, Input, Node, Operation
 from streamgrid.dataflow.types import VALID
 from streamgrid.rtl_templates.parts.basics import delayed, register, strobe_after, wire
 from streamgrid.rtl_templates.site import Site, hardware
 
-_LOGIC: dict[str, Callable[..., Any]] = {
-    "add": operator.add,
-    "subtract": operator.sub,
-    "multiply": operator.mul,
-    "less": operator.lt,
-    "equal": operator.eq,
-    "and": operator.and_,
-    "or": operator.or_,
-    "xor": operator.xor,
-    "select": Mux,
-    "minimum": lambda a, b: Mux(a < b, a, b),
-    "maximum": lambda a, b: Mux(a < b, b, a),
-    "absolute": abs,
-}
 
-
-class Pipelined:
-    """Builds `nodes`, which come arguments first; `leaf` gives inputs and parameters in cycle 0."""
-
-    def __init__(self, m: Module, nodes: Iterable[Node], leaf: Callable[[Node], Any]) -> None:
-        self._m = m
-        self._delays: dict[Node, list[Any]] = {}
-        for node in nodes:
-            args = [self.at(arg, node.ready - node.latency) for arg in node.args]
-            shape = Shape(node.width, node.low < 0)
-            if node.op == "constant":
-                value = C(node.low, shape)
-            elif node.op == "shift":
-                value = wire(m, args[0].shift_left(node.detail), shape, "shifted")
-            elif node.op == "slice":
-                value = wire(m, args[0], shape, "sliced")
-            elif node.op == "divide":
-                value = register(
-                    m, _quotient(m, args[0], args[1], node.latency - 1), shape, "quotient"
-                )
-            elif args:
-                value = register(m, _LOGIC[node.op](*args), shape, f"{node.op}_result")
-            else:
-                value = wire(m, leaf(node), shape, "operand")
-            self._delays[node] = [value]
-
-    def at(self, node: Node, cycle: int) -> Any:
-        """`node`'s value, delayed until `cycle`."""
-        line = self._delays[node]
-        if node.op == "constant":
-            return line[0]
-        while len(line) <= cycle - node.ready:
-            line.append(delayed(self._m, line[-1]))
-        return line[cycle - node.ready]
-
-
-def _quotient(m: Module, top: Any, bottom: Any, width: int) -> Any:
+def _quotient(m: Module, width: int, top: Value, bottom: Value) -> Value:
     """`top // bottom`, or 0 for a zero `bottom`, if it fits in `width`; one bit a cycle."""
     # The floor of a negative quotient is the complement of its complement's.
     negative = top[-1] if top.shape().signed else C(0)
@@ -82,6 +31,58 @@ def _quotient(m: Module, top: Any, bottom: Any, width: int) -> Any:
     return Mux(bottom == 0, 0, Mux(negative, ~magnitude, magnitude))
 
 
+# Operations of at most one cycle, as logic of their arguments.
+LOGIC: dict[Operation, Callable[..., Value]] = {
+    nodes.add: operator.add,
+    nodes.subtract: operator.sub,
+    nodes.product: operator.mul,
+    nodes.shifted: lambda a, left: a.shift_left(left.value),
+    nodes.masked: lambda a, mask: a,
+    nodes.less: operator.lt,
+    nodes.equal: operator.eq,
+    nodes.bit_and: operator.and_,
+    nodes.bit_or: operator.or_,
+    nodes.bit_xor: operator.xor,
+    nodes.select: Mux,
+    nodes.minimum: lambda a, b: Mux(a < b, a, b),
+    nodes.maximum: lambda a, b: Mux(a < b, b, a),
+    nodes.magnitude: abs,
+}
+# Longer ones, as `f(m, cycles, *arguments)`, which builds all their cycles but the last.
+PIPELINES: dict[Operation, Callable[..., Value]] = {nodes.divide: _quotient}
+
+
+class Pipelined:
+    """Builds `graph`, which comes arguments first; `leaf` gives its inputs in cycle 0."""
+
+    def __init__(self, m: Module, graph: Iterable[Node], leaf: Callable[[Input], Value]) -> None:
+        self._m = m
+        self._delays: dict[Node, list[Value]] = {}
+        for node in graph:
+            args = [self.at(arg, node.ready - node.latency) for arg in node.args]
+            shape = Shape(node.width, node.low < 0)
+            if isinstance(node, Computed):
+                if node.operation in PIPELINES:
+                    value = PIPELINES[node.operation](m, node.latency - 1, *args)
+                else:
+                    value = LOGIC[node.operation](*args)
+                value = (register if node.latency else wire)(m, value, shape, "result")
+            elif isinstance(node, Input):
+                value = wire(m, leaf(node), shape, "operand")
+            else:
+                value = C(node.low, shape)
+            self._delays[node] = [value]
+
+    def at(self, node: Node, cycle: int) -> Value:
+        """`node`'s value, delayed until `cycle`."""
+        line = self._delays[node]
+        if isinstance(node, Constant):
+            return line[0]
+        while len(line) <= cycle - node.ready:
+            line.append(delayed(self._m, line[-1]))
+        return line[cycle - node.ready]
+
+
 @hardware(Map)
 def map_tokens(op: Map, site: Site) -> Module:
     m = Module()
@@ -95,11 +96,9 @@ def map_tokens(op: Map, site: Site) -> Module:
             for name, token in tokens.items()
         }
 
-        def leaf(node: Node, tokens: dict[str, Any] = tokens) -> Any:
-            if node.op == "parameter":
-                return tokens[PARAMS][node.detail.key]
-            port, name, element = node.detail
-            return tokens[port][name] if element is None else tokens[port][name][element]
+        def leaf(node: Input, tokens: dict[str, dict[str, Value]] = tokens) -> Value:
+            field = tokens[node.port][node.name]
+            return field if node.element is None else field[node.element]
 
         values = Pipelined(m, op.nodes(computed), leaf)
         valid = delayed(m, Cat(tokens[port][VALID] for port in op.inputs).all(), op.depth)
