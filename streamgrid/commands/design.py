@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import shutil
+from contextlib import nullcontext
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -12,11 +12,12 @@ import numpy as np
 
 from streamgrid.cloud.files import check_writable, write
 from streamgrid.commands.job import Inputs, Job, prepare
-from streamgrid.commands.result import Folder, Result, store, workspace
+from streamgrid.commands.result import Folder, Result, files_read, store, workspace
 from streamgrid.errors import CheckError, InputError
 from streamgrid.host.loading import PipelineLike
 from streamgrid.host.normalizing import as_given, restorer
 from streamgrid.report.figures import design_figures, run_figures
+from streamgrid.report.publishing import check_saved, keep_after_failure, saving
 from streamgrid.rtl_templates.verilog import emit
 from streamgrid.sim.backend import Backend, Progress
 from streamgrid.sim.cost.technology import Technology, load_technology
@@ -95,8 +96,11 @@ def run(
     if save is not None:
         check_writable(save)
     job = prepare(pipeline, inputs, **options)
-    technology = technology_of(job)
-    with workspace(output) as staged:
+    technology, saved = technology_of(job), None if save is None else Path(save).expanduser()
+    with (
+        workspace(output) as staged,
+        saving(saved, files_read(job)) if saved else nullcontext() as cloud_file,
+    ):
         shared = {"stalls": Stalls(idle, stall, job.provenance["seed"]), "progress": progress}
         if backend == "cycle":
             simulator = job.backend(CycleBackend, bandwidth=bandwidth, **shared)
@@ -109,14 +113,15 @@ def run(
             result = simulated(job, simulator, technology)
         except CheckError:
             if staged and (staged / WAVES).exists():
-                shutil.move(staged / WAVES, staged.parent / FAILED_WAVES)
+                keep_after_failure(staged / WAVES, staged.parent, FAILED_WAVES)
             raise
         if staged and isinstance(simulator, CycleBackend):
             simulator.trace.write(staged / TRACE)
-        if save is not None:
+        if saved and cloud_file:
             with job.blaming():
-                write(Path(save), job.pipeline.cloud(as_given(job.frames), result.outputs))
-        return store(job, result, staged, simulator.designs())
+                write(cloud_file, job.pipeline.cloud(as_given(job.frames), result.outputs))
+            check_saved(cloud_file, saved)
+        return store(job, result, staged, simulator.designs(), saved)
 
 
 def technology_of(job: Job) -> Technology:

@@ -33,6 +33,7 @@ from streamgrid.host.loading import STORED_SCRIPT, Loaded, PipelineLike, blaming
 from streamgrid.host.normalizing import normalized
 from streamgrid.host.pipeline import Frames, Pipeline
 from streamgrid.host.profiling import profiled
+from streamgrid.report.staging import file_hash
 from streamgrid.report.stored import FORMAT
 from streamgrid.rtl_templates.names import TOP, check_top
 from streamgrid.sim.backend import Backend
@@ -78,6 +79,7 @@ class Job:
     options: DesignOptions
     provenance: Mapping[str, Any]
     tech: Path | None = None
+    input_files: Sequence[Path] = ()
 
     @cached_property
     def _sketch(self) -> Backend:
@@ -185,13 +187,14 @@ def prepare(
     design = _design_options(loaded.options, options)
     with blaming_script(loaded.files.get(STORED_SCRIPT)):
         chosen = loaded.pipeline.with_settings(settings or {})
-        frames, hashes = _frames(inputs, limit, reading or {})
+        frames, hashes, files = _frames(inputs, limit, reading or {})
         if frames is None:
             frames = chosen.scene(whole("--seed", seed, 0))[:limit]
         frames = normalized(chosen, frames, design.normalize)
         chosen = profiled(chosen.resolved(frames), frames)
     provenance = {"version": __version__, "seed": seed, "inputs": hashes}
-    return Job(loaded, chosen, frames, design, provenance, None if tech is None else Path(tech))
+    table = None if tech is None else Path(tech)
+    return Job(loaded, chosen, frames, design, provenance, table, files)
 
 
 def _design_options(stored: Mapping[str, Any], given: Mapping[str, Any]) -> DesignOptions:
@@ -210,7 +213,7 @@ def _design_options(stored: Mapping[str, Any], given: Mapping[str, Any]) -> Desi
 
 def _frames(
     inputs: Inputs, limit: int | None, reading: Mapping[str, Any]
-) -> tuple[Frames | None, list[dict[str, str]]]:
+) -> tuple[Frames | None, list[dict[str, str]], list[Path]]:
     if limit is not None:
         whole("--limit", limit)
     given: list[Any] = (
@@ -219,11 +222,11 @@ def _frames(
         else list(inputs or [])
     )
     if not given:
-        return None, []
+        return None, [], []
     if all(isinstance(each, str | PathLike) for each in given):
         frames = read_frames(given, limit=limit, **reading)
         hashes = [{"name": path.name, "sha256": file_hash(path)} for path in frames.paths]
-        return list(frames) if len(frames) <= _FRAMES_HELD else frames, hashes
+        return list(frames) if len(frames) <= _FRAMES_HELD else frames, hashes, frames.paths
     if any(isinstance(each, str | PathLike) for each in given):
         raise InputError("give the inputs as paths or as clouds, not as both.")
     clouds = [each if isinstance(each, PointCloud) else PointCloud(each) for each in given]
@@ -231,7 +234,7 @@ def _frames(
     if not held:
         raise InputError("the input has no frames.")
     digests = (hashlib.sha256(frame.points.tobytes()).hexdigest() for frame in held)
-    return held, [{"name": f"frame {i}", "sha256": digest} for i, digest in enumerate(digests)]
+    return held, [{"name": f"frame {i}", "sha256": digest} for i, digest in enumerate(digests)], []
 
 
 def _on_host(frame: PointCloud) -> PointCloud:
@@ -239,8 +242,3 @@ def _on_host(frame: PointCloud) -> PointCloud:
 
     attributes = {name: to_numpy(values) for name, values in frame.attributes.items()}
     return PointCloud(to_numpy(frame.points), attributes=attributes)
-
-
-def file_hash(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import shutil
 import zipfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
@@ -17,8 +17,12 @@ from streamgrid.commands.export import exported_files
 from streamgrid.commands.illustration import illustrate
 from streamgrid.commands.job import Job
 from streamgrid.dataflow.schedule.plan import Plan
+from streamgrid.errors import InputError
 from streamgrid.host.spool import copy_rows
-from streamgrid.report.stored import publish, staging
+from streamgrid.report.ownership import Contents
+from streamgrid.report.publishing import publish
+from streamgrid.report.staging import locked, staging_in
+from streamgrid.report.stored import CHECKPOINT, NEXT_CHECKPOINT, REPORT
 from streamgrid.rtl_templates.verilog import Rtl
 from streamgrid.sim.backend import Arrays
 
@@ -38,12 +42,34 @@ class Result:
 @contextmanager
 def workspace(folder: Folder) -> Iterator[Path | None]:
     """Where a command puts its files until `store` publishes them; nowhere, with no `folder`."""
-    with nullcontext() if folder is None else staging(Path(folder)) as staged:
+    if folder is None:
+        yield None
+        return
+    folder = Path(folder)
+    with staging_in(folder) as staged:
+        with locked(folder):
+            contents = Contents(folder)
+            contents.check_replaceable(REPORT)
+        in_training = any((folder / name).exists() for name in (CHECKPOINT, NEXT_CHECKPOINT))
+        if in_training or "training" in (contents.report or {}):
+            raise InputError(f"{folder} holds a trained model. Use another folder for the results.")
         yield staged
 
 
-def store(job: Job, result: Result, staged: Path | None, designs: Sequence[Rtl] = ()) -> Result:
-    """Completes the files in `staged`, and publishes them."""
+def files_read(job: Job) -> list[Path]:
+    """The job's inputs. Any setting in words may name a file that the pipeline opens."""
+    named = [Path(v) for v in job.pipeline.settings().values() if isinstance(v, str | PathLike)]
+    return [*job.input_files, *job.loaded.files.values(), *named, *filter(None, [job.tech])]
+
+
+def store(
+    job: Job,
+    result: Result,
+    staged: Path | None,
+    designs: Sequence[Rtl] = (),
+    saved: Path | None = None,
+) -> Result:
+    """Completes the files in `staged`, and publishes them. `saved` is the file of `--save`."""
     if staged is None:
         return result
     illustrate(job, result.outputs, staged)
@@ -57,18 +83,15 @@ def store(job: Job, result: Result, staged: Path | None, designs: Sequence[Rtl] 
             (folder / name).write_text(text, encoding="utf-8")
     if result.outputs:
         _save_arrays(staged / "outputs.npz", result.outputs)
-    publish(staged, result.report, result.plans)
+    publish(staged, result.report, result.plans, inputs=files_read(job), saved=saved)
     return result
 
 
 def _keep_sources(job: Job, staged: Path) -> None:
     """The files from which the folder gives the same design again."""
     for name, original in job.loaded.files.items():
-        target = staged.parent / name
-        # A user's own original is not ours to list, and later to remove.
-        if not (target.exists() and target.samefile(original)) or job.loaded.options:
-            (staged / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(original, staged / name)
+        (staged / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(original, staged / name)
 
 
 def _save_arrays(path: Path, arrays: Arrays) -> None:

@@ -1,8 +1,10 @@
 """From what a user types to files, in natural order."""
 
 import glob
+import json
 import re
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from streamgrid.cloud.files.formats import blaming
@@ -37,7 +39,21 @@ def expand(pattern: AnyPath) -> list[Path]:
         matches = natural_order(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
         if not matches:
             raise InputError("no file matches this pattern.")
-        return matches
+        return without_results(matches) or matches
+
+
+def without_results(paths: Collection[Path]) -> list[Path]:
+    """Leaves out the files that a command has written, as the report beside them says."""
+    results = {result for folder in {p.parent for p in paths} for result in _results_in(folder)}
+    return [path for path in paths if path not in results]
+
+
+def _results_in(folder: Path) -> list[Path]:
+    with suppress(OSError, ValueError, TypeError):
+        match json.loads((folder / "report.json").read_text(encoding="utf-8-sig")):
+            case {"pipeline": _, "design": _, "files": list(files)} as report:
+                return [folder / name for name in ("report.json", *files, *report.get("saved", []))]
+    return []
 
 
 def files_in(folder: Path, suffixes: Collection[str]) -> list[Path]:

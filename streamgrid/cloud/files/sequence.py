@@ -22,7 +22,7 @@ from streamgrid.cloud.files.formats import (
     read_file,
 )
 from streamgrid.cloud.files.options import AnyPath, ReadOptions
-from streamgrid.cloud.files.paths import expand, files_in
+from streamgrid.cloud.files.paths import expand, files_in, without_results
 from streamgrid.cloud.files.rgbd_folder import is_rgbd_folder, rgbd_frames
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.errors import InputError
@@ -137,9 +137,11 @@ def _joined_attribute(name: str, parts: list[np.ndarray]) -> np.ndarray:
 def _clouds_in(folder: Path) -> list[Path]:
     if (folder / "velodyne").is_dir():  # a KITTI sequence
         folder = folder / "velodyne"
-    # Beside other clouds, a .txt file holds poses, calibration or notes.
     suffixes = READERS | RECORDINGS
-    files = files_in(folder, suffixes.keys() - {".txt"}) or files_in(folder, [".txt"])
+    files = files_in(folder, suffixes)
+    files = without_results(files) or files
+    # Beside other clouds, a .txt file holds poses, calibration or notes.
+    files = [file for file in files if file.suffix.lower() != ".txt"] or files
     if not files:
         raise InputError(
             f"{folder}: it has no point-cloud files ({' '.join(suffixes)}) and no depth/ folder. "

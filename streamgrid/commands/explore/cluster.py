@@ -18,8 +18,9 @@ from streamgrid.checks import whole
 from streamgrid.commands.design import technology_of
 from streamgrid.commands.explore.journal import Journal, fingerprint
 from streamgrid.commands.explore.measures import Settings, measure
-from streamgrid.commands.job import Job, file_hash
+from streamgrid.commands.job import Job
 from streamgrid.errors import InputError, ToolError
+from streamgrid.report.staging import file_hash
 from streamgrid.sim.backend import Progress
 
 _CONNECT_SECONDS = 5

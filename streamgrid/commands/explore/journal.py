@@ -14,6 +14,7 @@ from streamgrid.errors import InputError
 
 JOURNAL = "evaluations.jsonl"
 FORMAT = 1
+_OPENING = '{"format": '
 
 
 def fingerprint(*parts: Any) -> str:
@@ -29,6 +30,11 @@ class Journal:
         text = (
             self._path.read_text(encoding="utf-8", errors="replace") if self._path.exists() else ""
         )
+        # The first line may be cut short anywhere, even within its opening.
+        if not _OPENING.startswith(text.partition("\n")[0][: len(_OPENING)]):
+            raise InputError(
+                f"{self._path} was not written by a study. Move it, or use another folder."
+            )
         self._cut_short = bool(text) and not text.endswith("\n")
         for line in text.splitlines():
             with suppress(json.JSONDecodeError, KeyError, TypeError):

@@ -20,7 +20,6 @@ from streamgrid.report.page.tables import table_of
 from streamgrid.report.summary import Report, summary
 from streamgrid.units import kib
 
-PAGE = "report.html"
 _MOST_PICTURES = 12
 _MEDIA = {".png": "image/png", ".svg": "image/svg+xml"}
 

@@ -4,26 +4,28 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 
 from streamgrid import __version__
 from streamgrid.checks import positive, whole
-from streamgrid.cloud.files.writing import replacing
 from streamgrid.errors import InputError
-from streamgrid.report.page import PAGE, render_page
-from streamgrid.report.stored import CHECKPOINT, FORMAT, REPORT
+from streamgrid.report.staging import staging_in
+from streamgrid.report.stored import CHECKPOINT, FORMAT
+from streamgrid.report.types import Report, Training
 from streamgrid.sim.backend import Progress
 from streamgrid.training.datasets import Data, load_data
 from streamgrid.training.datasets.shapes import DataSet, normalized, passes
 from streamgrid.training.fit.curves import curves_png
 from streamgrid.training.fit.evaluation import scored
+from streamgrid.training.fit.model_folder import ModelFolder
 from streamgrid.training.fit.processes import processes
 from streamgrid.training.fit.recipe import BATCH_SIZES, LEARNING_RATE, Recipe, default_epochs
 from streamgrid.training.fit.trainer import Trainer
@@ -46,7 +48,7 @@ class Trained:
 
     model: PointNet2
     network: Network
-    report: dict[str, Any]
+    report: Report
 
 
 def train(
@@ -77,9 +79,9 @@ def train(
     scored in place of the test set. `on_epoch` gets each epoch's figures, once they are saved.
     The other options are those of `streamgrid train`.
     """
-    folder = None if output is None else Path(output)
-    if folder:
-        files.check_free(folder, resume, overwrite)
+    read = [Path(data)] if isinstance(data, str | PathLike) else []
+    read += [] if init is None else [Path(init) / files.WEIGHTS]
+    folder = None if output is None else ModelFolder(Path(output), read, resume, overwrite)
     if exact and settings:
         raise InputError(f"--exact has no approximation, so it cannot take {min(settings)}.")
     if positive("validation", validation, or_zero=True) >= 1:
@@ -93,7 +95,7 @@ def train(
         labels = Labels(shapes.part_names, shapes.parts_of_classes())
     shapes = shapes.held_out(validation) if validation else shapes
 
-    with processes(device) as team, torch.random.fork_rng(devices=[]):
+    with processes(device) as team, torch.random.fork_rng(devices=[]), ExitStack() as stack:
         batch_size = whole("batch_size", BATCH_SIZES[task] if batch_size is None else batch_size)
         rate = LEARNING_RATE / (2 if start else 1)
         if epochs is None:
@@ -113,10 +115,11 @@ def train(
         architecture = replace(architecture, outputs=len(labels.names))
         model = _model(architecture, EXACT if exact else settings or {}, shapes, start)
         trainer, leads = Trainer(model, shapes.train, recipe, team), team.rank == 0
-        if folder and resume and (folder / CHECKPOINT).is_file():
-            trainer.restore(folder / CHECKPOINT)
+        if folder and resume and folder.checkpoint.is_file():
+            trainer.restore(folder.checkpoint)
         # No process may write until all have looked at the folder.
         team.wait()
+        staged = stack.enter_context(staging_in(folder.path)) if folder and leads else None
 
         def show(done: float) -> None:
             if progress and leads:
@@ -128,15 +131,19 @@ def train(
                 scores = scored(model, shapes.test, model.linker(), labels)
                 row |= {f"validation_{name}": score for name, score in list(scores.items())[:1]}
             trainer.history.append(row)
-            if folder and leads:
-                _save_checkpoint(trainer, folder)
+            if folder and staged:
+                trainer.save(staged / CHECKPOINT)
+                (staged / CHECKPOINT).replace(folder.checkpoint)
             if on_epoch and leads:
                 on_epoch(row)
-        if folder and leads and not recipe.epochs:
-            _save_checkpoint(trainer, folder)
+        if staged:
+            trainer.save(staged / CHECKPOINT)
         result = _finished(trainer, shapes, labels)
-        if folder and leads:
-            _save_results(result, folder)
+        if folder and staged:
+            save_model(result.model, staged)
+            result.network.save(staged / files.NETWORK)
+            (staged / files.CURVES).write_bytes(curves_png(trainer.history))
+            folder.publish(staged, result.report)
         team.wait()
     return result
 
@@ -192,7 +199,7 @@ def _finished(trainer: Trainer, data: DataSet, labels: Labels) -> Trained:
     integers = partial(integer_forward, network, device=trainer.team.device)
     in_8_bits = scored(integers, data.test, linker, labels)
     model.set_quantized(not in_floats)
-    report = {
+    report: Report = {
         "format": FORMAT,
         "pipeline": model.architecture.task,
         "settings": settings_of(model.approximation),
@@ -200,7 +207,7 @@ def _finished(trainer: Trainer, data: DataSet, labels: Labels) -> Trained:
         "provenance": {"version": __version__, "seed": recipe.seed, "torch": torch.__version__},
         "quality": quality if recipe.exact else in_8_bits,
         "training": {
-            **asdict(recipe),
+            **cast(Training, asdict(recipe)),
             "scored_on": "validation" if recipe.validation else "test",
             "shapes": {"trained": len(data.train), "scored": len(data.test)},
             "quality": {**({"float": quality} if quality else {}), "integer": in_8_bits},
@@ -209,25 +216,3 @@ def _finished(trainer: Trainer, data: DataSet, labels: Labels) -> Trained:
         },
     }
     return Trained(model, network, report)
-
-
-def _save_checkpoint(trainer: Trainer, folder: Path) -> None:
-    """An earlier model's files go only now, so a run that fails at once leaves them whole."""
-    for name in files.RESULTS:
-        (folder / name).unlink(missing_ok=True)
-    trainer.save(folder / CHECKPOINT)
-
-
-def _save_results(result: Trained, folder: Path) -> None:
-    save_model(result.model, folder)
-    result.network.save(folder / files.NETWORK)
-    curves = folder / files.CURVES
-    _write(curves, curves_png(result.report["training"]["history"]))
-    _write(folder / PAGE, render_page(result.report, [], [curves]).encode())
-    # The report goes last, since it is what makes the folder a pipeline.
-    _write(folder / REPORT, f"{files.json_text(result.report, indent=2)}\n".encode())
-
-
-def _write(path: Path, content: bytes) -> None:
-    with replacing(path) as file:
-        file.write(content)

@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -98,8 +99,25 @@ def test_a_model_is_never_overwritten_unasked(whole, tmp_path):
     (tmp_path / "report.json").write_text("{}")
     with pytest.raises(InputError, match="not a folder that can be written"):
         tiny.trained(output=tmp_path / "report.json" / "model")
-    tiny.trained(output=tmp_path, overwrite=True)
+    with pytest.raises(InputError, match="not a StreamGrid report"):
+        tiny.trained(output=tmp_path, overwrite=True)
+    with pytest.raises(InputError, match=r"weights\.safetensors is in the way, and it is an input"):
+        tiny.trained(output=whole, init=whole, overwrite=True)
+
+
+def test_a_model_stays_whole_until_the_one_that_overwrites_it_has_finished(whole, tmp_path):
+    tiny.trained(output=tmp_path, seed=1, epochs=1)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    with pytest.raises(KeyboardInterrupt):
+        tiny.trained(output=tmp_path, overwrite=True, on_epoch=Mock(side_effect=KeyboardInterrupt))
+    assert before == {path: path.read_bytes() for path in before}
+    epochs = []
+    tiny.trained(output=tmp_path, resume=True, on_epoch=lambda row: epochs.append(row["epoch"]))
+    assert epochs == [2, 3] and set(tmp_path.iterdir()) == set(before)
     assert same(weights(tmp_path), weights(whole))
+    (tmp_path / "curves.png").write_text("annotated")
+    with pytest.raises(InputError, match=r"curves\.png is in the way, and it has been edited"):
+        tiny.trained(output=tmp_path, overwrite=True, on_epoch=Mock(side_effect=AssertionError))
 
 
 @pytest.mark.parametrize(
