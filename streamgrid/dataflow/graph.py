@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -10,7 +11,7 @@ from itertools import chain, count
 
 from streamgrid.cloud.approximation import AUTO, Approximation
 from streamgrid.cloud.pointcloud import PointCloud
-from streamgrid.dataflow.operator import PARAMS, Operator
+from streamgrid.dataflow.operator import PARAMS, Operator, check_stage_count
 from streamgrid.dataflow.operators.declared import Declared, DeclaredStage, Tap
 from streamgrid.dataflow.operators.output import Output
 from streamgrid.dataflow.operators.source import Parameters, Source
@@ -18,7 +19,6 @@ from streamgrid.dataflow.stream import Stream
 from streamgrid.dataflow.types import SLOT, XYZ, Field
 from streamgrid.errors import GraphError
 
-MAX_STAGES = 1000
 _STEADY_CHUNKS = 3
 
 
@@ -27,6 +27,7 @@ class Stage:
     """An operator under its unique `name`, with the stage and the fields behind each input.
 
     `port` tells a source's or an output's AXI port from the others. `folding` is a target's choice.
+    `origin_multiple` and `is_image` are what it and the stages after it ask of its points.
     """
 
     name: str
@@ -35,6 +36,8 @@ class Stage:
     needs: Mapping[str, Mapping[str, Field]]
     fields: Mapping[str, Field]
     port: str = ""
+    origin_multiple: int = 1
+    is_image: bool = False
     folding: int | None = None
 
     @property
@@ -108,6 +111,15 @@ class Graph:
         given = [a.resolution for a in self.approximations.values() if a.resolution != AUTO]
         step = given[0] if given else resolution
 
+        joined = [pair for stage in self.stages.values() for pair in stage.operator.in_step]
+        # Only the given order keeps an image whole, or rows in step across unequal chunks.
+        in_given_order = any(stage.is_image for stage in self.sources) or any(
+            self.approximations[pair.first].chunk != self.approximations[pair.second].chunk
+            for pair in joined
+        )
+        if split == AUTO and in_given_order:
+            split = "serial"
+
         def settled(approximation: Approximation) -> Approximation:
             own = split if approximation.split == AUTO else approximation.split
             return replace(approximation, split=own, resolution=step).resolved(frames)
@@ -131,14 +143,6 @@ def array_names(stage: Stage) -> dict[str, tuple[str, ...]]:
         return {name: (fields[0],)}
     points = {name: XYZ} if set(XYZ) <= set(fields) else {}
     return points | {f"{name}_{f}": (f,) for f in fields if not (points and f in XYZ)}
-
-
-def check_stage_count(stages: int) -> None:
-    """The ports of outputs are not counted."""
-    if stages > MAX_STAGES:
-        raise GraphError(
-            f"the graph has more than {MAX_STAGES:,} stages, the limit. Plan it in parts."
-        )
 
 
 def _upstream_first(outputs: Iterable[Operator]) -> list[Operator]:
@@ -226,6 +230,8 @@ def _stages(operators: list[Operator], params: Parameters | None) -> dict[str, S
     ports = _unique_ports(op for op in operators if isinstance(op, Source))
     ports |= _unique_ports(op for op in operators if isinstance(op, Output))
     live: dict[Operator, set[str]] = {op: set() for op in operators}
+    multiples = {op: op.origin_multiple for op in operators}
+    images = {op.type.order.behind().of for op in operators if op.reads_image}
     stages = []
     for op in reversed(operators):
         if isinstance(op, Source | Output | Declared):
@@ -238,6 +244,7 @@ def _stages(operators: list[Operator], params: Parameters | None) -> dict[str, S
             if isinstance(producer, Declared) and not isinstance(op, Output):
                 needs[name] = set(producer.type.fields)
             live[producer] |= set(needs[name])
+            multiples[producer] = math.lcm(multiples[producer], multiples[op])
         stages.append(
             Stage(
                 names[op],
@@ -246,6 +253,8 @@ def _stages(operators: list[Operator], params: Parameters | None) -> dict[str, S
                 {name: each.type.only(needs[name]).fields for name, each in producers.items()},
                 op.type.only(live[op]).fields,
                 ports.get(op, ""),
+                multiples[op],
+                op in images,
             )
         )
     return {stage.name: stage for stage in reversed(stages)}

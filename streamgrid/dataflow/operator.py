@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from streamgrid.dataflow.joins import InStep, check_join
 from streamgrid.dataflow.timing import Loops, Timing, span_of
 from streamgrid.dataflow.types import StreamType
 from streamgrid.errors import GraphError, InputError
@@ -18,6 +19,11 @@ if TYPE_CHECKING:
 
 PARAMS = "params"
 MAX_LANES = 256
+MAX_STAGES = 1000
+
+
+class StageError(GraphError):
+    """An error whose message already names its stage."""
 
 
 @dataclass(frozen=True)
@@ -113,8 +119,19 @@ class Operator:
 
     type: StreamType
     parameters: tuple[Parameter, ...] = ()
-    # Whether only the last chunk of a frame of any length can have valid tokens.
-    at_frame_end = False
+    # Whether it gives one result for a frame of any length, so that an output sends only that.
+    once_a_frame = False
+    # Whether it has shapes and rates but no computation. Its tokens then have no valid bit.
+    declared = False
+    # The steps of which the frame's origin must be a multiple.
+    origin_multiple = 1
+    # Whether it takes its input as rows of pixels, so that a missing one must keep its slot.
+    reads_image = False
+    # The output field, if any, by which it sorts its tokens.
+    sorted_by: str | None = None
+    # The sources whose tokens it joins.
+    in_step: tuple[InStep, ...] = ()
+    _longest_chain = 0
 
     def __init__(self, name: str | None = None, /, **inputs: Stream) -> None:
         if not isinstance(name, str | None):
@@ -134,7 +151,16 @@ class Operator:
         """The stream that it writes."""
         from streamgrid.dataflow.stream import Stream
 
+        chains = (stream.producer._longest_chain for stream in self.inputs.values())
+        self._longest_chain = 1 + max(chains, default=0)
+        check_stage_count(self._longest_chain)
         return Stream(self)
+
+    def join(self, lead: Stream, *others: Stream) -> None:
+        """Refuses unless the tokens of `others` belong with those of `lead` that they meet."""
+        with blaming(self.name):
+            pairs = [check_join(lead.type, other.type) for other in others]
+        self.in_step += tuple(pair for pair in pairs if pair)
 
     def needs(self, live: Set[str]) -> Mapping[str, Set[str]]:
         """The fields that it reads of each input."""
@@ -179,7 +205,7 @@ class Operator:
 
     def refuse(self, reason: str) -> GraphError:
         """An error to raise, which names the stage."""
-        return GraphError(f"stage {self.name!r}: {reason}")
+        return StageError(f"stage {self.name!r}: {reason}")
 
 
 @contextmanager
@@ -187,10 +213,18 @@ def blaming(stage: str) -> Iterator[None]:
     """Names `stage` in any error about its settings or expressions."""
     try:
         yield
+    except StageError:
+        raise
     except InputError as error:
-        if str(error).startswith("stage "):
-            raise
-        raise GraphError(f"stage {stage!r}: {error}") from error
+        raise StageError(f"stage {stage!r}: {error}") from error
+
+
+def check_stage_count(stages: int) -> None:
+    """The ports of outputs are not counted."""
+    if stages > MAX_STAGES:
+        raise GraphError(
+            f"the graph has more than {MAX_STAGES:,} stages, the limit. Plan it in parts."
+        )
 
 
 def divisors(number: int, most: int = MAX_LANES) -> list[int]:

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from streamgrid.dataflow.operator import Operator
+from streamgrid.dataflow.operator import Operator, StageError
 from streamgrid.dataflow.tracing.expressions import Arithmetic, Vector
 from streamgrid.dataflow.types import SLOT, StreamType
-from streamgrid.errors import GraphError
 
 
-class _NoSuchField(GraphError, AttributeError):
+class _NoSuchField(StageError, AttributeError):
     pass
 
 
@@ -30,7 +29,9 @@ class Stream(Arithmetic):
     @cached_property
     def type(self) -> StreamType:
         """Its fields, rate and order."""
-        return self.producer.type.only([*self.names, SLOT])
+        own = self.producer.type.only([*self.names, SLOT])
+        only_key = self.names == (self.producer.sorted_by,)
+        return replace(own, order=replace(own.order, ranks=True)) if only_key else own
 
     def __getitem__(self, names: str | tuple[str, ...]) -> Stream:
         wanted = names if isinstance(names, tuple) else (names,)
@@ -69,7 +70,6 @@ class Stream(Arithmetic):
         """
         from streamgrid.dataflow.operators.map import Map
 
-        _check_join(self, others)
         return Map(function, self, *others, name=name, lanes=lanes).output
 
     def filter(
@@ -81,7 +81,6 @@ class Stream(Arithmetic):
         def unchanged(token: Any, *_: Any) -> Any:
             return {self.names[0]: token} if len(self.names) == 1 else token
 
-        _check_join(self, others)
         return Map(unchanged, self, *others, name=name or "filter", keep=condition).output
 
     def stencil(
@@ -185,13 +184,12 @@ class Broadcast:
     stream: Stream
 
 
-def _check_join(first: Stream, others: Sequence[Stream | Broadcast]) -> None:
-    """A result over an open frame is valid in its last chunk alone, and would drop the rest."""
-    streams = [first, *(o.stream if isinstance(o, Broadcast) else o for o in others)]
-    makers = [stream.type.order.of for stream in streams if isinstance(stream, Stream)]
-    late = [maker for maker in makers if maker.at_frame_end]
-    if late and len(late) < len(makers):
-        raise late[0].refuse(
-            "its result comes after a frame of any length has passed, so it cannot join that "
-            "frame's tokens. Set chunks=N at the source."
-        )
+def ranking_of(
+    tokens: Stream, key: str | Callable[..., Any] | Stream | None
+) -> tuple[tuple[object, ...], str | None]:
+    """A value that is equal where `key` must rank two streams alike, and the key's own field."""
+    keys = tokens[key] if isinstance(key, str) else key if isinstance(key, Stream) else tokens
+    function = key if callable(key) else None
+    is_field = function is None and keys.producer is tokens.producer and len(keys.names) == 1
+    filtered_by = tokens.producer if tokens.type.filtered else None
+    return (keys.producer, keys.names, function, filtered_by), keys.names[0] if is_field else None

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 XYZ = ("x", "y", "z")
 SLOT = "slot"
 VALID = "valid"
+# With their number, what chooses the tokens of a run that was a neighbour list.
+NEIGHBOURS = "neighbours"
 # Kernels compute in int64.
 MAX_WIDTH = 63
 
@@ -111,16 +113,34 @@ def fixed(bits: int, fraction: int = 0, *, signed: bool = False, count: int | No
 
 @dataclass(frozen=True)
 class Order:
-    """Tokens correspond to those that `of` made, permuted within each chunk by `shuffle`.
+    """Whose points a stream's slots hold: those of the tokens that `of` made.
 
-    A shuffled stream has a `slot` field: each token's place in its chunk before the shuffle.
-    Where each token in order `parent` became a run of `fanout`, reducing those runs returns to it.
+    With a `shuffle` each chunk is permuted, and a `slot` field has each token's place before that.
+
+    If `of` made its tokens from others, these are in order `parent`. A period of both then falls
+    into `groups` equal runs, and each run here comes from the matching run there. With 0 groups,
+    only whole frames match. `chosen_by` is whatever decides the token at each place of a run, and
+    `ranks` says that the tokens are sorted numbers alone, which belong to no point. `fanout` is the
+    length of a neighbour list that became a run.
     """
 
     of: Operator
     shuffle: Operator | None = None
-    parent: Order | None = None
+    parent: Order | None = field(default=None, repr=False, compare=False)
+    groups: int = 0
+    chosen_by: tuple[object, ...] = field(default=(), repr=False, compare=False)
+    ranks: bool = False
     fanout: int = 1
+
+    def behind(self, runs: int = 0) -> Order:
+        """The earliest order in which each of a period's `runs` stands for the same points.
+
+        With 0 runs that is asked of whole frames, and is the order of a source.
+        """
+        order = self
+        while order.parent and (runs == 0 or (order.groups and order.groups % runs == 0)):
+            order = order.parent
+        return order
 
 
 @dataclass(frozen=True)
@@ -128,8 +148,9 @@ class StreamType:
     """A period holds `chunks` chunks of `chunk` tokens, which move `lanes` at a time.
 
     With `open_frames` a frame is any number of periods; otherwise it is one. `filtered` says that
-    a point which came in may have no valid token here. `approximation` is the source's, and the
-    default of the operators that read the stream.
+    a point which came in may have no valid token here, and `at_frame_end` that only the last period
+    of an open frame has valid tokens. `approximation` is the source's, and the default of the
+    operators that read the stream.
     """
 
     fields: Mapping[str, Field]
@@ -140,6 +161,7 @@ class StreamType:
     lanes: int = 1
     open_frames: bool = True
     filtered: bool = False
+    at_frame_end: bool = False
 
     @property
     def tokens(self) -> int:
@@ -150,6 +172,11 @@ class StreamType:
     def shuffled(self) -> bool:
         """Whether each chunk is permuted, so that tokens have a `slot` field."""
         return self.order.shuffle is not None
+
+    def made_into(self, maker: Operator, run: int | None, *chosen_by: object) -> Order:
+        """The order of tokens that `maker` makes from each `run` of these, or from whole frames."""
+        groups = self.tokens // run if run else 0
+        return Order(maker, parent=self.order, groups=groups, chosen_by=chosen_by)
 
     def window_members(self, window: Window, tokens: int) -> np.ndarray:
         """`window.members` for each chunk of `tokens` tokens.

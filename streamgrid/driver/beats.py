@@ -140,7 +140,7 @@ def _describe_port(stage: Stage, step: float | None) -> dict[str, Any]:
         for field in described["fields"]:
             field["default"] = stage.operator.members[field["name"]].default
     elif isinstance(stage.operator, Source):
-        described["origin_steps_multiple_of"] = stage.operator.align
+        described["origin_steps_multiple_of"] = stage.origin_multiple
     if isinstance(stage.operator, Output):
         if stage.operator.once_a_frame:
             described["chunks_per_frame"] = 1

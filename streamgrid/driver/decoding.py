@@ -97,7 +97,7 @@ def _column(
         if (placement := _placement(encoded, unit.index.of)) is not None:
             placement.rows.take(values, mode="clip", out=values)
         filler = -1
-    elif unit.power == 0 and unit.fraction <= 0:
+    elif unit.power == 0 and 0 <= -unit.fraction <= 63 + field.signed - field.width:
         values = values.astype(bool) if unit.flag else values << -unit.fraction
     else:
         values = values * (2.0**-unit.fraction * encoded.quantiser.step**unit.power)

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from streamgrid.cloud.approximation import AUTO, Approximation, split_of
+from streamgrid.cloud.approximation import AUTO
 from streamgrid.cloud.fixed_point import Quantiser, bounding_box
-from streamgrid.cloud.grids import Grid
 from streamgrid.cloud.pointcloud import PointCloud
-from streamgrid.cloud.splits import slots_of
 from streamgrid.dataflow.graph import Graph, Stage
 from streamgrid.dataflow.operators.declared import traffic
 from streamgrid.dataflow.operators.reduce import Reduce
@@ -21,7 +19,12 @@ from streamgrid.dataflow.operators.source import Parameters
 from streamgrid.dataflow.tracing.parameters import Parameter
 from streamgrid.dataflow.types import XYZ, Field, Tokens
 from streamgrid.driver.beats import port_of
+from streamgrid.driver.placing import Offered, place
 from streamgrid.errors import InputError
+
+# A period of more slots than this is slow to simulate, so some frame must fill a share of it.
+_MANY_SLOTS = 2**20
+_MOST_SLOTS_A_POINT = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,6 +106,20 @@ def all_points(graph: Graph, frame: Frame) -> PointCloud:
     return PointCloud(np.concatenate([np.asarray(cloud.points, np.float64) for cloud in clouds]))
 
 
+def check_fill(graph: Graph, frames: Iterable[Frame]) -> None:
+    """Refuses to spend minutes on a vast period that the frames leave almost empty."""
+    for source in graph.point_sources:
+        slots = source.operator.type
+        if slots.tokens > _MANY_SLOTS and not source.operator.declared:
+            most = max((len(_clouds_of(graph, f)[source.name].points) for f in frames), default=0)
+            if most * _MOST_SLOTS_A_POINT < slots.tokens:
+                raise InputError(
+                    f"source {source.name!r} streams {slots.tokens:,} slots for every frame, but "
+                    f"the largest has {most:,} points, so a run would be long and nearly all "
+                    f"padding. Use chunks={most // slots.chunk + 1}, or only plan or build it."
+                )
+
+
 def _given(frame: Frame, source: str) -> PointCloud | np.ndarray | Placed:
     return frame[source] if isinstance(frame, Mapping) else frame
 
@@ -117,26 +134,23 @@ def encode(graph: Graph, frame: Frame, parameters: Mapping[str, Any] | None = No
     if any(AUTO in (a.split, a.resolution) for a in graph.approximations.values()):
         graph = graph.resolved([all_points(graph, frame)])
     sources = [s for s in graph.point_sources if s not in graph.declared_sources]
-    placed = {
-        s.name: _place(s, graph.approximations[s.name], clouds[s.name], _given(frame, s.name))
-        for s in sources
-    }
-    quantiser = _fit(graph, [box for _, box in placed.values() if box is not None])
+    offered = {s.name: _offered(graph, s.name, clouds[s.name], frame) for s in sources}
+    placed = place(graph, offered)
+    streamed = {name: _streamed(rows, len(offered[name].points)) for name, rows in placed.items()}
+    quantiser = _fit(graph, [_kept(offered[name].points, used) for name, used in streamed.items()])
     # Declared sources make up their own tokens, so only alone do they set the frame's length.
-    lengths = [(len(placed[s.name][0]), s) for s in sources]
+    lengths = [(len(placed[s.name]), s) for s in sources]
     lengths = lengths or [(len(clouds[s.name].points), s) for s in graph.declared_sources]
     periods = max(1, graph.chunks_to_fill, *(-(-n // s.operator.type.tokens) for n, s in lengths))
     _check_length(graph, periods)
 
     tokens, placements = {}, {}
     for source in sources:
-        cloud, used = clouds[source.name], placed[source.name][0]
+        cloud, used = clouds[source.name], placed[source.name]
         rows = np.full(periods * source.operator.type.tokens, -1)
         rows[: len(used)] = used
         tokens[source.name] = _point_tokens(source, cloud, rows, quantiser)
-        streamed = np.zeros(len(cloud.points) + 1, bool)
-        streamed[rows] = True
-        skipped = len(cloud.points) - int(np.count_nonzero(streamed[:-1]))
+        skipped = len(cloud.points) - int(np.count_nonzero(streamed[source.name]))
         placements[source.name] = Placement(len(cloud.points), skipped, rows)
     for source in graph.declared_sources:
         made = tokens[source.name] = traffic(source.operator, periods)
@@ -145,45 +159,21 @@ def encode(graph: Graph, frame: Frame, parameters: Mapping[str, Any] | None = No
     return Encoded(graph, quantiser, periods, tokens, placements)
 
 
-def _place(
-    source: Stage, approximation: Approximation, cloud: PointCloud, offered: object
-) -> tuple[np.ndarray, np.ndarray | None]:
-    """The row in each slot, and the bounds of those rows."""
-    points, given = np.asarray(cloud.points), source.operator.type
-    usable = approximation.usable(points)
-    if isinstance(offered, Placed):
-        rows = _own_rows(source, offered.rows, usable)
-        kept = points[rows[rows >= 0]]
-    else:
-        split, rows = split_of(approximation), np.flatnonzero(usable)
-        if isinstance(split, Grid) and (given.open_frames or split.chunks != given.chunks):
-            raise InputError(
-                f"split={approximation.split} shapes the hardware, so it cannot replace auto in "
-                f"a finished graph. Give it to source({source.name!r}, ...)."
-            )
-        kept = points if len(rows) == len(points) else points[rows]
-        slots = slots_of(split, kept, given.chunk)
-        rows = np.where(slots >= 0, rows[slots], -1)
-    if not given.open_frames and len(rows) > given.tokens:
-        raise InputError(
-            f"a frame needs {len(rows):,} slots, but source {source.name!r} takes {given.chunks} "
-            f"chunks of {given.chunk}. Use chunks={math.ceil(len(rows) / given.chunk)}."
-        )
-    return rows, bounding_box(kept) if len(kept) else None
+def _offered(graph: Graph, source: str, cloud: PointCloud, frame: Frame) -> Offered:
+    points, given = np.asarray(cloud.points), _given(frame, source)
+    rows = given.rows if isinstance(given, Placed) else None
+    return Offered(points, graph.approximations[source].usable(points), rows)
 
 
-def _own_rows(source: Stage, given: np.ndarray, usable: np.ndarray) -> np.ndarray:
-    """A host's placement, checked, with the slots of unusable points left empty."""
-    rows = np.asarray(given)
-    if rows.ndim != 1 or (
-        rows.size and (rows.dtype.kind not in "iu" or rows.min() < -1 or rows.max() >= len(usable))
-    ):
-        raise InputError(
-            f"the placement for source {source.name!r} must be a list with a row number below "
-            f"{len(usable)} for each slot, or -1 for an empty one."
-        )
-    rows = rows.astype(np.int64)
-    return np.where(np.append(usable, False)[rows], rows, -1)
+def _streamed(rows: np.ndarray, points: int) -> np.ndarray:
+    """Whether each point is in some slot."""
+    streamed = np.zeros(points + 1, bool)
+    streamed[rows] = True
+    return streamed[:-1]
+
+
+def _kept(points: np.ndarray, streamed: np.ndarray) -> np.ndarray:
+    return points if streamed.all() else points[streamed]
 
 
 def _check_length(graph: Graph, periods: int) -> None:
@@ -196,12 +186,13 @@ def _check_length(graph: Graph, periods: int) -> None:
             )
 
 
-def _fit(graph: Graph, boxes: list[np.ndarray]) -> Quantiser:
+def _fit(graph: Graph, clouds: list[np.ndarray]) -> Quantiser:
+    boxes = [bounding_box(points) for points in clouds if len(points)]
     approximations = list(graph.approximations.values())
     step = float(approximations[0].resolution)
     if not boxes:
         return Quantiser(step)
-    align = math.lcm(*(getattr(source.operator, "align", 1) for source in graph.point_sources))
+    align = math.lcm(*(source.origin_multiple for source in graph.point_sources))
     bits = min(approximation.bits for approximation in approximations)
     return Quantiser.fit(bounding_box(np.concatenate(boxes)), step, bits, align)
 
@@ -263,9 +254,15 @@ def _raw(what: str, values: np.ndarray, field: Field, quantiser: Quantiser) -> n
     unit = field.unit
     size, per_step = quantiser.step**unit.power, 2.0**unit.fraction
     origin = 0.0 if unit.axis is None else quantiser.origin[unit.axis] * per_step
-    exact = values.dtype.kind in "iub" and (unit.power, unit.fraction) == (0, 0)
-    raw = values if exact else np.floor(values.astype(np.float64) / size * per_step) - origin
-    fits = (raw >= field.low) & (raw <= field.high)
+    if values.dtype.kind in "iub" and unit.power == 0:
+        # In integers, since float64 would round those above 2**53.
+        up, down = max(unit.fraction, 0), max(-unit.fraction, 0)
+        whole = values.astype(np.uint64 if values.dtype.kind == "u" else np.int64) >> down
+        fits = (whole >= -(-field.low >> up)) & (whole <= field.high >> up)
+        raw = whole << up
+    else:
+        raw = np.floor(values.astype(np.float64) / size * per_step) - origin
+        fits = (raw >= field.low) & (raw < field.high + 1)
     if not fits.all():
         low, high = ((bound + origin) * size / per_step for bound in (field.low, field.high))
         way_out = "Use more bits" if unit.axis is None else "Count from a position near the cloud"

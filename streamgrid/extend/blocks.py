@@ -16,7 +16,7 @@ from streamgrid.dataflow.operator import Operator, Read, Schedule, blaming, grou
 from streamgrid.dataflow.operators.reorder import in_one_order, unshuffled
 from streamgrid.dataflow.stream import Stream
 from streamgrid.dataflow.timing import Timing, span_of
-from streamgrid.dataflow.types import SLOT, VALID, Field, Order, Tokens, check_field_name
+from streamgrid.dataflow.types import SLOT, VALID, Field, Tokens, check_field_name
 from streamgrid.errors import InputError
 from streamgrid.extend.bench import Contract, Numbers, check_alone, results_of
 from streamgrid.extend.circuit import Verilog, circuit_of
@@ -51,12 +51,13 @@ class Block(Operator):
         self.contract = replace(contract, inputs=given)
         self.contract.check_ports(f"{i}_{f}" for i, s in self.inputs.items() for f in s.names)
         self.files = [contract.circuit.path] if contract.circuit.path else []
+        self.join(*streams)
         lead = streams[0].type
         self.type = replace(
             lead,
             fields={**contract.outputs, **lead.only([SLOT]).fields},
             chunk=lead.chunk // contract.group,
-            order=lead.order if contract.group == 1 else Order(self),
+            order=lead.order if contract.group == 1 else lead.made_into(self, contract.group),
             lanes=1,
             filtered=any(stream.type.filtered for stream in streams),
         )

@@ -33,7 +33,7 @@ def _reduce_runs(values: np.ndarray, valid: np.ndarray, how: int, start: int) ->
 def reduce_runs(op: Reduce, inputs: Mapping[str, Tokens], live: Set[str]) -> Tokens:
     tokens = inputs["tokens"]
     valid = np.ascontiguousarray(tokens.valid).reshape(
-        -1, len(tokens) if op.at_frame_end else op.size
+        -1, len(tokens) if op.once_a_frame else op.size
     )
     counts = np.count_nonzero(valid, axis=1)
     fields = {}
@@ -52,7 +52,7 @@ def reduce_runs(op: Reduce, inputs: Mapping[str, Tokens], live: Set[str]) -> Tok
             runs = np.ascontiguousarray(tokens[of]).reshape(valid.shape)
             fields[name] = _reduce_runs(runs, valid, code, start)
     totals = Tokens(counts > 0, fields)
-    if op.at_frame_end:
+    if op.once_a_frame:
         periods = len(tokens) // op.size
         totals = totals.take(np.zeros(periods, np.int64))
         totals.valid[:-1] = False

@@ -15,7 +15,7 @@ from streamgrid.kernels.evaluate import kernel
 def best_tokens(op: TopK, inputs: Mapping[str, Tokens], live: Set[str]) -> Tokens:
     tokens, keys = inputs["tokens"], inputs["keys"][op.key]
     valid = tokens.valid & inputs["keys"].valid
-    size = len(tokens) if op.at_frame_end else op.size
+    size = len(tokens) if op.once_a_frame else op.size
     ranks = np.where(valid, ~keys if op.largest else keys, np.iinfo(np.int64).max)
     order = np.argsort(ranks.reshape(-1, size), axis=1, kind="stable")[:, : op.k]
     rows = np.full((len(tokens) // op.size, op.k), -1)

@@ -19,7 +19,7 @@ from streamgrid.dataflow.schedule.plan import Plan, schedule
 from streamgrid.dataflow.types import Counted, Tokens
 from streamgrid.driver.beats import port_of, sent
 from streamgrid.driver.decoding import FrameArrays, arrays_of
-from streamgrid.driver.encoding import Encoded, Frame, Placed, all_points, encode
+from streamgrid.driver.encoding import Encoded, Frame, Placed, all_points, check_fill, encode
 from streamgrid.errors import InputError
 from streamgrid.kernels.evaluate import evaluate
 from streamgrid.rtl_templates.verilog import Rtl
@@ -130,6 +130,8 @@ class Backend:
                 f"one period takes {plan.latency:,} cycles to pass, and a simulation's limit is "
                 f"{MOST_LATENCY:,}. Use a smaller chunk or deadline, or more units."
             )
+
+        check_fill(plan.graph, frames)
 
         def encoded(frame: Frame) -> Encoded:
             return encode(

@@ -38,6 +38,8 @@ CHECKSUM_BITS = 16
 class Declared(Operator):
     """A stage whose tokens are always valid, and are stored whole."""
 
+    declared = True
+
     def notes(self) -> Mapping[str, Any]:
         return {"declared": True}
 
@@ -98,6 +100,7 @@ class DeclaredStage(Declared):
                 lanes=self.rates.writes.points,
                 order=Order(self),
                 filtered=False,
+                at_frame_end=False,
             )
 
     @property

@@ -9,7 +9,7 @@ from streamgrid.dataflow.operator import Operator, Read, Schedule, blaming, grou
 from streamgrid.dataflow.operators.reorder import single_lane, unshuffled
 from streamgrid.dataflow.stream import Stream
 from streamgrid.dataflow.timing import Timing
-from streamgrid.dataflow.types import Field, Index, Order
+from streamgrid.dataflow.types import NEIGHBOURS, Field, Index
 from streamgrid.errors import GraphError
 
 
@@ -66,7 +66,7 @@ class Unroll(Operator):
             given,
             fields={n: replace(field, count=None) for n, field in given.fields.items()},
             chunk=given.chunk * self.k,
-            order=Order(self, parent=given.order, fanout=self.k),
+            order=replace(given.made_into(self, 1, NEIGHBOURS, self.k), fanout=self.k),
             lanes=1,
         )
 

@@ -60,11 +60,12 @@ class Map(Operator):
             columns = {field: _column(field, value) for field, value in results.items()}
         if lead.shuffled:
             columns[SLOT] = _column(SLOT, _traced_field("in0", SLOT, lead.fields[SLOT]))
-        self.at_frame_end = self.inputs["in0"].producer.at_frame_end
+        self.once_a_frame = self.inputs["in0"].producer.once_a_frame
         self.results = {field: column for field, (_, column) in columns.items()}
         self.type = replace(
             lead,
             fields={name: field for name, (field, _) in columns.items()},
+            order=replace(lead.order, ranks=all(s.type.order.ranks for s in self.inputs.values())),
             lanes=lanes if self._suits(lanes) else 1,
             filtered=bool(keep) or any(s.type.filtered for s in self.inputs.values()),
         )
@@ -96,6 +97,7 @@ class Map(Operator):
                     "faster first and the slower as .broadcast(); its count must divide the other."
                 )
             holds.append(hold)
+        self.join(*streams)
         matched = [s for s, hold in zip(streams, holds, strict=True) if hold == 1]
         held = [s for s, hold in zip(streams, holds, strict=True) if hold > 1]
         aligned = in_one_order(matched)
@@ -167,7 +169,10 @@ def _serves_in_place(held: Stream, lead: Stream) -> bool:
         return False
     whole_chunks = (lead.type.tokens // held.type.tokens) % lead.type.chunk == 0
     # A reduction over runs as they stream belongs to those runs, whatever their order.
-    return whole_chunks or getattr(held.type.order.of, "runs_of", None) == lead.type.order.shuffle
+    return (
+        whole_chunks
+        or (held.type.order.parent or held.type.order).shuffle is lead.type.order.shuffle
+    )
 
 
 def _traced_field(port: str, name: str, field: Field) -> Value | Vector:

@@ -19,7 +19,7 @@ class Output(Operator):
     def __init__(self, name: str, stream: Stream) -> None:
         super().__init__(name, tokens=stream)
         self.type = stream.type
-        self.once_a_frame = stream.producer.at_frame_end
+        self.once_a_frame = stream.producer.once_a_frame
 
     def foldings(self) -> Sequence[int]:
         return divisors(self.type.chunk)

@@ -21,7 +21,7 @@ from streamgrid.dataflow.stream import Stream
 from streamgrid.dataflow.timing import Timing, span_of
 from streamgrid.dataflow.tracing.expressions import Record, elementwise
 from streamgrid.dataflow.tracing.values import QUOTIENT_FRACTION, Value
-from streamgrid.dataflow.types import MAX_WIDTH, Field, Order, StreamType, Unit
+from streamgrid.dataflow.types import MAX_WIDTH, NEIGHBOURS, Field, StreamType, Unit
 from streamgrid.errors import GraphError
 
 _COUNT = "tokens_counted"
@@ -51,14 +51,16 @@ class Reduce(Operator):
         super().__init__(name, tokens=tokens)
         given = tokens.type
         self.terms, self.most_periods = terms, most_periods
-        self.size, self.at_frame_end = size or given.tokens, size is None
+        self.size, self.once_a_frame = size or given.tokens, size is None
         check_runs(self, given, self.size)
-        self.runs_of = given.order.shuffle
+        # Each query's neighbours reduce to a token in the query's own place.
+        of_lists = given.order.chosen_by == (NEIGHBOURS, size) and not given.shuffled
         chunk = max(given.chunk // self.size, 1)
         self.type = replace(
             given,
             fields={name: self._field(how, given.fields[of]) for name, (how, of) in terms.items()},
-            order=(given.order.parent if size == given.order.fanout else None) or Order(self),
+            order=(given.order.parent if of_lists else None) or given.made_into(self, size),
+            at_frame_end=given.at_frame_end or size is None,
             chunk=chunk,
             chunks=given.tokens // self.size // chunk,
             lanes=1,
@@ -114,6 +116,12 @@ def reduce(stream: Stream, how: str, over: int | str, longest: int | None, name:
         size = run_length(stream, over)
         if longest is not None and size is not None:
             raise GraphError("longest= is for a reduction over a frame of any length.")
+        # An index counts from its own chunk, and has no sum.
+        if how in ("sum", "mean") or size is None or size > stream.type.chunk:
+            numbers = tuple(n for n in stream.names if not stream.type.fields[n].unit.index)
+            if not numbers:
+                raise GraphError(f"a neighbour index has no {how} here. Gather its fields first.")
+            stream = stream[numbers]
     if (size or 0) % stream.type.chunk:
         stream = unshuffled(stream)
     fields = {field: stream.type.fields[field] for field in stream.names}

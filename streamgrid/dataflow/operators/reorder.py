@@ -8,7 +8,7 @@ from dataclasses import replace
 from streamgrid.dataflow.operator import Memory, Operator, Read, Schedule, groups_of, paced
 from streamgrid.dataflow.stream import Stream
 from streamgrid.dataflow.timing import Timing, span_of
-from streamgrid.dataflow.types import SLOT, Order, token_bits
+from streamgrid.dataflow.types import SLOT, token_bits
 
 
 class Reorder(Operator):
@@ -19,7 +19,7 @@ class Reorder(Operator):
         self.type = replace(
             tokens.type,
             fields={**tokens.type.fields, SLOT: guide.type.fields[SLOT]},
-            order=Order(tokens.type.order.of, guide.type.order.shuffle),
+            order=replace(tokens.type.order, shuffle=guide.type.order.shuffle),
             chunk=guide.type.chunk,
             chunks=guide.type.chunks,
             lanes=1,
@@ -44,7 +44,7 @@ class Restore(Operator):
     def __init__(self, tokens: Stream) -> None:
         super().__init__(tokens=tokens)
         self.type = replace(
-            tokens.type.only(tokens.names), order=Order(tokens.type.order.of), lanes=1
+            tokens.type.only(tokens.names), order=replace(tokens.type.order, shuffle=None), lanes=1
         )
 
     def needs(self, live: Set[str]) -> Mapping[str, Set[str]]:

@@ -10,7 +10,7 @@ from streamgrid.dataflow.operator import Memory, Operator, Read, Schedule, blami
 from streamgrid.dataflow.operators.reorder import single_lane, unshuffled
 from streamgrid.dataflow.stream import Stream
 from streamgrid.dataflow.timing import Timing
-from streamgrid.dataflow.types import MAX_WIDTH, XYZ, Field, Index, Order, Unit
+from streamgrid.dataflow.types import MAX_WIDTH, XYZ, Field, Index, Unit
 from streamgrid.errors import GraphError
 
 INDEX = "index"
@@ -30,7 +30,7 @@ def sample(points: Stream, count: int, *, units: int | None = None, name: str = 
     with blaming(name):
         if not isinstance(points, Stream):
             raise GraphError(f"{points!r} is not a stream.")
-        return Sample(unshuffled(points), count, units, name).output
+        return Sample(unshuffled(points), count, units, name, points.producer).output
 
 
 class Sample(Operator):
@@ -40,7 +40,9 @@ class Sample(Operator):
     buffer, and only those of the picks are fetched.
     """
 
-    def __init__(self, points: Stream, count: int, units: int | None, name: str) -> None:
+    def __init__(
+        self, points: Stream, count: int, units: int | None, name: str, chosen_from: Operator
+    ) -> None:
         super().__init__(name, points=points[XYZ])
         given = points.type
         if others := tuple(field for field in points.names if field not in XYZ):
@@ -72,7 +74,7 @@ class Sample(Operator):
                 INDEX: given.fields.get(INDEX, place),
             },
             chunk=self.count,
-            order=Order(self),
+            order=given.made_into(self, given.chunk, Sample, chosen_from),
             lanes=1,
         )
 

@@ -13,6 +13,7 @@ from streamgrid import plugins
 from streamgrid.checks import positive, whole
 from streamgrid.cloud.approximation import Approximation, window_of
 from streamgrid.cloud.windows import Window
+from streamgrid.dataflow.joins import check_frame_ends
 from streamgrid.dataflow.operator import Operator, blaming
 from streamgrid.dataflow.operators.source import overridden
 from streamgrid.dataflow.stream import Stream
@@ -76,9 +77,9 @@ class Search:
         far = 2 ** (2 * self.coordinate_bits + 2) - 1
         nowhere = 2 ** (window.span * given.chunk).bit_length() - 1
         place = Index(given.order.of, given.chunk, window.before, window.after)
-        fraction = 2 * given.fields["x"].unit.fraction
+        unit = given.fields["x"].unit
         fields = {
-            "distance2": Field(0, far, Unit(fraction, 2, empty=far), self.k),
+            "distance2": Field(0, far, Unit(2 * unit.fraction, 2 * unit.power, empty=far), self.k),
             "index": Field(0, nowhere, Unit(index=place, empty=nowhere), self.k),
         }
         if queries.shuffled:
@@ -156,22 +157,25 @@ def range_search(
 
 def _squared(radius: float | Value, distance2: Field) -> Value:
     """The greatest raw distance within `radius`, which is never that of an empty slot."""
-    fraction = distance2.unit.fraction
+    fraction, power = distance2.unit.fraction, distance2.unit.power
+    if power not in (0, 2):
+        raise GraphError("type mismatch: a radius needs coordinates that are lengths or numbers.")
+    is_square = not isinstance(radius, Value) or radius.unit.power == power == 2
     if not isinstance(radius, Value):
         length = positive("radius", radius)
         radius = parameter(
             f"radius2_{zlib.crc32(repr((length, fraction)).encode()):08x}",
             fixed(MAX_WIDTH - 1, fraction),
-            unit="area",
+            unit="area" if power else "number",
             default=length * length,
         )
     assert isinstance(radius, Value)
-    if radius.unit.axis is not None or radius.unit.power not in (1, 2):
+    if radius.unit.axis is not None or not (is_square or 2 * radius.unit.power == power):
+        way_out = "unit='length'), or unit='area' for its square" if power else "unit='number')"
         raise GraphError(
-            f"type mismatch: the radius is {radius.unit}. Use parameter(..., unit='length'), or "
-            "unit='area' for its square."
+            f"type mismatch: the radius is {radius.unit}. Use parameter(..., {way_out}."
         )
-    area = (radius * radius if radius.unit.power == 1 else radius).floor(fraction)
+    area = (radius if is_square else radius * radius).floor(fraction)
     return minimum(area, Value(nodes.constant(distance2.high - 1), area.unit))
 
 
@@ -208,6 +212,7 @@ def _check(search: Search) -> None:
     queries, references = search.queries[XYZ].type, search.references[XYZ].type
     if (queries.chunks, queries.open_frames) != (references.chunks, references.open_frames):
         raise GraphError("rate mismatch: queries and references must have the same chunks.")
+    check_frame_ends(queries, references)
     for axis in XYZ:
         mine, theirs = queries.fields[axis], references.fields[axis]
         like_x = replace(references.fields["x"].unit, axis=theirs.unit.axis)

@@ -10,7 +10,7 @@ from streamgrid.cloud.approximation import window_of
 from streamgrid.cloud.windows import Window
 from streamgrid.dataflow.operator import Memory, Operator, Read, Schedule, blaming
 from streamgrid.dataflow.operators.reorder import single_lane, unshuffled
-from streamgrid.dataflow.stream import Stream
+from streamgrid.dataflow.stream import Stream, ranking_of
 from streamgrid.dataflow.timing import Timing
 from streamgrid.dataflow.tracing import nodes
 from streamgrid.dataflow.tracing.expressions import Record, Vector, elementwise
@@ -20,7 +20,6 @@ from streamgrid.dataflow.types import (
     SLOT,
     Field,
     Index,
-    Order,
     Unit,
     check_field_name,
 )
@@ -121,7 +120,7 @@ class SortRuns(KeySorter):
         self.type = replace(
             given,
             fields={**given.fields, SLOT: Field(0, given.chunk - 1)},
-            order=Order(given.order.of, shuffle=self),
+            order=replace(given.order, shuffle=self),
             lanes=1,
         )
 
@@ -146,17 +145,26 @@ class Sort(SortRuns):
     """
 
     def __init__(
-        self, tokens: Stream, keys: Stream, window: Window, index: str | None, name: str
+        self,
+        tokens: Stream,
+        keys: Stream,
+        window: Window,
+        index: str | None,
+        name: str,
+        ranking: object,
     ) -> None:
         given = tokens.type
         super().__init__(tokens, keys, given.chunk, name)
+        self.join(tokens, keys)
         self.window, self.ways, self.index = window, ways_of(window), index
         self.lead = window.after * given.chunk - (window.even and -(-given.chunk // 2))
         fields = {**given.fields, MEMBER: Field(0, window.span - 1)}
         if index is not None:
             place = Index(given.order.of, given.chunk, window.before, window.after)
             fields[index] = Field(0, window.span * given.chunk - 1, Unit(index=place))
-        self.type = replace(self.type, fields=fields, order=Order(self))
+        run = given.chunk if window.span == 1 else None
+        order = given.made_into(self, run, Sort, ranking, window)
+        self.type = replace(self.type, fields=fields, order=order)
 
     def schedule(self, period: int, arriving: Mapping[str, Timing]) -> Schedule:
         steps = super().schedule(period, arriving)
@@ -193,7 +201,9 @@ def sort(
             raise GraphError(f"the stream already has a field {taken.pop()!r}. Use another name.")
         tokens = unshuffled(stream)
         keys = _keys(tokens, key, descending, f"{name}.key")
-    stage = Sort(tokens, keys, chosen, index, name)
+    ranking, own_key = ranking_of(stream, key)
+    stage = Sort(tokens, keys, chosen, index, name, (ranking, descending))
+    stage.sorted_by = own_key
     names = (*tokens.names, *([index] if index else []))
     moved = [field for field in tokens.names if stage.type.fields[field].unit.index]
     if not moved or chosen.span == 1:

@@ -19,7 +19,6 @@ from streamgrid.errors import GraphError, InputError
 class Source(Operator):
     """Takes beats from an AXI4-Stream port at a steady rate, as a sensor gives them."""
 
-    align = 1
     lanes_free = False
 
     def foldings(self) -> Sequence[int]:
@@ -78,7 +77,7 @@ def source(
         chosen = pinned(overridden(approximation or Approximation(), settings))
         if chosen.chunk % whole("lanes", lanes, most=256):
             raise InputError(f"lanes={lanes} must divide chunk={chosen.chunk}.")
-        stage.align = whole("align", align, most=2**chosen.bits)
+        stage.origin_multiple = whole("align", align, most=2**chosen.bits)
         fields = {a: Field(0, 2**chosen.bits - 1, Unit(0, 1, i)) for i, a in enumerate(XYZ)}
         for attribute, format in (attributes or {}).items():
             check_field_name(attribute)

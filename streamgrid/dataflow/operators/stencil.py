@@ -51,7 +51,9 @@ class Taps(Operator):
         self, tokens: Stream, rows: int, columns: int, width: int | None, name: str
     ) -> None:
         super().__init__(name, tokens=tokens)
-        given, self.width = tokens.type, width
+        given, self.width, self.reads_image = tokens.type, width, width is not None
+        if given.at_frame_end and given.tokens % (width or 1):
+            raise self.refuse(f"width={width} must divide the frame's {given.tokens} tokens.")
         self.downs, self.rights = (range(-(n // 2), (n + 1) // 2) for n in (rows, columns))
         self.taps = [Tap(down, right) for down in self.downs for right in self.rights]
         self.origins: dict[str, tuple[Tap, str | None]] = {

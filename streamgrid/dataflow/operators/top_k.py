@@ -10,9 +10,9 @@ from streamgrid.checks import whole
 from streamgrid.dataflow.operator import Operator, Read, Schedule, blaming, groups_of, paced
 from streamgrid.dataflow.operators.reduce import check_runs, run_length
 from streamgrid.dataflow.operators.reorder import in_one_order, unshuffled
-from streamgrid.dataflow.stream import Stream
+from streamgrid.dataflow.stream import Stream, ranking_of
 from streamgrid.dataflow.timing import Timing, span_of
-from streamgrid.dataflow.types import Order, token_bits
+from streamgrid.dataflow.types import token_bits
 from streamgrid.errors import GraphError
 
 MAX_K = 256
@@ -22,21 +22,30 @@ class TopK(Operator):
     """Keeps the `k` best of each run of `size` tokens in a sorted list of registers.
 
     They leave best first, one a cycle, from 3 cycles after the run's last read. If
-    `at_frame_end`, the list lasts over a frame's periods, and is valid in the last alone.
+    `once_a_frame`, the list lasts over a frame's periods, and is valid in the last alone.
     """
 
     def __init__(
-        self, tokens: Stream, keys: Stream, k: int, size: int | None, largest: bool, name: str
+        self,
+        tokens: Stream,
+        keys: Stream,
+        k: int,
+        size: int | None,
+        largest: bool,
+        name: str,
+        ranking: object,
     ) -> None:
         super().__init__(name, tokens=tokens, keys=keys)
+        self.join(tokens, keys)
         given = tokens.type
         self.k, self.largest, self.key = k, largest, keys.names[0]
-        self.size, self.at_frame_end = size or given.tokens, size is None
+        self.size, self.once_a_frame = size or given.tokens, size is None
         check_runs(self, given, self.size)
         chunk = max(given.chunk // self.size, 1) * k
         self.type = replace(
             given.only(tokens.names),
-            order=Order(self),
+            order=given.made_into(self, size, TopK, ranking, largest, given.order.shuffle),
+            at_frame_end=given.at_frame_end or size is None,
             chunk=chunk,
             chunks=given.tokens // self.size * k // chunk,
             lanes=1,
@@ -77,7 +86,10 @@ def top_k(
             raise GraphError("a neighbour index cannot leave its chunk. Gather its fields first.")
     joined = [stream, keys]
     joined = [*map(unshuffled, joined)] if (size or 0) % stream.type.chunk else in_one_order(joined)
-    return TopK(joined[0], joined[1], k, size, largest, name).output
+    ranking, field = ranking_of(stream, key)
+    stage = TopK(joined[0], joined[1], k, size, largest, name, ranking)
+    stage.sorted_by = field
+    return stage.output
 
 
 def _keys(stream: Stream, key: str | Callable[[Any], Any] | Stream | None, name: str) -> Stream:

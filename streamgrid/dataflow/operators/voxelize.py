@@ -13,13 +13,12 @@ from streamgrid.dataflow.operator import Memory, Read, Schedule, blaming
 from streamgrid.dataflow.operators.reduce import mean_of
 from streamgrid.dataflow.operators.reorder import unshuffled
 from streamgrid.dataflow.operators.sort import KeySorter, merge_window, ways_of
-from streamgrid.dataflow.operators.source import Source
 from streamgrid.dataflow.stream import Stream
 from streamgrid.dataflow.timing import Timing
 from streamgrid.dataflow.tracing import nodes
 from streamgrid.dataflow.tracing.expressions import Record, elementwise
 from streamgrid.dataflow.tracing.values import Value
-from streamgrid.dataflow.types import MAX_WIDTH, XYZ, Field, Order, Unit
+from streamgrid.dataflow.types import MAX_WIDTH, XYZ, Field, Unit
 from streamgrid.errors import GraphError
 
 COUNT = "count"
@@ -46,6 +45,7 @@ class MergeVoxels(KeySorter):
         ways: int,
         name: str,
         most: int = MAX_COUNT,
+        chosen_by: object = None,
     ) -> None:
         super().__init__(name, keys=cells, tokens=cells)
         given = cells.type
@@ -62,7 +62,8 @@ class MergeVoxels(KeySorter):
         fields = {axis: given.fields[axis] for axis in XYZ} | {COUNT: Field(0, self.most)}
         for field, how in terms.items():
             fields[field] = given.fields[field] if how == "first" else self._sum(field)
-        self.type = replace(given, fields=fields, order=Order(self), lanes=1, filtered=True)
+        order = given.made_into(self, given.chunk, MergeVoxels, chosen_by or cells.producer, ways)
+        self.type = replace(given, fields=fields, order=order, lanes=1, filtered=True)
 
     def _sum(self, name: str) -> Field:
         field = self.inputs["tokens"].type.fields[name]
@@ -141,8 +142,6 @@ def voxelize(
         size = _steps(points, voxel)
         ways = ways_of(merge_window(points, window))
         kept = _kept(points, keep, first_by)
-    for source in _sources(points):
-        source.align = math.lcm(source.align, size)
     fields = points.type.fields
     lowest: dict[str, int] = {}
 
@@ -162,7 +161,10 @@ def voxelize(
 
     cells = unshuffled(points).map(cells_of, name=f"{name}.cells", lanes=1)
     terms = {field: "first" if how == "first" else "sum" for field, how in kept.items()}
-    merged = MergeVoxels(cells, terms, first_by, ways, f"{name}.merge")
+    merged = MergeVoxels(
+        cells, terms, first_by, ways, f"{name}.merge", chosen_by=(points.producer, size)
+    )
+    merged.origin_multiple = size
     return merged.output.map(finished, name=name)
 
 
@@ -204,15 +206,6 @@ def _kept(points: Stream, keep: str | Mapping[str, str], first_by: str | None) -
         if kept[name] == "sum" and field.unit.axis is not None:
             raise GraphError(f"{name!r} is a position, which has no sum. Keep its mean.")
     return kept
-
-
-def _sources(stream: Stream) -> list[Source]:
-    seen, waiting = {stream.producer}, [stream.producer]
-    while waiting:
-        for producer in {given.producer for given in waiting.pop().inputs.values()} - seen:
-            seen.add(producer)
-            waiting.append(producer)
-    return [operator for operator in seen if isinstance(operator, Source)]
 
 
 def _cell(coordinate: Value, size: int) -> Value:

@@ -19,13 +19,14 @@ def period_of(graph: Graph) -> int:
 
 
 def slowest_stage(graph: Graph) -> Stage:
-    return max(graph.stages.values(), key=lambda stage: stage.operator.busy_cycles())
+    """The stage that takes longest even at its fastest folding, and so limits the rate."""
+    return max(graph.stages.values(), key=lambda stage: _least_cycles(stage.operator))
 
 
 def foldings_of(graph: Graph) -> Iterator[Graph]:
     """Ever faster forms of `graph`. In each, no stage has more hardware than that pace needs."""
     choices = {name: _choices(stage.operator) for name, stage in graph.stages.items()}
-    fastest = max(min(op.busy_cycles() for op in ops.values()) for ops in choices.values())
+    fastest = _least_cycles(slowest_stage(graph).operator)
     pace = math.inf
     while pace >= fastest:
         chosen = {
@@ -38,7 +39,11 @@ def foldings_of(graph: Graph) -> Iterator[Graph]:
             for name, stage in graph.stages.items()
         }
         yield folded
-        pace = slowest_stage(folded).operator.busy_cycles() - 1
+        pace = max(stage.operator.busy_cycles() for stage in folded.stages.values()) - 1
+
+
+def _least_cycles(operator: Operator) -> int:
+    return min(folded.busy_cycles() for folded in _choices(operator).values())
 
 
 def _choices(operator: Operator) -> Mapping[int | None, Operator]:

@@ -32,12 +32,12 @@ class Runs:
     ends: Any
 
 
-def runs_of(m: Module, site: Site, name: str, size: int, at_frame_end: bool) -> Runs:
+def runs_of(m: Module, site: Site, name: str, size: int, once_a_frame: bool) -> Runs:
     port, reads = site.ports[name], site.schedule.reads[name].first
     words = size // len(port.lanes)
     word = counter(m, port.strobe, words, "word")
     first, last = (wire(m, port.strobe & (word == i)) for i in (0, words - 1))
-    if not at_frame_end:
+    if not once_a_frame:
         return Runs(first, last, last)
     ends = wire(m, last & site.marks.is_last(m, site.start + reads.at(size - 1) + 1, [0])[0])
     ended = Signal(init=1)
@@ -50,7 +50,7 @@ def runs_of(m: Module, site: Site, name: str, size: int, at_frame_end: bool) -> 
 def reduce_runs(op: Reduce, site: Site) -> Module:
     m = Module()
     port, result = site.ports["tokens"], site.output.token
-    runs = runs_of(m, site, "tokens", op.size, op.at_frame_end)
+    runs = runs_of(m, site, "tokens", op.size, op.once_a_frame)
     arrives, begins = (strobe_after(m, each, op.levels) for each in (port.strobe, runs.begins))
 
     def accumulated(how: str, shape: Any, start: int, values: list[Any]) -> Any:
@@ -65,7 +65,7 @@ def reduce_runs(op: Reduce, site: Site) -> Module:
         return total
 
     valid = accumulated("any", 1, 0, [C(1)] * len(port.lanes))
-    if op.at_frame_end:
+    if op.once_a_frame:
         valid &= strobe_after(m, runs.ends & _within_limit(m, op, runs), op.levels + 1)
     m.d.comb += result[VALID].eq(valid)
     for name, field in site.stage.fields.items():

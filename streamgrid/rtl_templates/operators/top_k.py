@@ -18,7 +18,7 @@ from streamgrid.rtl_templates.site import Site, hardware
 def best_tokens(op: TopK, site: Site) -> Module:
     m = Module()
     tokens, keys, result = site.ports["tokens"], site.ports["keys"], site.output.token
-    runs = runs_of(m, site, "tokens", op.size, op.at_frame_end)
+    runs = runs_of(m, site, "tokens", op.size, op.once_a_frame)
     offered = Signal(
         data.StructLayout({"token": result.shape(), "key": keys.token[op.key].shape()})
     )

@@ -1,6 +1,7 @@
 """Declared stages: the known answers, TOML files, and traffic that shows a wrong read."""
 
 import codecs
+import functools
 import json
 import math
 import re
@@ -13,7 +14,7 @@ import pytest
 import streamgrid as sg
 from streamgrid import declared
 from streamgrid.cli import main
-from streamgrid.dataflow.graph import MAX_STAGES
+from streamgrid.dataflow.operator import MAX_STAGES
 from streamgrid.dataflow.schedule.plan import schedule
 from streamgrid.kernels.evaluate import evaluate
 from tests.conformance.cases.declared import random_declared_graph
@@ -162,10 +163,10 @@ def test_the_limit_on_stages(tmp_path):
     with pytest.raises(sg.GraphError, match="more than 1,000 stages"):
         sg.plan(tmp_path / "deep.toml")
     stream = declared.source(points=8)
-    for _ in range(3 * MAX_STAGES):
-        stream = declared.stencil(stream)
     with pytest.raises(sg.GraphError, match="more than 1,000 stages"):
-        sg.Graph(out=stream)
+        sg.Graph(**{f"out{i}": declared.stencil(stream) for i in range(MAX_STAGES)})
+    with pytest.raises(sg.GraphError, match="more than 1,000 stages"):
+        functools.reduce(lambda last, _: declared.stencil(last), range(100_000), stream)
 
 
 def test_any_stage_names_give_verilog_that_runs(tmp_path):
