@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from amaranth import C, Cat, ClockSignal, Instance, Module, ResetSignal, Signal
 from amaranth.lib import data, wiring
@@ -15,6 +14,7 @@ from streamgrid.dataflow.graph import Stage
 from streamgrid.dataflow.operator import Schedule
 from streamgrid.dataflow.timing import Timing
 from streamgrid.dataflow.types import Field
+from streamgrid.rtl_templates.library import Library
 from streamgrid.rtl_templates.parts.basics import counter, token_layout
 from streamgrid.rtl_templates.parts.marks import FrameMarks
 from streamgrid.rtl_templates.parts.sequencer import strobe_at
@@ -25,10 +25,10 @@ hardware = Registry("streamgrid.rtl_templates.operators", "RTL; it can run with 
 
 
 class Link:
-    """A word of `lanes` tokens, there in the cycles in which `strobe` is set."""
+    """The wires of a stream: a `word` of `lanes` tokens, which arrives when `strobe` is set."""
 
     def __init__(self, fields: Mapping[str, Field], lanes: int, name: str) -> None:
-        self.fields = fields
+        self.fields, self.name = fields, name
         self.word = Signal(data.ArrayLayout(token_layout(fields), lanes), name=f"{name}_data")
         self.strobe = Signal(name=f"{name}_strobe")
         self.lanes = [self.word[lane] for lane in range(lanes)]
@@ -36,7 +36,7 @@ class Link:
 
 
 class ReadPort(Link):
-    """The schedule reads while `asking`, at the operator's `address` if access is random.
+    """A link from a buffer, which is read while `asking`, at `address` if access is random.
 
     The word follows one cycle later, and stays until the next does.
     """
@@ -45,15 +45,6 @@ class ReadPort(Link):
         super().__init__(fields, lanes, name)
         self.asking = Signal(name=f"{name}_asking")
         self.address = Signal(range(addresses), name=f"{name}_address")
-
-
-@dataclass
-class Library:
-    """Modules that are emitted once and instantiated many times, and users' Verilog files."""
-
-    prefix: str
-    components: dict[str, wiring.Component] = field(default_factory=dict)
-    verilog: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass
@@ -78,11 +69,11 @@ class Site:
         return self.schedule.write.period
 
     def strobe(self, m: Module, timing: Timing) -> Signal:
-        """Set in the cycles of `timing`, which count from the stage's start."""
+        """Gives a bit that is set in the cycles of `timing`, which count from the stage's start."""
         return strobe_at(m, timing.delayed(self.start))
 
     def window_members(self, m: Module, window: Window, firings: Timing) -> Signal:
-        """A bit for each member of `window` that a firing uses, from the cycle after it begins."""
+        """Says which chunks of `window` a firing uses, a bit each, a cycle after it begins."""
         members = Signal(window.span)
         begins, stream = self.strobe(m, firings), self.stage.operator.type
         if stream.open_frames:
@@ -99,12 +90,17 @@ class Site:
             m.d.sync += members.eq(Cat(used))
         return members
 
-    def shared(self, m: Module, name: str, build: Callable[[], wiring.Component]) -> Any:
-        """One more copy of the component that `build` makes; its ports are plain members.
+    def module_name(self, part: str) -> str:
+        return f"{self.library.prefix}_{part}_{self.output.name}"
+
+    def shared(
+        self, m: Module, name: str, build: Callable[[], wiring.Component]
+    ) -> wiring.PureInterface:
+        """Adds a copy of the component that `build` makes, and gives that copy's ports.
 
         Copies share one Verilog module, which is much faster to emit and to simulate.
         """
-        module = f"{self.library.prefix}_{name}_{self.output.strobe.name.removesuffix('_strobe')}"
+        module = self.module_name(name)
         if module not in self.library.components:
             self.library.components[module] = build()
         signature = self.library.components[module].signature

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from amaranth import Cat, Elaboratable, EnableInserter, Module, Signal, Value
+from amaranth import C, Cat, Elaboratable, Module, Signal, Value
 
 from streamgrid.dataflow.graph import Stage, identifier
 from streamgrid.dataflow.operators.output import Output
 from streamgrid.dataflow.schedule.plan import Plan
 from streamgrid.dataflow.types import VALID
 from streamgrid.rtl_templates.buffers.buffering import BufferProbes, build_buffer
+from streamgrid.rtl_templates.library import Gated, Library
 from streamgrid.rtl_templates.parts.basics import strobe_after
 from streamgrid.rtl_templates.parts.marks import FrameMarks
 from streamgrid.rtl_templates.parts.sequencer import strobe_at
 from streamgrid.rtl_templates.ports.boundary import Inlet, Outlet
 from streamgrid.rtl_templates.ports.weights import WeightPort
-from streamgrid.rtl_templates.site import Library, Link, ReadPort, Site, hardware
+from streamgrid.rtl_templates.site import Link, ReadPort, Site, hardware
 
 
 def module_names(plan: Plan) -> dict[str, str]:
@@ -142,12 +143,12 @@ class Top(Elaboratable):
         self._ungated.d.sync += self.enable.eq(advance)
         return advance
 
-    def elaborate(self, platform: None) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
-        m.submodules.queues = self._ungated
-        m.submodules.inlets = EnableInserter(self._advance)(self._on_advance)
+        m.submodules.queues = Gated(self._ungated, C(1), self.library)
+        m.submodules.inlets = Gated(self._on_advance, self._advance, self.library)
         for name, stage in self._stages.items():
-            m.submodules[self._names[name]] = EnableInserter(self.enable)(stage)
+            m.submodules[self._names[name]] = Gated(stage, self.enable, self.library)
         probes = Signal(len(self.watched), name="probes")
         m.d.comb += probes.eq(Cat(self.watched))
         return m

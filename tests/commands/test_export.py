@@ -11,7 +11,6 @@ import pytest
 import streamgrid as sg
 from streamgrid.commands.export import exported_files
 from streamgrid.dataflow.schedule.plan import schedule
-from streamgrid.rtl_templates.export.memories import with_memory_modules
 from streamgrid.rtl_templates.verilog import emit
 
 SMALL = {"chunk": 8, "leaf": 2, "deadline": 4, "k": 2, "resolution": 0.004}
@@ -75,7 +74,7 @@ def test_vectors_keep_some_points_and_drop_others(rtl):
 
 @needs_icarus
 def test_memories_as_modules_compute_the_same(rtl, tmp_path):
-    separate = with_memory_modules(rtl)
+    separate = emit(rtl.top.plan, memory_files=True)
     assert [name for name, text in separate.sources.items() if "nomem2reg" in text] == [
         name for name in separate.sources if "_sram_" in name
     ]

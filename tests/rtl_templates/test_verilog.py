@@ -5,8 +5,6 @@ import pytest
 import streamgrid as sg
 from streamgrid import declared
 from streamgrid.dataflow.schedule.plan import schedule
-from streamgrid.rtl_templates.export.memories import with_memory_modules
-from streamgrid.rtl_templates.parts.deep_memories import LARGE_BITS
 from streamgrid.rtl_templates.verilog import emit
 from streamgrid.sim.rtl.backend import RtlBackend
 from tests import yosys
@@ -35,12 +33,11 @@ def test_the_text_of_a_large_memory_does_not_grow_with_its_depth(tmp_path):
     rtl = emit(plan)
     assert sum(map(len, rtl.sources.values())) < 50_000
     assert yosys.memory_bits(rtl.sources, rtl.name, tmp_path) == plan.memory_bits()["total"]
-    assert "streamgrid_top_sram_199999x32.v" in with_memory_modules(rtl).sources
+    assert "streamgrid_top_sram_199999x32.v" in emit(plan, memory_files=True).sources
 
 
 def test_a_large_memory_runs():
     backend = RtlBackend()
-    backend.run(sorter(LARGE_BITS // 60), [[(0, 0, 0)]])
-    (tally,), (rtl,) = backend.tallies.values(), backend.designs()
-    assert "$clear" in rtl.sources["streamgrid_top.v"]
+    backend.run(sorter(2**20 // 60), [[(0, 0, 0)]])
+    (tally,) = backend.tallies.values()
     assert tally.peaks == tally.plan.depths and tally.simulated == tally.predicted

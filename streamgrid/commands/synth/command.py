@@ -25,7 +25,6 @@ from streamgrid.errors import CheckError, InputError
 from streamgrid.host.loading import PipelineLike
 from streamgrid.report.summary import RESOURCES
 from streamgrid.rtl_templates.export.datasheet import DEFAULT_MHZ
-from streamgrid.rtl_templates.export.memories import with_memory_modules
 from streamgrid.rtl_templates.verilog import emit
 from streamgrid.sim.backend import Progress
 
@@ -47,8 +46,8 @@ def synth(
 ) -> Result:
     """As `build`, and maps the design to `device`, or to the standard cells in `liberty`.
 
-    `route` also places and routes it, on an ECP5 of `speed_grade`. `memory_modules` gives each
-    memory a module of its own, as `liberty` always does.
+    `route` also places and routes it, on an ECP5 of `speed_grade`. `memory_modules` gives the
+    module of each shape of memory a file of its own, as `liberty` always does.
 
     Raises `CheckError` for a latch or a loop. It also does, once `output` is written, if the design
     misses the target's clock, or is too large for a device that was named or is to be routed.
@@ -63,9 +62,10 @@ def synth(
         backend = job.backend()
         announce("emitting Verilog", 0, None)
         with backend.timed("emit"), job.blaming():
-            designs = [emit(tally.plan, job.options.top) for tally in backend.tallies.values()]
-        if memory_modules or chosen.liberty:
-            designs = [with_memory_modules(rtl) for rtl in designs]
+            designs = [
+                emit(tally.plan, job.options.top, memory_files=memory_modules or bool(liberty))
+                for tally in backend.tallies.values()
+            ]
         folders = {rtl: Path(tempfile.mkdtemp(dir=scratch)) for rtl in designs}
 
         announce("synthesising with Yosys", 0, None)

@@ -13,7 +13,6 @@ from streamgrid.commands.synth.devices import LIBERTY_COPY, Device
 from streamgrid.commands.synth.tools import YOSYS
 from streamgrid.driver.beats import port_of
 from streamgrid.errors import CheckError
-from streamgrid.rtl_templates.export.memories import memory_modules
 from streamgrid.rtl_templates.top import module_names
 from streamgrid.rtl_templates.verilog import Rtl
 
@@ -76,13 +75,13 @@ def inspect(rtl: Rtl, folder: Path) -> Counter[str]:
 
 def map_to(device: Device, rtl: Rtl, folder: Path, *, for_routing: bool = False) -> Mapped:
     """Leaves `NETLIST` in `folder` if `for_routing`, and `GATES` for standard cells."""
-    top = rtl.name
+    top, library = rtl.name, rtl.top.library
     script = _reading(rtl, folder)
     if device.liberty:
         shutil.copyfile(device.liberty, folder / LIBERTY_COPY)
-        script += [f"blackbox {module}" for module in memory_modules(rtl)]
+        script += [f"blackbox {module}" for module in library.srams | library.tables]
     # No cell then spans two stages, and a unit with many copies is mapped once.
-    kept = " ".join([f"{top}/c:* %M", *rtl.top.library.components])
+    kept = " ".join([f"{top}/c:* %M", *library.components])
     script += [
         f"setattr -mod -set keep_hierarchy 1 {kept}",
         *(line.format(top=top) for line in device.script),

@@ -2,26 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from amaranth import C, Cat, Module, Signal, Value
 
 from streamgrid.dataflow.graph import Graph
 from streamgrid.dataflow.operators.tiling import Table
 from streamgrid.driver.weight_image import BEAT_BYTES, WEIGHTS_PORT, beats_per_word, loaded_tables
 from streamgrid.rtl_templates.parts.basics import delayed, strobe_after, wire
+from streamgrid.rtl_templates.parts.memories import Access
 from streamgrid.rtl_templates.ports.axi import AxiPort
 
 _BEAT_BITS = 8 * BEAT_BYTES
-
-
-@dataclass(frozen=True)
-class Write:
-    """What drives the write port of one table's memory; `address` and `data` may be wider."""
-
-    strobe: Value
-    address: Value
-    data: Value
 
 
 class WeightPort:
@@ -33,7 +23,7 @@ class WeightPort:
     def __init__(self, ungated: Module, graph: Graph) -> None:
         self.axi: AxiPort | None = None
         self.loaded: Value = C(1)
-        self.writes: dict[tuple[str, str], Write] = {}
+        self.writes: dict[tuple[str, str], Access] = {}
         if tables := loaded_tables(graph):
             self._load(ungated, tables)
 
@@ -56,4 +46,4 @@ class WeightPort:
                 with m.If(word == table.depth - 1):
                     m.d.sync += [word.eq(0), filling.eq(2 << i)]
             data = gathered[-size * _BEAT_BITS :]
-            self.writes[stage, table.name] = Write(strobe_after(m, complete), address, data)
+            self.writes[stage, table.name] = Access(strobe_after(m, complete), address, data)

@@ -3,7 +3,8 @@
 Each buffer runs beside a plain shift register. Data, requests, stalls and resets are free inputs,
 limited only to what the schedule promises: a token is read after the cycle of its write, and its
 slot is rewritten in the cycle of its last read at the earliest. ABC's `pdr` then proves, for all
-time, that every word shown equals the shift register's.
+time, that every word shown equals the shift register's. The memories are the Verilog modules that
+a design instantiates, with any content at power-up.
 """
 
 import shutil
@@ -11,7 +12,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from amaranth import Cat, EnableInserter, Module, Mux, Signal
+from amaranth import Cat, Module, Mux, Signal
 from amaranth.back import rtlil
 
 from streamgrid.dataflow.operator import Read
@@ -20,6 +21,7 @@ from streamgrid.dataflow.timing import Timing
 from streamgrid.rtl_templates.buffers import line_buffer
 from streamgrid.rtl_templates.buffers.gearbox import Gearbox
 from streamgrid.rtl_templates.buffers.line_buffer import Chain, Ring, Window
+from streamgrid.rtl_templates.library import Gated, Library
 from streamgrid.rtl_templates.parts import basics as parts
 
 # No logic in a buffer looks at the data, so a misplaced word shows at any width.
@@ -63,11 +65,14 @@ class Bench:
         """Whether no fault (or `never`) can be reached; False comes with a counterexample."""
         bad, enable = Signal(name="bad"), self.free()
         self.m.d.comb += bad.eq(Cat(self.faults).any() if never is None else never)
-        design = EnableInserter(enable)(self.m)
+        library = Library("proved")
+        design = Gated(self.m, enable, library)
         (folder / "top.il").write_text(rtlil.convert(design, ports=[*self.inputs, bad]))
+        (folder / "srams.v").write_text("".join(library.srams.values()))
+        assert library.srams
         script = (
-            "read_rtlil top.il; prep -flatten -top top; memory_map; setundef -anyseq; "
-            "techmap; dffunmap; aigmap; opt_clean; write_aiger -zinit top.aig"
+            "read_rtlil top.il; read_verilog srams.v; prep -flatten -top top; memory_map; "
+            "setundef -anyseq; techmap; dffunmap; aigmap; opt_clean; write_aiger -zinit top.aig"
         )
         subprocess.run(["yosys", "-q", "-p", script], cwd=folder, check=True)
         prove = [abc(), "-c", "read top.aig; strash; pdr"]
@@ -87,15 +92,15 @@ def in_order(store, depth):
 
 def window(depth, block, before, after):
     store = Window(depth, WIDTH, block, before, (before + 1 + after) * block)
-    bench, unborn = Bench(store), Signal(range(before + 2), init=before)
-    m, frees = bench.m, Mux(store.advance & (unborn == 0), block, 0)
+    bench, absent = Bench(store), Signal(range(before + 2), init=before)
+    m, frees = bench.m, Mux(store.advance & (absent == 0), block, 0)
     live, count = bench.queue(store, depth, bench.free(), frees)
-    place = parts.wire(m, store.address - unborn * block)
+    place = parts.wire(m, store.address - absent * block)
     m.d.comb += store.address.eq(bench.free(len(store.address)))
     m.d.comb += store.read.eq(bench.free() & (place >= 0) & (place < count))
     m.d.comb += store.advance.eq(bench.free() & (count >= block))
-    with m.If(store.advance & (unborn != 0)):
-        m.d.sync += unborn.eq(unborn - 1)
+    with m.If(store.advance & (absent != 0)):
+        m.d.sync += absent.eq(absent - 1)
     bench.expect(store.read, store.word, live >> place.as_unsigned() * WIDTH)
     return bench
 
