@@ -10,7 +10,7 @@ from numbers import Integral, Real
 import numpy as np
 
 from streamgrid.checks import positive, whole
-from streamgrid.cloud.arrays import to_numpy
+from streamgrid.cloud.arrays import is_tracing, to_numpy
 from streamgrid.cloud.fixed_point import bounding_box, finest_resolution
 from streamgrid.cloud.grids import Grid
 from streamgrid.cloud.pointcloud import PointCloud
@@ -89,7 +89,9 @@ class Approximation:
         nearest = positive("min_range", self.min_range or 0, or_zero=True)
         if self.max_range is not None and positive("max_range", self.max_range) <= nearest:
             raise InputError(f"max_range={self.max_range} must be above min_range={nearest:g}.")
-        window_of(self)
+        # torch cannot trace the import of a split. Its operator checks this when it runs.
+        if not is_tracing():
+            window_of(self)
 
     def usable(self, points: np.ndarray) -> np.ndarray:
         """Which rows of N x 3 `points` stream: the finite ones within range."""

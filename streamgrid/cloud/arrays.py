@@ -19,6 +19,12 @@ def is_tensor(values: object) -> bool:
     return torch is not None and isinstance(values, torch.Tensor)
 
 
+def is_tracing() -> bool:
+    """Whether `torch.compile` or `torch.export` is following this code, with no values to read."""
+    torch = sys.modules.get("torch")
+    return torch is not None and torch.compiler.is_compiling()
+
+
 def library(values: Array) -> Any:
     """The module, numpy or torch, whose functions take `values`."""
     return sys.modules["torch"] if is_tensor(values) else np

@@ -16,6 +16,7 @@ from streamgrid.cloud.arrays import (
     beside,
     dtype_name,
     is_tensor,
+    is_tracing,
     library,
     to_numpy,
 )
@@ -39,7 +40,7 @@ class PointCloud:
                 f"points has shape {tuple(self.points.shape)}, but needs (P, 3). "
                 "For a (B, N, 3) batch, use PointCloud.from_dense or PointCloud.from_padded."
             )
-        count = len(self.points)
+        count = self.points.shape[0]
         self.offsets: Array = _checked_offsets(
             [0, count] if offsets is None else offsets, self.points
         )
@@ -180,6 +181,8 @@ def _offsets_of(lengths: np.ndarray) -> list[int]:
 
 
 def _checked_offsets(offsets: Any, points: Array) -> Array:
+    if is_tensor(offsets) and is_tracing():
+        return offsets  # They have no values yet. The operator that reads them checks them.
     offsets = as_array_beside(offsets, "offsets", points)
     if offsets.ndim != 1 or len(offsets) == 0 or dtype_name(offsets) != "int64":
         raise InputError(

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+
 import numpy as np
 
 from streamgrid.cloud.approximation import Approximation, split_of
 from streamgrid.cloud.arrays import to_numpy
+from streamgrid.cloud.grids import Grid
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.cloud.splits import slots_of
 from streamgrid.dataflow.graph import Graph
@@ -34,10 +39,10 @@ def approximate_rows(
     frames: list[Frame]
     if asking is None:
         frames = list(references)
-        chosen = approximation.resolved([PointCloud(points) for points in references])
+        chosen = _resolved(approximation, references)
     else:
         merged = [_merged(*pair) for pair in zip(references, _frames(asking), strict=True)]
-        chosen = approximation.resolved([PointCloud(points) for points, _ in merged])
+        chosen = _resolved(approximation, [points for points, _ in merged])
         frames = [_split_together(points, is_query, chosen) for points, is_query in merged]
 
     def run(settings: Approximation, backend: Backend) -> list[Arrays]:
@@ -56,6 +61,32 @@ def approximate_rows(
         for result, rows in zip(results, frame_slices(searched), strict=True)
     ]
     return np.concatenate(indices), np.concatenate([result["distances2"] for result in results])
+
+
+def split_into_chunks(approximation: Approximation, frames: Iterable[np.ndarray]) -> Approximation:
+    """Makes `chunks` split the longest of `frames`: see `with_chunk_for`."""
+    if approximation.chunks is None:
+        return approximation
+    longest = max((int(approximation.usable(frame).sum()) for frame in frames), default=0)
+    return with_chunk_for(approximation, longest)
+
+
+def with_chunk_for(approximation: Approximation, points: int) -> Approximation:
+    """Resizes a default `chunk` that would not cut `points` into the `chunks` that were asked for.
+
+    Otherwise a small frame would lie whole in the first chunk. A grid makes its own cuts.
+    """
+    chunk, chunks = approximation.chunk, approximation.chunks
+    if chunk != Approximation.chunk or chunks is None or chunks == math.ceil(points / chunk):
+        return approximation
+    if isinstance(split_of(approximation), Grid):
+        return approximation
+    granule = approximation.leaf if approximation.engine != "kdtree" else approximation.group
+    return replace(approximation, chunk=math.ceil(max(points, 1) / chunks / granule) * granule)
+
+
+def _resolved(approximation: Approximation, frames: list[np.ndarray]) -> Approximation:
+    return split_into_chunks(approximation, frames).resolved([PointCloud(each) for each in frames])
 
 
 def _frames(cloud: PointCloud) -> list[np.ndarray]:

@@ -44,9 +44,10 @@ def transform(points: Points, pose: Any) -> Points:
     frame = beside(segment_of_rows(cloud.offsets), poses)
 
     def turn(vectors: Array) -> Array:
-        if len(poses) == 1:
+        if len(poses) == 1 and not is_tensor(poses):
             return vectors @ poses[0, :3, :3].T
-        return library(poses).einsum("pij,pj->pi", poses[:, :3, :3][frame], vectors)
+        # Autocast and TF32 would do a matrix product in fewer bits, and move the points.
+        return sum(poses[:, :3, axis][frame] * vectors[:, axis, None] for axis in range(3))
 
     moved = turn(cloud.points) + poses[:, :3, 3][frame]
     if not isinstance(points, PointCloud):

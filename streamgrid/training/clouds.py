@@ -3,91 +3,170 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from itertools import pairwise
-from typing import TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils import _pytree
 
-from streamgrid.cloud.arrays import to_numpy
+from streamgrid.cloud.arrays import as_coordinates, to_numpy
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.errors import InputError
-from streamgrid.geometry.arguments import as_cloud
-from streamgrid.geometry.segments import segment_of_rows
+from streamgrid.geometry.arguments import Points, as_cloud
+from streamgrid.geometry.segments import frame_slices, running_total, segment_of_rows
 
-Points: TypeAlias = PointCloud | Tensor | np.ndarray
+_MOST_FRAMES = 2**24
+
+
+class CloudTensors(NamedTuple):
+    """Points as the operators take them: (B, N, 3), or (P, 3) with `batch`, `offsets` or neither.
+
+    Only shapes are looked at here, so torch can trace it.
+    """
+
+    points: Tensor
+    batch: Tensor | None = None
+    offsets: Tensor | None = None
+
+    @classmethod
+    def of(cls, points: Points, batch: Tensor | None, name: str) -> CloudTensors:
+        offsets = None
+        if isinstance(points, PointCloud):
+            points, offsets = points.points, torch.as_tensor(points.offsets)
+        if isinstance(points, Tensor) and points.dtype in (torch.float16, torch.bfloat16):
+            points = points.float()
+        points = as_coordinates(points, name)
+        if points.ndim > 3:
+            raise InputError(
+                f"{name} has shape {tuple(points.shape)}, but needs (N, 3) or (B, N, 3)."
+            )
+        if batch is not None:
+            batch = batch if isinstance(batch, Tensor) else torch.as_tensor(batch)
+            whole = not batch.is_floating_point() and batch.dtype != torch.bool
+            if offsets is not None or not whole or batch.ndim != 1 or points.ndim != 2:
+                raise _bad_batch(batch, name)
+        return cls(points if isinstance(points, Tensor) else torch.tensor(points), batch, offsets)
+
+    @property
+    def dense(self) -> bool:
+        return self.points.ndim == 3
+
+    def detached(self) -> CloudTensors:
+        return CloudTensors(self.points.detach(), self.batch, self.offsets)
+
+    def packed(self) -> CloudTensors:
+        """The same frames as (P, 3), so that indices count among all rows."""
+        if not self.dense:
+            return self
+        offsets = torch.arange(self.points.shape[0] + 1, device=self.points.device)
+        return CloudTensors(self.points.flatten(0, 1), None, offsets * self.points.shape[1])
+
+    def per_point(self, values: Tensor, name: str) -> Tensor:
+        """The caller's channels for each point, checked and packed."""
+        if values.shape[:-1] != self.points.shape[:-1]:
+            raise InputError(
+                f"{name} has shape {tuple(values.shape)}, but needs "
+                f"{tuple(self.points.shape[:-1])} and then the channels."
+            )
+        return values.flatten(0, -2)
+
+    def shaped(self, values: Tensor) -> Tensor:
+        """A packed row for each point, as (B, N, ...) if the points are dense."""
+        return values.unflatten(0, self.points.shape[:2]) if self.dense else values
 
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """Frames end to end. If a `batch` was unsorted, `order` has the caller's row behind each."""
+    """The frames of `given`, end to end on the host, as an operator works on them.
 
-    points: Tensor
-    offsets: np.ndarray
-    dense: bool = False
+    If its `batch` vector is unsorted, `order` has the caller's row behind each row of `cloud`.
+    """
+
+    given: CloudTensors
+    cloud: PointCloud
     order: np.ndarray | None = None
 
     @classmethod
-    def of(cls, points: Points, batch: Tensor | None, name: str) -> Batch:
-        if isinstance(points, Tensor) and points.dtype in (torch.float16, torch.bfloat16):
-            points = points.float()
-        cloud = as_cloud(points, name)
-        values = torch.as_tensor(cloud.points)
-        dense = not isinstance(points, PointCloud) and np.ndim(points) == 3
-        if not len(values):
-            raise InputError(f"{name} has no points.")
-        if batch is None:
-            return cls(values, to_numpy(cloud.offsets), dense)
-        frames = to_numpy(batch)
-        whole = frames.dtype.kind in "iu" and frames.shape == (len(values),) and frames.min() >= 0
-        if dense or isinstance(points, PointCloud) or not whole or frames.max() >= 2**24:
+    def of(cls, given: CloudTensors, name: str, frames: int = 0) -> Batch:
+        """A `batch` vector cannot show empty frames at its end, so it is filled up to `frames`."""
+        cloud = as_cloud(to_numpy(given.points), name)
+        if given.offsets is not None:
+            return cls(given, PointCloud(cloud.points, to_numpy(given.offsets)))
+        if given.batch is None:
+            return cls(given, cloud)
+        numbers = to_numpy(given.batch).astype(np.int64)
+        if len(numbers) != len(cloud.points) or ((numbers < 0) | (numbers >= _MOST_FRAMES)).any():
+            raise _bad_batch(given.batch, name)
+        offsets = running_total(np.bincount(numbers, minlength=frames))
+        if (numbers[1:] >= numbers[:-1]).all():
+            return cls(given, PointCloud(cloud.points, offsets))
+        order = np.argsort(numbers, kind="stable")
+        return cls(given, PointCloud(cloud.points[order], offsets), order)
+
+    @classmethod
+    def pair(cls, points: CloudTensors, queries: CloudTensors) -> tuple[Batch, Batch]:
+        """Points and queries with as many frames each."""
+        searched = cls.of(points, "points")
+        asking = cls.of(queries, "queries", searched.cloud.frame_count)
+        if searched.cloud.frame_count < asking.cloud.frame_count:
+            searched = cls.of(points, "points", asking.cloud.frame_count)
+        if searched.cloud.frame_count != asking.cloud.frame_count:
             raise InputError(
-                f"a batch vector goes with {name} of shape (P, 3), and has P frame numbers from 0. "
-                f"This one is {frames.dtype} of shape {frames.shape}."
+                f"the points have {searched.cloud.frame_count} frames and the queries have "
+                f"{asking.cloud.frame_count}. Frames are paired by position, so give as many of "
+                "each."
             )
-        offsets = np.cumsum([0, *np.bincount(frames.astype(np.int64))])
-        if (frames[1:] >= frames[:-1]).all():
-            return cls(values, offsets)
-        order = np.argsort(frames, kind="stable")
-        return cls(values[torch.as_tensor(order, device=values.device)], offsets, order=order)
+        return searched, asking
 
     def frames(self) -> list[np.ndarray]:
-        points = to_numpy(self.points)
-        return [points[start:stop] for start, stop in pairwise(self.offsets)]
+        return [self.cloud.points[rows] for rows in frame_slices(self.cloud)]
 
     def frame_of_rows(self) -> np.ndarray:
-        return segment_of_rows(self.offsets)
+        return segment_of_rows(self.cloud.offsets)
 
     def tensor(self, values: np.ndarray) -> Tensor:
-        return torch.as_tensor(values, device=self.points.device)
+        return torch.as_tensor(values, device=self.given.points.device).contiguous()
 
-    def subset(self, rows: np.ndarray) -> Batch:
-        """The points in each frame's list of `rows`, where -1 is none."""
-        offsets = np.cumsum([0, *(rows >= 0).sum(1)])
-        return Batch(self.points[self.tensor(rows[rows >= 0])], offsets)
-
-    def per_point(self, values: Tensor, name: str) -> Tensor:
-        """The caller's channels for each point, as rows of this batch."""
-        frames = len(self.offsets) - 1
-        rows = (frames, len(self.points) // frames) if self.dense else (len(self.points),)
-        if tuple(values.shape[:-1]) != rows:
-            raise InputError(
-                f"{name} has shape {tuple(values.shape)}, but needs {rows} and then the channels."
-            )
-        values = values.flatten(0, -2)
-        return values if self.order is None else values[self.tensor(self.order)]
-
-    def as_given(self, values: Tensor) -> Tensor:
+    def as_given(self, values: np.ndarray) -> Tensor:
         """A row for each point, in the caller's order and shape."""
-        if self.dense:
-            return values.unflatten(0, (len(self.offsets) - 1, -1))
-        return values if self.order is None else values[self.tensor(np.argsort(self.order))]
+        values = values if self.order is None else values[np.argsort(self.order)]
+        return self.given.shaped(self.tensor(values))
 
-    def indices(self, rows: np.ndarray) -> Tensor:
+    def indices(self, rows: np.ndarray) -> np.ndarray:
         """`rows` as the caller counts: within the frame if dense, and otherwise among all."""
-        if self.dense:
-            own = rows % self.offsets[1]
+        if self.given.dense:
+            own = rows % max(self.given.points.shape[1], 1)
         else:
             own = rows if self.order is None else self.order[rows]
-        return self.tensor(np.where(rows < 0, -1, own))
+        return np.where(rows < 0, -1, own)
+
+
+def _bad_batch(batch: Tensor, name: str) -> InputError:
+    return InputError(
+        f"a batch vector goes with {name} of shape (P, 3), and has P frame numbers from 0. "
+        f"This one is {batch.dtype} of shape {tuple(batch.shape)}."
+    )
+
+
+_PARTS = ("points", "offsets", "attributes")
+
+
+def _cloud_of_parts(parts: list[object], _: None) -> PointCloud:
+    # torch rebuilds a cloud around shapes and other stand-ins, which the constructor would refuse.
+    cloud = object.__new__(PointCloud)
+    vars(cloud).update(zip(_PARTS, parts, strict=True))
+    return cloud
+
+
+# An exported module can then take and give a PointCloud.
+_pytree.register_pytree_node(
+    PointCloud,
+    lambda cloud: ([getattr(cloud, name) for name in _PARTS], None),
+    lambda parts, context: _cloud_of_parts(list(parts), context),
+    serialized_type_name="streamgrid.PointCloud",
+    flatten_with_keys_fn=lambda cloud: (
+        [(_pytree.GetAttrKey(name), getattr(cloud, name)) for name in _PARTS],
+        None,
+    ),
+)

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from streamgrid.dataflow.operators.rounding import WEIGHT_BITS, output_range
+from streamgrid.geometry.segments import widen
 from streamgrid.training.network.formats import BITS, LOGIT_BITS, LOGIT_STEP
 from streamgrid.training.pooling import pooled_linear
 
@@ -41,18 +42,24 @@ class Dense(nn.Module):
         self.register_buffer("peak", torch.zeros(()))
 
     @property
-    def step(self) -> float:
+    def step(self) -> Tensor:
         """What one count of its integer output stands for."""
         if self.norm is None:
-            return LOGIT_STEP
-        return max(float(self.peak), _LEAST_PEAK) / (2**BITS - 1)
+            return torch.full_like(self.peak, LOGIT_STEP)
+        return widen(self.peak).clamp(min=_LEAST_PEAK) / (2**BITS - 1)
 
     def forward(self, values: Tensor) -> Tensor:
         if self.quantized:
-            return self._in_8_bits(values)
+            # In autocast's fewer bits, the sums would not round as the hardware's do.
+            with torch.autocast(values.device.type, enabled=False):
+                return self._in_8_bits(values.to(self.linear.weight.dtype))
         if self.norm is None:
             return self.linear(values)
         norm, sums = self.norm, self._product(values, self.linear.weight)
+        if torch.compiler.is_compiling():
+            # Batch norm asks whether there are rows, whose count may depend on the points.
+            torch._check(sums.shape[0] > 0)
+            torch._check(math.prod(sums.shape[:-1]) > int(self.training))
         normed = functional.batch_norm(
             sums.flatten(0, -2),
             norm.running_mean,
@@ -85,7 +92,8 @@ class Dense(nn.Module):
         step, relu = self.step, self.norm is not None
         scale = unit / step
         counts = self._product(values, weight * scale[:, None] / self.input_steps) + bias * scale
-        return _Saturated.apply(counts, *output_range(BITS if relu else LOGIT_BITS, relu), step)
+        clipped = functional.hardtanh(counts, *output_range(BITS if relu else LOGIT_BITS, relu))
+        return _rounded(clipped) * step
 
     def _product(self, values: Tensor, weight: Tensor) -> Tensor:
         return pooled_linear(values, weight) if self.pooled else functional.linear(values, weight)
@@ -104,21 +112,5 @@ def mlp(widths: Sequence[int], pooled: bool = False) -> nn.Sequential:
 
 
 def _rounded(values: Tensor) -> Tensor:
-    """Gradients pass straight through."""
-    return values.detach().round() + (values - values.detach())
-
-
-class _Saturated(torch.autograd.Function):
-    """Rounds, clips and scales, with a straight-through gradient wherever it did not clip."""
-
-    @staticmethod
-    def forward(context: Any, counts: Tensor, low: int, high: int, step: float) -> Tensor:
-        context.save_for_backward(counts)
-        context.format = low, high, step
-        return counts.clamp(low, high).round_().mul_(step)
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
-        low, high, step = context.format
-        passed = torch.ops.aten.hardtanh_backward(gradient, *context.saved_tensors, low, high)
-        return passed.mul_(step), None, None, None
+    """Rounds to whole numbers, and passes gradients straight through."""
+    return values + (values.detach().round() - values.detach())

@@ -28,12 +28,19 @@ def snapped(lengths: Tensor, step: float) -> Tensor:
     return (lengths / step + 0.5).floor().clamp(*CODES) * step if step else lengths
 
 
+def suits_numba(*tensors: Tensor) -> bool:
+    """Whether a fused kernel can take them. While torch traces, they hold no numbers to read."""
+    dtypes = {tensor.dtype for tensor in tensors}
+    wide = dtypes in ({torch.float32}, {torch.float64})
+    return not torch.compiler.is_compiling() and tensors[0].is_cpu and wide
+
+
 def members(
     points: Tensor, centers: Tensor, rows: Tensor, features: Tensor, radius: float, step: float
 ) -> Tensor:
     """For (M, k) `rows`: the offset from the centre, snapped and in radii, then the features."""
-    plain = points.is_cpu and points.dtype == centers.dtype == features.dtype
-    if plain and points.element_size() >= 4 and not (points.requires_grad or centers.requires_grad):
+    moving = points.requires_grad or centers.requires_grad
+    if suits_numba(points, centers, features) and not moving:
         return _Members.apply(features, points, centers, rows, radius, step)
     offsets = snapped(taken(points, rows) - centers[:, None], step) / radius
     return torch.cat([offsets.to(features.dtype), taken(features, rows)], -1)

@@ -10,9 +10,11 @@ from torch import Tensor, nn
 from streamgrid.cloud.approximation import Approximation
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.dataflow.operators.rounding import WEIGHT_FRACTION
-from streamgrid.training import neighbors
-from streamgrid.training.clouds import Batch, Points
+from streamgrid.geometry.arguments import Points
+from streamgrid.training import operators
+from streamgrid.training.clouds import CloudTensors
 from streamgrid.training.dense import mlp
+from streamgrid.training.functional import group
 from streamgrid.training.gathering import members, refilled
 from streamgrid.training.network.architecture import Level
 from streamgrid.training.network.formats import offset_step
@@ -44,16 +46,23 @@ class SetAbstraction(nn.Module):
         self, points: Points, features: Tensor | None = None, batch: Tensor | None = None
     ) -> tuple[Points, Tensor]:
         """The centres and their features: dense for dense `points`, and otherwise packed."""
-        given = Batch.of(points, batch, "points")
-        picks = neighbors.sampled(given, self.centers, self.approximation)
-        centers = given.subset(picks)
-        ball = neighbors.searched(given, centers, self.k, self.approximation, self.radius).rows
+        given = CloudTensors.of(points, batch, "points")
+        packed, settings = given.packed(), operators.approximation_text(self.approximation)
+        picks = operators.farthest_point_sample(*packed, self.centers, settings, "empty")
+        picked = picks >= 0
+        centers = packed.points[picks[picked]]
+        offsets = nn.functional.pad(picked.sum(1).cumsum(0), (1, 0))
+        ball = operators.ball_query(
+            *packed, centers, None, offsets, self.k, self.radius, "nearest", settings, "empty"
+        )
         features = None if features is None else given.per_point(features, "features")
-        pooled = self._pool(given.points, centers.points, given.tensor(ball), features)
+        pooled = self._pool(packed.points, centers, ball, features)
         if not given.dense:
-            return PointCloud(centers.points, centers.offsets.tolist()), pooled
-        places = given.tensor(neighbors.padded_places(picks))
-        return centers.points[places], pooled[places]
+            return PointCloud(centers, offsets), pooled
+        # A frame with too few centres repeats its first, and one with none gets zeros.
+        places = offsets[:-1, None] + torch.arange(self.centers, device=picks.device) * picked
+        places = torch.where(picked[:, :1], places, -1)
+        return group(centers, places), group(pooled, places)
 
     def _pool(
         self, points: Tensor, centers: Tensor, ball: Tensor, features: Tensor | None
@@ -88,12 +97,13 @@ class FeaturePropagation(nn.Module):
         center_batch: Tensor | None = None,
     ) -> Tensor:
         """Features for each of `points`, in their order."""
-        fine, coarse = Batch.of(points, batch, "points"), Batch.of(centers, center_batch, "centers")
-        nearest, weights = neighbors.blended(coarse, fine, self.approximation)
+        fine = CloudTensors.of(points, batch, "points")
+        coarse = CloudTensors.of(centers, center_batch, "centers")
+        settings = operators.approximation_text(self.approximation)
+        weights, nearest = operators.three_nn_weights(*coarse.packed(), *fine.packed(), settings)
         own = None if features is None else fine.per_point(features, "features")
         above = coarse.per_point(center_features, "center_features")
-        result = self._blend(above, fine.tensor(nearest), fine.tensor(weights), own)
-        return fine.as_given(result)
+        return fine.shaped(self._blend(above, nearest, weights, own))
 
     def _blend(self, above: Tensor, nearest: Tensor, weights: Tensor, own: Tensor | None) -> Tensor:
         """On packed rows, with the index work done. `weights` are the hardware's integers."""

@@ -1,4 +1,4 @@
-"""Sampling and search on batches of any shape, by the hardware's kernels or exactly."""
+"""Sampling, search and sorting on batches of any shape, by the hardware's kernels or exactly."""
 
 from __future__ import annotations
 
@@ -21,9 +21,12 @@ from streamgrid.dataflow.graph import Graph
 from streamgrid.dataflow.operators.rounding import inverse_distance_weights
 from streamgrid.dataflow.operators.sample import sample
 from streamgrid.dataflow.operators.search import MAX_K, knn, range_search
+from streamgrid.dataflow.operators.sort import sort
 from streamgrid.dataflow.operators.source import source
+from streamgrid.dataflow.types import fixed
 from streamgrid.driver.encoding import Placed
 from streamgrid.errors import InputError
+from streamgrid.geometry.approximate import split_into_chunks
 from streamgrid.geometry.sampling import farthest_point_sample
 from streamgrid.geometry.search import nearest_rows
 from streamgrid.training.batched import evaluate_batch, looked_up
@@ -46,7 +49,7 @@ def sampled(points: Batch, count: int, approximation: Approximation | None) -> n
     """(frames, count) packed rows, chunk by chunk, and then -1 where a frame has too few."""
     count, frames = whole("count", count), points.frames()
     if approximation is None:
-        return farthest_point_sample(_cloud(points), count)
+        return farthest_point_sample(points.cloud, count)
     result = np.full((len(frames), count), -1)
     for chosen, numbers, slots in by_chunks(frames, settled(approximation, frames)):
         chunks = chosen.chunks or 1
@@ -63,12 +66,6 @@ def sampled(points: Batch, count: int, approximation: Approximation | None) -> n
     return result
 
 
-def padded_places(picks: np.ndarray) -> np.ndarray:
-    """Each of `picks` as a row among the valid ones; an empty slot repeats its frame's first."""
-    places = np.cumsum(picks >= 0).reshape(picks.shape) - 1
-    return np.where(picks >= 0, places, places[:, :1])
-
-
 def searched(
     points: Batch,
     queries: Batch,
@@ -78,11 +75,10 @@ def searched(
 ) -> Found:
     """The larger cloud is split; each point of the other joins its nearest point's chunk."""
     k, radius = whole("k", k), None if radius is None else positive("radius", radius)
-    _check_frames(points, queries)
     if approximation is None:
-        return Found(*nearest_rows(_cloud(points), _cloud(queries), k, radius or np.inf), 1.0)
+        return Found(*nearest_rows(points.cloud, queries.cloud, k, radius or np.inf), 1.0)
     references, asking = points.frames(), queries.frames()
-    queries_lead, same = len(queries.points) > len(points.points), queries is points
+    queries_lead, same = len(queries.cloud.points) > len(points.cloud.points), queries is points
     leads, others = (asking, references) if queries_lead else (references, asking)
     approximation = settled(approximation, leads, others)
     groups: dict[Graph, list[tuple[int, np.ndarray, np.ndarray]]] = defaultdict(list)
@@ -92,7 +88,7 @@ def searched(
             pair = (joined, own) if queries_lead else (own, joined)
             chunks = (len(each) // (chosen.chunks or 1) for each in pair)
             groups[_search(chosen, *chunks, same, k, radius)].append((n, pair[0], pair[1]))
-    rows, distances2 = np.full((2, len(queries.points), k), -1)
+    rows, distances2 = np.full((2, len(queries.cloud.points), k), -1)
     for graph, members in groups.items():
         frames = [
             {"points": Placed(references[n], searched), "queries": Placed(asking[n], searching)}
@@ -110,11 +106,10 @@ def searched(
 def first_in_ball(
     points: Batch, queries: Batch, k: int, approximation: Approximation | None, radius: float
 ) -> np.ndarray:
-    """The `k` lowest rows within `radius`, of those that the search reaches."""
+    """The `k` lowest rows nearer than `radius`, of those that the search reaches."""
     k, radius = whole("k", k), positive("radius", radius)
-    _check_frames(points, queries)
     if approximation is None:
-        rows = nearest_rows(_cloud(points), _cloud(queries), None, radius)[0]
+        rows = nearest_rows(points.cloud, queries.cloud, None, radius)[0]
     else:
         deadline, leaf = approximation.deadline, approximation.leaf
         reach = (
@@ -127,18 +122,15 @@ def first_in_ball(
                 f"select='first' needs every point in the ball, but one holds {MAX_K} or more, the "
                 f"longest list. Use a smaller radius, or a deadline of at most {MAX_K}."
             )
-    beyond = len(points.points)
-    rows = np.pad(np.where(rows < 0, beyond, rows), ((0, 0), (0, k)), constant_values=beyond)
-    first = np.sort(rows, axis=1)[:, :k]
+    # In the points' own dtype, as pointnet2_ops compares: float32's 0.7 is not inside 0.7.
+    xyz, (query, slot) = points.cloud.points, np.nonzero(rows >= 0)
+    squares = np.square(xyz[rows[query, slot]] - queries.cloud.points[query]).sum(1)
+    inside = squares < np.square(xyz.dtype.type(radius))
+    beyond = len(xyz)
+    kept = np.full((len(rows), rows.shape[1] + k), beyond)
+    kept[query[inside], slot[inside]] = rows[query, slot][inside]
+    first = np.sort(kept, axis=1)[:, :k]
     return np.where(first == beyond, -1, first)
-
-
-def _check_frames(points: Batch, queries: Batch) -> None:
-    if len(points.offsets) != len(queries.offsets):
-        raise InputError(
-            f"the points have {len(points.offsets) - 1} frames and the queries have "
-            f"{len(queries.offsets) - 1}. Frames are paired by position, so give as many of each."
-        )
 
 
 def blended(
@@ -154,10 +146,21 @@ def blended(
     return rows, inverse_distance_weights(distances2, rows >= 0)
 
 
+def places_after_sort(given: Batch, ranks: np.ndarray, approximation: Approximation) -> np.ndarray:
+    """Where the hardware's sort by `ranks` puts each row. A skipped row goes beyond all others."""
+    frames, places = given.frames(), np.full(len(ranks), np.iinfo(np.int64).max)
+    keyed = list(PointCloud(given.cloud.points, given.cloud.offsets, {"key": ranks}).frames())
+    for chosen, numbers, slots in by_chunks(frames, settled(approximation, frames)):
+        placed = [Placed(keyed[n], own) for n, own in zip(numbers, slots, strict=True)]
+        origins = evaluate_batch(_sorting(chosen), placed)["origin"]
+        rows = looked_up(packed_slots(given, numbers, slots), origins)
+        places[rows[rows >= 0]] = np.flatnonzero(rows >= 0)
+    return places
+
+
 def settled(approximation: Approximation, *sources: list[np.ndarray]) -> Approximation:
-    """With `auto` settings chosen from this batch."""
-    if not isinstance(approximation, Approximation):
-        raise InputError(f"{approximation!r} is not a streamgrid.Approximation, or None.")
+    """Chooses the `auto` settings from this batch. The first of `sources` is the one split."""
+    approximation = split_into_chunks(approximation, sources[0])
     chosen = approximation.resolved([PointCloud(frame) for frame in sources[0]])
     if chosen.resolution != approximation.resolution and len(sources) > 1:
         both = [PointCloud(np.concatenate(pair)) for pair in zip(*sources, strict=True)]
@@ -188,7 +191,7 @@ def by_chunks(
 
 
 def packed_slots(batch: Batch, numbers: list[int] | np.ndarray, slots: np.ndarray) -> np.ndarray:
-    return np.where(slots < 0, -1, slots + batch.offsets[numbers, None]).ravel()
+    return np.where(slots < 0, -1, slots + batch.cloud.offsets[numbers, None]).ravel()
 
 
 def _joining(
@@ -209,13 +212,15 @@ def _joining(
     return looked_up(usable, slots_by_chunk(homes, chunks, size))
 
 
-def _cloud(batch: Batch) -> PointCloud:
-    return PointCloud(np.concatenate(batch.frames()), batch.offsets)
-
-
 @lru_cache(64)
 def _sampling(approximation: Approximation, count: int) -> Graph:
     return Graph(picks=sample(source("points", approximation), count).index)
+
+
+@lru_cache(64)
+def _sorting(approximation: Approximation) -> Graph:
+    points = source("points", approximation, attributes={"key": fixed(32)})
+    return Graph(origin=sort(points, "key", index="origin").origin)
 
 
 @lru_cache(64)

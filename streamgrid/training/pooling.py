@@ -12,13 +12,15 @@ import torch
 from numba import njit
 from torch import Tensor
 
+from streamgrid.training.gathering import suits_numba
+
 # Groups in one matrix product, few enough for the result to stay in cache.
 _BLOCK_VALUES = 1 << 16
 
 
 def pooled_linear(members: Tensor, weight: Tensor) -> Tensor:
     """(groups, k, inputs) and (outputs, inputs) give (groups, outputs)."""
-    if members.is_cpu and members.dtype == weight.dtype and weight.element_size() >= 4:
+    if suits_numba(members, weight):
         with torch.autocast("cpu", enabled=False):
             return _PooledLinear.apply(members.contiguous(), weight.contiguous())
     return (members @ weight.T).max(1).values

@@ -53,6 +53,16 @@ def test_queries_share_the_chunk_boundaries_of_the_points():
     )
 
 
+def test_a_count_of_chunks_alone_cuts_the_frame_into_that_many():
+    points = np.random.default_rng(0).random((128, 3))
+    by_count, by_size = (
+        g.knn(points, 4, approximation=Approximation(split="axis", window=1, **size)).indices
+        for size in ({"chunks": 8}, {"chunk": 16})
+    )
+    assert np.array_equal(by_count, by_size)
+    assert not np.array_equal(by_count, g.knn(points, 4).indices)
+
+
 def test_a_batch_equals_its_frames_alone():
     alone = [g.knn(frame, 3, approximation=HURRIED).distances2 for frame in CLOUD.frames()]
     assert np.array_equal(g.knn(CLOUD, 3, approximation=HURRIED).distances2, np.concatenate(alone))

@@ -76,6 +76,22 @@ def test_scale_is_recovered():
     np.testing.assert_allclose(procrustes(points, transform(points, poses), scale=True), poses)
 
 
+@pytest.mark.parametrize("frames", [1, 3])
+def test_autocast_changes_no_point_pose_or_gradient(frames):
+    rng = np.random.default_rng(0)
+    points = torch.tensor(rng.uniform(0, 50, (frames, 20, 3)), dtype=torch.float32)
+    poses = torch.tensor(random_poses(frames, rng), dtype=torch.float32, requires_grad=True)
+
+    def results():
+        moved = transform(points, poses)
+        fitted = procrustes(points, moved)
+        return moved, fitted, *torch.autograd.grad(moved.sum() + fitted.sum(), poses)
+
+    expected = results()
+    with torch.autocast("cpu", dtype=torch.bfloat16):
+        torch.testing.assert_close(results(), expected, atol=0, rtol=0)
+
+
 def test_transform_gradients():
     def moved(points, poses):
         cloud = transform(PointCloud(points, [0, 2, 2, 5], {"normal": points + 1}), poses)

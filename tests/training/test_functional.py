@@ -88,8 +88,55 @@ def test_ball_query_can_select_and_pad_as_pointnet2_ops_does(approximation):
     )
     for frame in range(2):
         for query, distances in enumerate(cdist(queries[frame], points[frame])):
-            hits = np.flatnonzero(distances <= 0.3)[:8].tolist() or [0]
+            hits = np.flatnonzero(distances < 0.3)[:8].tolist() or [0]
             assert found[frame, query].tolist() == hits + hits[:1] * (8 - len(hits))
+
+
+@pytest.mark.parametrize("approximation", [None, WHOLE])
+@pytest.mark.parametrize("radius", [1.0, 0.7, 0.1])
+def test_the_first_in_a_ball_lie_strictly_inside_it(radius, approximation):
+    points = torch.tensor([[0, radius, 0], [0, 0, 0], [0.99 * radius, 0, 0]])
+    options = {"select": "first", "pad": "empty", "approximation": approximation}
+    assert training.ball_query(radius, 3, points, points[1:2], **options).tolist() == [[1, 2, -1]]
+
+
+@pytest.mark.parametrize("approximation", [None, AXIS, Approximation(chunk=16, leaf=4)])
+@pytest.mark.parametrize(
+    ("lengths", "asking"),
+    [((9, 7, 0), (2, 0, 3)), ((0, 9, 7), (4, 12, 0)), ((5, 0), (0, 0)), ((0, 0), (2, 1))],
+)
+def test_any_frame_may_have_no_points_or_no_queries(lengths, asking, approximation):
+    points, queries = cloud(sum(lengths)), cloud(sum(asking), seed=1)
+    batch, query_batch = (torch.repeat_interleave(torch.tensor(n)) for n in (lengths, asking))
+    options = {"batch": batch, "query_batch": query_batch, "approximation": approximation}
+    apart = torch.cdist(queries, points) + 9 * (query_batch[:, None] != batch)
+    expected = [int(row.argmin()) if (row < 9).any() else -1 for row in apart]
+    assert training.knn(points, 1, queries=queries, **options).flatten().tolist() == expected
+    distances, three = training.three_nn(queries, points, **options)
+    assert three[:, 0].tolist() == expected
+    assert torch.equal(distances.isinf(), three < 0)
+    first = training.ball_query(2, 3, points, queries, select="first", **options)
+    assert torch.equal(training.group(points, first).any(-1), three >= 0)
+
+    packed = PointCloud(points, np.cumsum([0, *lengths]).tolist())
+    picks = training.farthest_point_sample(packed, 2, approximation=approximation)
+    assert (picks >= 0).all(1).tolist() == [length > 0 for length in lengths]
+    order = training.sort(packed, points[:, 0], approximation=approximation)
+    assert torch.equal(batch[order], batch)
+
+
+@pytest.mark.parametrize("engine", ["tiles", "kdtree"])
+def test_a_count_of_chunks_alone_cuts_the_frame_into_that_many(engine):
+    points = cloud(2, 96)
+
+    def results(**size):
+        chosen = Approximation(split="axis", window=1, deadline=None, engine=engine, **size)
+        picks = training.farthest_point_sample(points, 12, approximation=chosen)
+        order = training.sort(points, points[..., 1], approximation=chosen)
+        return picks, order, training.knn(points, 4, approximation=chosen)
+
+    torch.testing.assert_close(results(chunks=6), results(chunk=16))
+    assert not torch.equal(results(chunks=6)[2], training.knn(points, 4))
 
 
 def test_sampling_gives_the_count_asked_for_or_pads():

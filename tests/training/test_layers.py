@@ -87,6 +87,34 @@ def test_layers_take_packed_clouds_as_they_take_dense_ones():
     assert torch.equal(up(packed, packed_centers, flat, packed_pooled), dense.flatten(0, 1))
 
 
+@pytest.mark.parametrize("approximation", [None, SPLIT])
+def test_empty_frames_change_nothing_for_the_others(approximation):
+    down = SetAbstraction(0, (4,), centers=6, radius=0.4, k=4, approximation=approximation)
+    up = FeaturePropagation(4, (3,), approximation=approximation)
+    model, points = PointNet2(tiny.architecture("segment")), torch.rand(40, 3) - 0.5
+
+    def results(offsets):
+        cloud = PointCloud(points, offsets)
+        centers, pooled = down(cloud)
+        return up(cloud, centers, None, pooled), model.eval()(cloud)
+
+    torch.testing.assert_close(results([0, 0, 25, 25, 40, 40]), results([0, 25, 40]))
+
+
+def test_a_model_given_a_count_of_chunks_fills_them():
+    model = PointNet2(tiny.architecture("classify"), Approximation(chunks=4, leaf=4))
+    assert model.approximation.chunk == tiny.POINTS // 4
+
+
+def test_autocast_moves_no_centre_and_changes_no_8_bit_logit():
+    layer, points = SetAbstraction(0, (4, 4), centers=6, radius=20, k=4), 50 * torch.rand(2, 24, 3)
+    model, shapes = PointNet2(tiny.architecture("segment")).eval(), tiny.data().test.points
+    model.quantize([shapes])
+    expected = layer(points)[0], model(shapes)
+    with torch.autocast("cpu", dtype=torch.bfloat16):
+        torch.testing.assert_close((layer(points)[0], model(shapes)), expected, atol=0, rtol=0)
+
+
 def test_a_model_segments_in_the_callers_order():
     model = PointNet2(tiny.architecture("segment"), approximation_for(tiny.POINTS, tiny.SETTINGS))
     points, order = torch.rand(2, tiny.POINTS, 3) - 0.5, torch.randperm(tiny.POINTS)

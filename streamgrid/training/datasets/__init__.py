@@ -42,13 +42,13 @@ def _read(path: Path, task: str, points: int) -> DataSet:
         raise InputError("it does not exist.")
     if path.suffix == ".npz":
         return archives.read_npz(path, task)
-    if any(path.glob("*.h5")):
+    if archives.visible(path, "*.h5"):
         return archives.read_hdf5(path)
     if (path / folders.CATEGORIES).is_file():
         return folders.read_shapenet_part(path, points)
-    if any(path.glob("*_shape_names.txt")):
+    if archives.visible(path, "*_shape_names.txt"):
         return folders.read_modelnet_text(path, points)
-    if any(path.glob("*/train/*.off")):
+    if archives.visible(path, "*/train/*.off"):
         return folders.read_modelnet_meshes(path, points)
     raise InputError(
         "it is not a data set. Give an .npz file, a folder of .h5 files, or the top folder of "

@@ -46,13 +46,22 @@ def read_npz(path: Path, task: str) -> DataSet:
 
 def read_hdf5(folder: Path) -> DataSet:
     """PointNet's files, with `data`, `label` and perhaps `pid`. Those named val train too."""
-    train = sorted({*folder.glob("*train*.h5"), *folder.glob("*val*.h5")})
-    test = sorted(folder.glob("*test*.h5"))
+    train = sorted({*visible(folder, "*train*.h5"), *visible(folder, "*val*.h5")})
+    test = visible(folder, "*test*.h5")
     if not train or not test:
         raise InputError("it needs .h5 files with train in their names, and some with test.")
     listed = next((folder / name for name in _NAME_LISTS if (folder / name).is_file()), None)
     names = () if listed is None else tuple(row[0] for row in rows_of(listed))
     return DataSet(_joined(train), _joined(test), names)
+
+
+def visible(folder: Path, pattern: str) -> list[Path]:
+    """The matches in order, less hidden files and folders, such as the `._` twins from macOS."""
+    return sorted(
+        path
+        for path in folder.glob(pattern)
+        if not any(part.startswith(".") for part in path.relative_to(folder).parts)
+    )
 
 
 def rows_of(path: Path) -> list[list[str]]:

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from streamgrid.errors import InputError
-from streamgrid.training.datasets.archives import rows_of
+from streamgrid.training.datasets.archives import rows_of, visible
 from streamgrid.training.datasets.meshes import read_mesh, surface_points
 from streamgrid.training.datasets.shapes import DataSet, Shapes, normalized, resampled
 
@@ -21,13 +21,13 @@ _Shape = tuple[np.ndarray, int, np.ndarray | None]
 
 def read_modelnet_meshes(folder: Path, size: int) -> DataSet:
     """`CLASS/train/*.off` and `CLASS/test/*.off`, sampled evenly by area."""
-    names = sorted({path.parents[1].name for path in folder.glob("*/train/*.off")})
+    names = sorted({path.parents[1].name for path in visible(folder, "*/train/*.off")})
 
     def shapes(split: str) -> Shapes:
         paths = [
             (path, label)
             for label, name in enumerate(names)
-            for path in sorted((folder / name / split).glob("[!.]*.off"))
+            for path in visible(folder / name / split, "*.off")
         ]
         return _stacked(split, [(surface_points(read_mesh(p), size), c, None) for p, c in paths])
 
@@ -36,7 +36,7 @@ def read_modelnet_meshes(folder: Path, size: int) -> DataSet:
 
 def read_modelnet_text(folder: Path, size: int) -> DataSet:
     """PointNet++'s resampled ModelNet. Where it lists both 10 and 40 classes, this takes the 40."""
-    listing = max(folder.glob("*_shape_names.txt"))
+    listing = visible(folder, "*_shape_names.txt")[-1]
     names = [row[0] for row in rows_of(listing)]
 
     def shape(model: str) -> _Shape:
@@ -59,7 +59,7 @@ def read_shapenet_part(folder: Path, size: int) -> DataSet:
     rows = rows_of(folder / CATEGORIES)
     synsets = [row[-1] for row in rows]
     # The .seg files number each category's parts from 1; the .txt files number all from 0.
-    numbered_apart = any(folder.glob("*/points_label"))
+    numbered_apart = bool(visible(folder, "*/points_label"))
 
     def shape(entry: str) -> _Shape:
         synset, _, model = entry.removeprefix("shape_data/").partition("/")

@@ -95,7 +95,7 @@ def train(
         labels = Labels(shapes.part_names, shapes.parts_of_classes())
     shapes = shapes.held_out(validation) if validation else shapes
 
-    with processes(device) as team, torch.random.fork_rng(devices=[]), ExitStack() as stack:
+    with processes(device) as team, ExitStack() as stack:
         batch_size = whole("batch_size", BATCH_SIZES[task] if batch_size is None else batch_size)
         rate = LEARNING_RATE / (2 if start else 1)
         if epochs is None:
@@ -111,7 +111,7 @@ def train(
             data=_digest(shapes),
             init=digest(start.state_dict()) if start else None,
         )
-        torch.manual_seed(seed)
+        team.seed(int(seed))
         architecture = replace(architecture, outputs=len(labels.names))
         model = _model(architecture, EXACT if exact else settings or {}, shapes, start)
         trainer, leads = Trainer(model, shapes.train, recipe, team), team.rank == 0
@@ -170,6 +170,7 @@ def _model(
     points = data.train.points[:, passes(data.train.points.shape[1], architecture.points)[0]]
     approximation = approximation_for(architecture.points, settings, points, architecture.task)
     model = PointNet2(architecture, approximation)
+    model.approximation = approximation  # Its chunk is settled, even if that is the default.
     model.profile(list(normalized(points[:: max(len(points) // _PROFILED_SHAPES, 1)])))
     if start is not None:
         if start.architecture.outputs != architecture.outputs:

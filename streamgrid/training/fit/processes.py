@@ -20,6 +20,13 @@ class Processes:
     rank: int = 0
     count: int = 1
 
+    def seed(self, seed: int) -> None:
+        """Seeds the CPU and this process's device. `torch.manual_seed` would seed every GPU."""
+        torch.default_generator.manual_seed(seed)
+        if self.device.type != "cpu":
+            state = torch.Generator(self.device).manual_seed(seed).get_state()
+            torch.get_device_module(self.device).set_rng_state(state, self.device)
+
     def parallel(self, model: nn.Module) -> nn.Module:
         """`model`, with its gradients averaged over the processes."""
         if self.count == 1:
@@ -54,18 +61,23 @@ class Processes:
 
 @contextmanager
 def processes(device: str | torch.device) -> Iterator[Processes]:
-    """Joins the group that `torchrun` describes. There, "cuda" is each process's own GPU."""
+    """Joins the group that `torchrun` describes. There, "cuda" is each process's own GPU.
+
+    Whatever is seeded or drawn inside, the caller's random state is the same afterwards.
+    """
     chosen = _usable(device)
     joins = int(os.environ.get("WORLD_SIZE", "1")) > 1 and not distributed.is_initialized()
     if joins:
         if chosen.type == "cuda":
             torch.cuda.set_device(chosen)
         distributed.init_process_group("nccl" if chosen.type == "cuda" else "gloo")
+    devices = [] if chosen.type == "cpu" else [chosen]
     try:
-        if distributed.is_available() and distributed.is_initialized():
-            yield Processes(chosen, distributed.get_rank(), distributed.get_world_size())
-        else:
-            yield Processes(chosen)
+        with torch.random.fork_rng(devices, device_type=chosen.type):
+            if distributed.is_available() and distributed.is_initialized():
+                yield Processes(chosen, distributed.get_rank(), distributed.get_world_size())
+            else:
+                yield Processes(chosen)
     finally:
         if joins:
             distributed.destroy_process_group()

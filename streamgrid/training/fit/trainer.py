@@ -49,7 +49,7 @@ class Trainer:
         if number >= recipe.float_epochs and not self.model.quantized:
             self.quantize()
         seed = (recipe.seed, number + 1)
-        torch.manual_seed(int(np.random.SeedSequence((*seed, team.rank)).generate_state(1)[0]))
+        team.seed(int(np.random.SeedSequence((*seed, team.rank)).generate_state(1)[0]))
         batches = Epoch(
             self.shapes, self.model.linker(), recipe.batch_size, seed, team.rank, team.count
         )

@@ -75,6 +75,7 @@ def load_model(folder: str | PathLike[str]) -> PointNet2:
     searches = Searches.from_json(head["searches"])
     with torch.random.fork_rng(devices=[]):
         model = PointNet2(searches.architecture, searches.approximation)
+    model.approximation = searches.approximation
     follow(model, searches.own)
     model.load_state_dict(tensors)
     model.set_quantized(head["quantized"])

@@ -39,7 +39,8 @@ def export(model: PointNet2) -> Network:
 
 def _integers(name: str, layer: Dense) -> Integers:
     weights, bias, unit = (each.double().cpu().numpy() for each in layer.integers())
-    if not (np.isfinite(weights).all() and np.isfinite(bias).all() and np.isfinite(layer.step)):
+    step = float(layer.step)
+    if not (np.isfinite(weights).all() and np.isfinite(bias).all() and np.isfinite(step)):
         raise InputError(f"layer {name} cannot be exported: it holds NaN or infinity.")
-    scaling = multiplier_and_shift(unit / layer.step)
+    scaling = multiplier_and_shift(unit / step)
     return Integers(weights.astype(np.int8), bias.astype(np.int32), *scaling)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import fields
 from typing import Any, cast
 
 import numpy as np
@@ -13,15 +13,17 @@ from torch import Tensor, nn
 from streamgrid.cloud.approximation import Approximation
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.errors import InputError
-from streamgrid.training.clouds import Batch
+from streamgrid.geometry.approximate import with_chunk_for
+from streamgrid.training.clouds import CloudTensors
 from streamgrid.training.dense import Dense, mlp
 from streamgrid.training.gathering import refilled, snapped, taken
 from streamgrid.training.layers import FeaturePropagation, SetAbstraction
 from streamgrid.training.network.approximations import EXACT, approximation_for, for_unit_ball
 from streamgrid.training.network.architecture import Architecture, block_widths
 from streamgrid.training.network.formats import POSITION_STEP, offset_step
+from streamgrid.training.network.linking import linked, linker_from
 from streamgrid.training.network.links import Linker, Links
-from streamgrid.training.network.searches import Searches
+from streamgrid.training.operators import literal
 
 Input = Links | PointCloud | Tensor | np.ndarray
 
@@ -40,9 +42,8 @@ class PointNet2(nn.Module):
         super().__init__()
         points, blocks = architecture.points, block_widths(architecture)
         self.architecture, self.quantized = architecture, False
-        self.approximation = for_unit_ball(
-            approximation or approximation_for(points, EXACT), points
-        )
+        approximation = approximation or approximation_for(points, EXACT)
+        self.approximation = for_unit_ball(with_chunk_for(approximation, points), points)
         self.levels = nn.ModuleList(
             SetAbstraction(
                 blocks[f"levels.{i}"][0] - 3,
@@ -62,24 +63,28 @@ class PointNet2(nn.Module):
         for hidden in mlp(blocks["head"][:-1]):
             self.head.extend([hidden, nn.Dropout(architecture.dropout)])
         self.head.append(Dense(blocks["head"][-2], architecture.outputs, logits=True))
-        self._linker: Linker | None = None
 
     def linker(self) -> Linker:
         """The index work as a function of a batch of shapes, for a DataLoader's workers."""
-        layers = [
-            (n, m)
-            for n, m in self.named_modules()
-            if isinstance(m, SetAbstraction | FeaturePropagation)
-        ]
-        levels = tuple(
-            replace(level, centers=layer.centers, radius=layer.radius, k=layer.k)
+        return linker_from(self._searches())
+
+    def _searches(self) -> str:
+        """The model's `Searches` as a literal, with whatever was since changed on its layers."""
+        architecture = {
+            each.name: getattr(self.architecture, each.name) for each in fields(self.architecture)
+        }
+        architecture["levels"] = tuple(
+            {"centers": layer.centers, "radius": layer.radius, "k": layer.k, "widths": level.widths}
             for level, layer in zip(self.architecture.levels, self._levels(), strict=True)
         )
-        own = {name: layer.approximation for name, layer in layers if layer.approximation}
-        searches = Searches(replace(self.architecture, levels=levels), self.approximation, own)
-        if self._linker is None or self._linker.searches != searches:
-            self._linker = Linker(searches)
-        return self._linker
+        own = {
+            name: layer.approximation
+            for name, layer in self.named_modules()
+            if isinstance(layer, (SetAbstraction, FeaturePropagation)) and layer.approximation
+        }
+        return literal(
+            {"architecture": architecture, "approximation": self.approximation, "own": own}
+        )
 
     def profile(self, shapes: Sequence[np.ndarray]) -> None:
         """Turns a deadline that is a share, such as 0.25, into steps, measured on `shapes`."""
@@ -87,11 +92,16 @@ class PointNet2(nn.Module):
 
     def forward(self, shapes: Input, batch: Tensor | None = None) -> Tensor:
         """Where the hardware gives no answer, the logits are zero."""
+        device = next(self.parameters()).device
         if isinstance(shapes, Links):
-            return self._logits(on_device(shapes, next(self.parameters()).device))
-        given = Batch.of(shapes, batch, "shapes")
-        logits = self(self.linker()(given.frames()))
-        return given.as_given(logits) if self.architecture.ups else logits
+            return self._logits(on_device(shapes, device))
+        given = CloudTensors.of(shapes, batch, "shapes")
+        logits = self._logits(on_device(linked(given, self._searches()), device))
+        if not self.architecture.ups:
+            return logits
+        if given.batch is not None:
+            logits = logits[given.batch.argsort(stable=True).argsort()]
+        return given.shaped(logits)
 
     def _logits(self, links: Links) -> Tensor:
         dtype = next(self.parameters()).dtype
@@ -156,7 +166,7 @@ class PointNet2(nn.Module):
         def through(name: str, steps: list[float]) -> list[float]:
             for layer in blocks[name]:
                 layer.input_steps.copy_(torch.tensor(steps))
-                steps = [layer.step] * layer.linear.out_features
+                steps = [float(layer.step)] * layer.linear.out_features
             return steps
 
         features = [position if self.architecture.positions else []]

@@ -26,6 +26,8 @@ def table(rows, delimiter=" "):
 def test_modelnet_meshes_are_sampled_by_area(tmp_path):
     for name in ("bed/train/bed_1", "bed/test/bed_2", "sofa/train/sofa_1"):
         write(tmp_path / f"{name}.off", MESH)
+    for hidden in ("._a_train.h5", "._a_shape_names.txt", "x/train/._1.off", ".old/train/1.off"):
+        write(tmp_path / hidden, "not data")
     found = load_data(tmp_path, points=2000)
     assert found.class_names == ("bed", "sofa") and found.train.labels.tolist() == [0, 1]
     assert (found.test.points[0, :, 2] > 0).mean() == pytest.approx(0.75, abs=0.03)
@@ -82,6 +84,8 @@ def test_both_releases_of_shapenet_part(numbered_apart, tmp_path):
 
 
 def test_hdf5(tmp_path):
+    for split in ("train", "val", "test"):
+        write(tmp_path / f"._{split}0.h5", "not data")
     for name in ("ply_data_train0", "ply_data_val0", "ply_data_test0"):
         with h5py.File(tmp_path / f"{name}.h5", "w") as file:
             file["data"], file["label"] = RNG.random((2, 9, 3)), np.array([[0], [1]], np.uint8)

@@ -1,5 +1,7 @@
 import json
 import os
+import pickle
+import random
 import signal
 import subprocess
 import sys
@@ -57,6 +59,25 @@ def test_a_killed_run_resumes_to_the_same_weights(whole, tmp_path):
 def test_the_seed_decides_the_weights_and_workers_do_not(whole):
     assert same(tiny.trained(workers=1).model.state_dict(), weights(whole))
     assert not same(tiny.trained(seed=1).model.state_dict(), weights(whole))
+
+
+def test_the_callers_random_state_is_left_alone(whole, monkeypatch):
+    def state():
+        return (
+            random.getstate(),
+            pickle.dumps(np.random.get_state()),
+            torch.get_rng_state().tolist(),
+        )
+
+    monkeypatch.setattr(torch.cuda, "manual_seed_all", lambda _: pytest.fail("seeded every GPU"))
+    before = state()
+    tiny.trained(init=whole, epochs=2)
+    assert state() == before
+
+
+def test_a_chunk_that_was_asked_for_is_kept_though_it_is_the_default(tmp_path):
+    tiny.trained(output=tmp_path, epochs=1, settings={"chunk": 512, "chunks": 2})
+    assert load_model(tmp_path).approximation.chunk == 512
 
 
 def test_two_torchrun_processes_stay_in_step(whole, tmp_path):
