@@ -11,11 +11,14 @@ from numba import njit
 from streamgrid.dataflow.schedule.plan import Plan
 from streamgrid.dataflow.timing import Timing
 from streamgrid.driver.beats import comes_once_a_frame, port_of
+from streamgrid.errors import InputError
 from streamgrid.rtl_templates.ports.boundary import INPUT_QUEUE, OUTPUT_QUEUE
 from streamgrid.sim.cycle.loop_counters import NEXT, counters_of, step
 from streamgrid.sim.stalls import Stalls
 
 _MARKED_PERIODS = 2000
+# Every cycle of waiting for DRAM is simulated. A run may take the larger of these.
+_MOST_CYCLES, _MOST_SLOWDOWN = 10**8, 1000
 # A port's constants, then its state. Inputs come first, the leading one at their head.
 _WORDS, _BYTES, _THRESHOLD, _BEATS, _ONCE, _RANDOM = range(6)
 _LEVEL, _OFFERED, _MOVED, _TAKEN, _WORD, _PERIOD, _FRAME, _IN_FRAME, _TAKES, _STALLS = range(6, 16)
@@ -146,6 +149,15 @@ def _run(
     return cycles, enabled
 
 
+def _check_bandwidth(bandwidth: float, bytes_moved: int, predicted: int) -> None:
+    most = max(_MOST_CYCLES, _MOST_SLOWDOWN * predicted)
+    if bytes_moved > most * bandwidth:
+        raise InputError(
+            f"at --bandwidth {bandwidth:g}, this run's {bytes_moved:,} bytes take more than "
+            f"{most:,} cycles, the limit. Use at least {1.1 * bytes_moved / most:.2g}."
+        )
+
+
 def run_boundary(
     plan: Plan,
     beats: Mapping[str, Sequence[int]],
@@ -173,6 +185,9 @@ def run_boundary(
     for row, name in zip(ports[len(stages) :], extra, strict=True):
         row[_WORDS] = 1
         timings.append(Timing(plan.period, offset=max(plan.writes(name).at(0) - 2, 0)))
+    if bandwidth:
+        moved = int(ports[:, _BEATS] @ ports[:, _BYTES])
+        _check_bandwidth(bandwidth, moved, plan.cycles(sum(periods)))
 
     marks = np.full((_MARKED_PERIODS, 2), -1)
     cycles, enabled = _run(

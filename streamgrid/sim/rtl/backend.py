@@ -42,6 +42,7 @@ class _Bench:
 class RtlBackend(Backend):
     """Raises `CheckError` on a mismatch, an overflow, a missed declaration or a hang.
 
+    `mismatches` counts the output beats that differ from the kernels' or are missing.
     `waves` is a VCD file to write; each call replaces it.
     """
 
@@ -58,8 +59,7 @@ class RtlBackend(Backend):
         super().__init__(**options)
         verilator.verilator_version()
         self.stalls, self.waves, self._top = stalls or Stalls(), waves, top
-        # The first frame with a mismatch ends the run.
-        self.mismatches = 0
+        self.mismatches: int = 0
         self._benches: dict[Plan, _Bench] = {}
 
     def designs(self) -> list[Rtl]:
@@ -89,14 +89,24 @@ class RtlBackend(Backend):
                 stage: files.enter_context((folder / f"{port_of(stage).name}.bin").open("rb"))
                 for stage in plan.graph.outputs
             }
+            faults: list[str] = []
+            wrong = compared = 0
             for number, frame in enumerate(frames):
                 expected, _ = self.evaluate(tally, frame)
                 with self.timed("simulate"):
-                    got = {
-                        s.name: _checked(s, f, sent(s, expected[s.name]), number)
+                    checks = {
+                        s.name: _check(s, f, sent(s, expected[s.name]), number)
                         for s, f in outputs.items()
                     }
-                yield frame, got
+                wrong += sum(check.wrong for check in checks.values())
+                compared += sum(check.beats for check in checks.values())
+                faults += [check.fault for check in checks.values() if check.fault]
+                # After a fault the other frames are still counted, but no host function gets them.
+                if not faults:
+                    yield frame, {name: check.tokens for name, check in checks.items()}
+        self.mismatches += wrong
+        if faults:
+            raise CheckError(f"{faults[0]} In all, {wrong:,} of {compared:,} beats mismatch.")
         if self.stalls.idle == self.stalls.stall == 0 and cycles != predicted:
             raise CheckError(
                 f"the RTL took {cycles:,} cycles, but the plan predicts {predicted:,}."
@@ -161,29 +171,40 @@ def _read_results(tally: Tally, bench: _Bench, path: Path) -> int:
     return cycles
 
 
-def _checked(stage: Stage, file: IO[bytes], expected: Tokens, frame: int) -> Tokens:
-    """The next frame in `file`, if it equals `expected` in every bit and ends with `tlast`."""
+@dataclass(frozen=True)
+class _Check:
+    """One frame of one output: `wrong` of its `beats` mismatch, and `fault` describes the first."""
+
+    tokens: Tokens
+    beats: int
+    wrong: int
+    fault: str | None
+
+
+def _check(stage: Stage, file: IO[bytes], expected: Tokens, frame: int) -> _Check:
+    """Compares the next frame in `file` with `expected`, in every bit and in its `tlast`."""
     port = port_of(stage)
     wanted = np.frombuffer(port.pack(expected), np.uint8).reshape(-1, port.beat_bytes)
     beats, lasts = output_beats(port, file, len(wanted))
-    place = f"output {stage.operator.name!r}, frame {frame}"
+    place, fault = f"output {stage.operator.name!r}, frame {frame}", None
     differs = (beats != wanted[: len(beats)]).any(axis=1)
+    ended = int(np.argmax(lasts)) + 1 if lasts.any() else len(beats)
     if differs.any():
         beat = int(np.argmax(differs))
         got, want = (port.unpack(rows[beat].tobytes()) for rows in (beats, wanted))
         shown = [[_show(tokens, lane) for lane in range(port.lanes)] for tokens in (got, want)]
         lane = next((i for i, (a, b) in enumerate(zip(*shown, strict=True)) if a != b), 0)
-        raise CheckError(
+        fault = (
             f"RTL and kernel differ on {differs.sum():,} beats of {place}. The first is token "
             f"{beat * port.lanes + lane}: RTL {shown[0][lane]}, kernel {shown[1][lane]}."
         )
-    ended = int(np.argmax(lasts)) + 1 if lasts.any() else len(beats)
-    if ended < len(wanted):
+    elif ended < len(wanted):
         cause = "the frame ended early" if lasts.any() else "the design hung"
-        raise CheckError(f"{place} is missing token {ended * port.lanes} and those after: {cause}.")
-    if not lasts[-1]:
-        raise CheckError(f"{place} goes on to token {len(expected)}, where the kernel's has ended.")
-    return port.unpack(beats.tobytes())
+        fault = f"{place} is missing token {ended * port.lanes} and those after: {cause}."
+    elif not lasts[-1]:
+        fault = f"{place} goes on to token {len(expected)}, where the kernel's has ended."
+    right = ~differs & (lasts == (np.arange(len(beats)) == len(wanted) - 1))
+    return _Check(port.unpack(beats.tobytes()), len(wanted), len(wanted) - int(right.sum()), fault)
 
 
 def _show(tokens: Tokens, row: int) -> str:

@@ -37,6 +37,8 @@ def test_pauses_slow_a_full_rate_stream_and_are_blamed_on_their_port(option, sta
 def test_dram_bandwidth_bounds_the_rate():
     # A point is 8 bytes in and 4 out.
     assert report_of(bandwidth=2)["cycles"]["simulated"] == pytest.approx(6 * len(FRAME), rel=0.01)
+    with pytest.raises(sg.InputError, match=r"48,000 bytes take more than .* at least 0\.00053"):
+        report_of(bandwidth=1e-300)
     cycles = report_of(bandwidth=12)["cycles"]
     assert cycles["simulated"] == cycles["predicted"]
 

@@ -26,8 +26,10 @@ def test_a_flipped_expected_bit_is_named(graph):
             outputs["height"]["value"][13] ^= 4
             return outputs, counted
 
-    with pytest.raises(sg.CheckError, match=r"1 beats of output 'height', frame 0.* token 13: "):
-        Flipped().run(graph, [FRAME])
+    backend, first = Flipped(), r"1 beats of output 'height', frame 0.* token 13: "
+    with pytest.raises(sg.CheckError, match=f"{first}.* 3 of 120 beats mismatch"):
+        backend.run(graph, [FRAME] * 3)
+    assert backend.mismatches == 3
 
 
 @pytest.mark.parametrize(("lost", "message"), [(21, "first is token 21"), (39, "missing token 39")])
@@ -49,7 +51,7 @@ def test_the_watchdog_ends_a_hang(graph):
         def threshold(self, port):
             return 2**32 - 1 if port.startswith("m_") else 0
 
-    with pytest.raises(sg.CheckError, match=r"missing token 0 .* hung"):
+    with pytest.raises(sg.CheckError, match=r"missing token 0 .* hung.* 40 of 40 beats"):
         RtlBackend(stalls=NeverReady()).run(graph, [FRAME])
 
 
