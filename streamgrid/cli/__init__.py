@@ -4,24 +4,27 @@ from __future__ import annotations
 
 import argparse
 import os
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import Any
 
 from streamgrid import __version__
-from streamgrid.cli.compare import add_compare_command
-from streamgrid.cli.design import add_design_commands
-from streamgrid.cli.explore import add_explore_command
-from streamgrid.cli.files import add_info_command
-from streamgrid.cli.listing import add_list_command
-from streamgrid.cli.synth import add_synth_command
-from streamgrid.cli.train import add_train_command
+from streamgrid.cli.interrupts import interruptible
 from streamgrid.errors import CheckError, StreamGridError
 
 
 def parse(arguments: Sequence[str] | None = None) -> argparse.Namespace:
     """The command's arguments, with its `handler`. Exits with status 2 if they are wrong."""
+    # Imported here, where `main` is ready for Ctrl-C.
+    from streamgrid.cli.compare import add_compare_command
+    from streamgrid.cli.design import add_design_commands
+    from streamgrid.cli.explore import add_explore_command
+    from streamgrid.cli.files import add_info_command
+    from streamgrid.cli.listing import add_list_command
+    from streamgrid.cli.synth import add_synth_command
+    from streamgrid.cli.train import add_train_command
+
     parser = argparse.ArgumentParser(
         prog="streamgrid", description="Streaming point-cloud hardware from a dataflow graph."
     )
@@ -44,11 +47,11 @@ def parse(arguments: Sequence[str] | None = None) -> argparse.Namespace:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Exit status: 0 success; 1 a check failed; 2 bad input or a missing tool."""
-    args = parse(arguments)
+    """Exit status: 0 success; 1 a check failed; 2 bad input or a missing tool; 130 Ctrl-C."""
     try:
-        with warnings.catch_warnings():
+        with interruptible(), warnings.catch_warnings():
             warnings.showwarning = _show_warning
+            args = parse(arguments)
             return args.handler(args)
     except StreamGridError as error:
         print(f"error: {error}", file=sys.stderr)
@@ -62,8 +65,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 2
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
+        if arguments is None:
+            # The program ends here, and whatever was cut short would complain as it is collected.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
         return 130
+    finally:
+        if arguments is None:
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
-def _show_warning(message: Warning | str, *details: Any, **named: Any) -> None:
+def _show_warning(message: Warning | str, *details: object, **named: object) -> None:
     print(f"warning: {message}", file=sys.stderr)
