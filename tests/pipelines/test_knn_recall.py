@@ -20,7 +20,8 @@ def test_recall_against_scipy_with_no_settings(data, file, least):
         sg.read(data / file).points.astype(float),
     )
     neighbors, report = result.outputs["neighbors"], result.report
-    reach = cKDTree(points).query(points, 16)[0][:, -1:] + report["settings"]["resolution"]
+    last = cKDTree(points).query(points, 16)[0][:, -1:]
+    reach = last + np.minimum(report["settings"]["resolution"], last / 4)
     near = np.linalg.norm(points[neighbors] - points[:, None], axis=2) <= reach
     assert (np.diff(np.sort(neighbors), axis=1) > 0).all()
     assert report["quality"]["recall"] == pytest.approx(near.mean())
@@ -31,4 +32,5 @@ def test_recall_against_scipy_with_no_settings(data, file, least):
 def test_repeats_empty_slots_and_far_points_earn_no_recall():
     points = np.arange(4.0)[:, None] * [1, 0, 0]
     neighbors = np.array([[0, 1], [1, 1], [2, -1], [3, 0]])
-    assert found_slots(points, np.ones(4, bool), neighbors, step=0.1) == (5, 8)
+    for step in (0.1, 1000):
+        assert found_slots(points, np.ones(4, bool), neighbors, step) == (5, 8)
