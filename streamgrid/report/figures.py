@@ -103,14 +103,19 @@ def run_figures(backend: Backend, technology: Technology) -> dict[str, Any]:
     if any(tally.simulated for tally in tallies):
         cycles["simulated"] = sum(tally.simulated for tally in tallies)
     measured = "measured in RTL" if backend.name == "rtl" else "modelled"
+    energy = total_energy(tallies, technology)
+    on_host = {
+        n: 8 * moved * technology.dram_bit_pj for n, moved in backend.host_steps.bytes.items()
+    }
     figures = {
         "backend": backend.name,
         "basis": {"cycles": measured, "peak": measured, "energy": "modelled", "area": "modelled"},
         "cycles": cycles,
         "activity": dict(activity),
-        "energy_pj": total_energy(tallies, technology).figures(),
+        "energy_pj": energy.figures(),
+        "energy_with_host_pj": energy.total + sum(on_host.values()),
         "host_steps": [
-            {"name": name, "bytes": moved, "energy_pj": 8 * moved * technology.dram_bit_pj}
+            {"name": name, "bytes": moved, "energy_pj": on_host[name]}
             for name, moved in backend.host_steps.bytes.items()
         ],
     }

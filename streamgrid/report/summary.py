@@ -117,7 +117,8 @@ def _exploration(report: Report) -> Lines:
     effort = f"{_counted(study['evaluations'], 'evaluation')} in a space of {study['points']:,}"
     yield "explored", f"{effort}, with {len(report['front'])} on the Pareto front"
     chosen = settings_text({name: best["settings"][name] for name in study["space"]})
-    cost = f"{kib(best['memory_bits'])}, {best['cycles']:,} cycles, {joules(best['energy_pj'])}"
+    cost = f"{kib(best['memory_bits'])}, {best['cycles']:,} cycles"
+    cost += f", {joules(best['energy_with_host_pj'])} with the host"
     yield "best", f"{chosen}: {cost}; modelled, on {_counted(study['searched_frames'], 'frame')}"
     if "quality" in (checked := study.get("held_out", {})):
         yield "other frames", scores_text(checked["quality"])
@@ -160,9 +161,11 @@ def _run(report: Report) -> Lines:
     if report.get("quality"):
         yield "quality", scores_text(report["quality"])
     if energy := report.get("energy_pj"):
-        parts = ", ".join(f"{part} {joules(pj)}" for part, pj in energy.items() if part != "total")
+        total = report["energy_with_host_pj"]
+        shares = {**energy, "host": total - energy["total"]}
+        parts = ", ".join(f"{part} {joules(pj)}" for part, pj in shares.items() if part != "total")
         area = f"area {report['area_um2'] / 1e6:.3g} mm2; modelled at {report['technology']}"
-        yield "energy", f"{joules(energy['total'])}: {parts}; {area}"
+        yield "energy", f"{joules(total)}: {parts}; {area}"
     if steps := report.get("host_steps"):
         costs = (f"{s['name']} ({kib(8 * s['bytes'])}, {joules(s['energy_pj'])})" for s in steps)
         yield "on the host", f"{', '.join(costs)}; modelled"

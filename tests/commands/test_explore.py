@@ -1,9 +1,11 @@
 import csv
 import json
+import os
 import shlex
 import signal
 import subprocess
 import sys
+import threading
 import time
 from contextlib import contextmanager
 
@@ -151,6 +153,23 @@ def test_a_sweep_needs_lists_of_values(study):
 def test_values_may_be_an_array():
     report = sg.explore("knn", SCANS[0], sweep={"chunk": np.array([32, 64])}, **QUICK).report
     assert report["exploration"]["space"] == {"chunk": [32, 64]}
+
+
+def test_a_workers_own_trouble_is_never_a_settings_result(tmp_path, monkeypatch):
+    def pipeline(chunk=8):
+        if os.environ["LACKING"] and threading.current_thread() is not threading.main_thread():
+            raise sg.InputError("table.txt: no such file.")
+        return sg.Graph(x=sg.source(chunk=chunk).x)
+
+    study = {"inputs": SCANS[0], "output": tmp_path, "sweep": {"chunk": [0, 8]}, "workers": 0}
+    monkeypatch.setenv("LACKING", "1")
+    with pytest.raises(sg.ToolError, match=r"worker failed .* table\.txt"):
+        sg.explore(pipeline, **study)
+    assert not any("table.txt" in path.read_text() for path in tmp_path.iterdir())
+    monkeypatch.setenv("LACKING", "")
+    best = sg.explore(pipeline, **study).report["best"]
+    assert ["chunk=0" in row["error"] for row in rows_of(tmp_path)] == [True, False]
+    assert best["energy_with_host_pj"] > best["energy_pj"]
 
 
 @contextmanager

@@ -11,7 +11,13 @@ import numpy as np
 from streamgrid.units import BITS_IN_KIB
 
 _GREY, _OURS = "#9aa3ad", "#1f6fb4"
-_ENERGY_COLOURS = {"compute": "#cc79a7", "sram": "#e69f00", "dram": "#009e73", "leakage": "black"}
+_ENERGY_COLOURS = {
+    "compute": "#cc79a7",
+    "sram": "#e69f00",
+    "dram": "#009e73",
+    "leakage": "black",
+    "the host": "#56b4e9",
+}
 
 
 def draw_designs(designs: Mapping[str, Mapping[str, Any]], path: Path) -> None:
@@ -30,12 +36,16 @@ def draw_designs(designs: Mapping[str, Mapping[str, Any]], path: Path) -> None:
     memory.bar_label(bars, fmt="{:,.0f}", padding=2)
     memory.margins(x=0.2)
     memory.set_xlabel("memory on chip, KiB")
-    parts, left = [row["breakdown"]["energy_pj"] for row in rows], np.zeros(len(designs))
+    parts = [
+        row["breakdown"]["energy_pj"] | {"the host": row["energy_with_host_pj"] - row["energy_pj"]}
+        for row in rows
+    ]
+    left = np.zeros(len(designs))
     for part in dict.fromkeys(name for each in parts for name in each):
         widths = np.array([each.get(part, 0) / 1e6 for each in parts])
         energy.barh(places, widths, left=left, label=part, color=_ENERGY_COLOURS.get(part))
         left = left + widths
     energy.set_xlim(0, 1.05 * left.max() or 1)
-    energy.set_xlabel("modelled energy without the host, µJ")
-    figure.legend(loc="outside upper right", ncols=4, frameon=False)
+    energy.set_xlabel("modelled energy with the host, µJ")
+    figure.legend(loc="outside upper right", ncols=5, frameon=False)
     figure.savefig(path, dpi=110)

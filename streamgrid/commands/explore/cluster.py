@@ -5,12 +5,15 @@ from __future__ import annotations
 import logging
 import os
 import pickle
+import signal
 import sys
 import warnings
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, replace
+from functools import partial
+from multiprocessing import resource_tracker
 from threading import Lock
 from typing import Any
 
@@ -21,6 +24,7 @@ from streamgrid.commands.explore.measures import Settings, measure
 from streamgrid.commands.job import Job
 from streamgrid.errors import InputError, ToolError
 from streamgrid.report.staging import file_hash
+from streamgrid.report.types import Point
 from streamgrid.sim.backend import Progress
 
 _CONNECT_SECONDS = 5
@@ -42,18 +46,20 @@ def connected(scheduler: str | None, workers: int | None) -> Iterator[Any]:
             count = (
                 min(os.cpu_count() or 1, 8) if workers is None else whole("--workers", workers, 0)
             )
-            cluster = LocalCluster(
-                n_workers=count or 1,
-                threads_per_worker=1,
-                processes=count > 0,
-                host="127.0.0.1",
-                protocol="tcp",
-                dashboard_address=None,
-                scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-                memory_limit=None,
-                silence_logs=logging.CRITICAL,
-            )
-            yield stack.enter_context(Client(stack.enter_context(cluster), set_as_default=False))
+            with _deaf_children():
+                cluster = LocalCluster(
+                    n_workers=count or 1,
+                    threads_per_worker=1,
+                    processes=count > 0,
+                    host="127.0.0.1",
+                    protocol="tcp",
+                    dashboard_address=None,
+                    scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+                    memory_limit=None,
+                    silence_logs=logging.CRITICAL,
+                )
+                stack.enter_context(cluster)
+            yield stack.enter_context(Client(cluster, set_as_default=False))
             return
         try:
             client = stack.enter_context(
@@ -68,6 +74,21 @@ def connected(scheduler: str | None, workers: int | None) -> Iterator[Any]:
         yield client
 
 
+@contextmanager
+def _deaf_children() -> Iterator[None]:
+    """Processes started from the block never see Ctrl-C, at which each would print a traceback."""
+    if sys.platform == "win32":
+        yield
+        return
+    # Starting the tracker unblocks the signal, so that must come first.
+    resource_tracker.ensure_running()
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
 class Evaluator:
     """Measures settings of one job. `asked` holds the results, by measure and then by key."""
 
@@ -78,14 +99,17 @@ class Evaluator:
             "everything": {},
         }
         self._client, self._journal, self._progress, self._lock = client, journal, progress, Lock()
-        held = replace(job, frames=list(job.frames))
+        held = self._held = replace(job, frames=list(job.frames))
+        # Read here, since a worker may not see the table's file.
+        self._technology = technology_of(job)
+        self._confirmed: set[str] = set()
         files = [file_hash(path) for path in job.loaded.files.values()]
         self._study = fingerprint(
             job.loaded.name,
             job.pipeline.settings(),
             asdict(job.options),
             job.provenance,
-            technology_of(job).sha256,
+            self._technology.sha256,
             [zlib.crc32(frame.points.tobytes()) for frame in held.frames],
             files,
             # With no file to hash, a pipeline's code is all that tells it from another.
@@ -101,27 +125,48 @@ class Evaluator:
         from distributed import KilledWorker, as_completed
 
         keys = [fingerprint(self._study, what, dict(settings)) for settings in grid]
+        submit = partial(self._client.submit, measure, self._job, self._technology, what)
         running = {
-            self._client.submit(measure, self._job, what, settings, key=f"measure-{key}"): (
-                key,
-                settings,
-            )
+            submit(settings, key=f"measure-{key}"): (key, settings)
             for key, settings in zip(keys, grid, strict=True)
             if key not in self._journal.results
         }
         for future in as_completed(running, loop=self._client.loop):
             key, settings = running[future]
             try:
-                self._journal.add(key, {"measure": what, "settings": settings}, future.result())
+                result = future.result()
             except KilledWorker as error:
                 raise ToolError(
                     f"workers die on {dict(settings)}; they may lack memory."
                 ) from error
+            except (OSError, ImportError) as error:
+                raise _worker_trouble(str(error)) from error
+            if "error" in result:
+                result = self._own_error(result["error"], what, settings)
+            self._journal.add(key, {"measure": what, "settings": settings}, result)
             if self._progress:
                 self._progress("evaluating", len(self._journal.results), None)
         with self._lock:
             self.asked[what] |= {key: self._journal.results[key] for key in keys}
         return [self._journal.results[key] for key in keys]
+
+    def _own_error(self, error: str, what: str, settings: Settings) -> Point:
+        """The setting's own error. A worker's counts only if this process meets one too."""
+        with self._lock:
+            if error not in self._confirmed:
+                here = measure(self._held, self._technology, what, settings)
+                if "error" not in here:
+                    raise _worker_trouble(error)
+                self._confirmed.add(here["error"])
+                return here
+            return {"error": error}
+
+
+def _worker_trouble(cause: str) -> ToolError:
+    return ToolError(
+        f"a Dask worker failed for a reason of its own: {cause.rstrip('.')}. Give the workers the "
+        "same files and packages, or use --workers 0 with no --scheduler."
+    )
 
 
 def _pickled(value: Any) -> bytes:

@@ -11,6 +11,7 @@ from threading import Lock
 from typing import Any
 
 from streamgrid.errors import InputError
+from streamgrid.report.types import Point
 
 JOURNAL = "evaluations.jsonl"
 FORMAT = 1
@@ -27,6 +28,7 @@ class Journal:
     def __init__(self, folder: Path) -> None:
         self._path, self._lock = folder / JOURNAL, Lock()
         self.results: dict[str, dict[str, Any]] = {}
+        self._lines: set[str] = set()
         text = (
             self._path.read_text(encoding="utf-8", errors="replace") if self._path.exists() else ""
         )
@@ -43,14 +45,23 @@ class Journal:
                     raise InputError(
                         f"{self._path} has format {record['format']}; upgrade StreamGrid."
                     )
-                self.results[record["key"]] = record["result"]
+                self._lines.add(line)
+                if _is_reusable(record["measure"], record["result"]):
+                    self.results[record["key"]] = record["result"]
 
     def add(self, key: str, about: dict[str, Any], result: dict[str, Any]) -> None:
-        """`results` gets it as it will read back."""
+        """Stores a result, and puts it into `results` in the form in which it will read back."""
         line = json.dumps({"format": FORMAT, "key": key, **about, "result": result})
-        with self._lock, self._path.open("a", encoding="utf-8") as file:
-            file.write("\n" * self._cut_short + line + "\n")
-            file.flush()
-            os.fsync(file.fileno())
-            self._cut_short = False
+        with self._lock:
+            if line not in self._lines:
+                with self._path.open("a", encoding="utf-8") as file:
+                    file.write("\n" * self._cut_short + line + "\n")
+                    file.flush()
+                    os.fsync(file.fileno())
+                self._cut_short = False
             self.results[key] = json.loads(line)["result"]
+
+
+def _is_reusable(measure: str, result: Point) -> bool:
+    """An error's cause may have been mended since, and early lines lack the host's energy."""
+    return "error" not in result and (measure != "everything" or "energy_with_host_pj" in result)

@@ -6,12 +6,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from streamgrid.commands.design import simulated, technology_of
+from streamgrid.commands.design import simulated
 from streamgrid.commands.job import Job
 from streamgrid.dataflow.schedule.target import Target
 from streamgrid.errors import CheckError, InputError
 from streamgrid.host.loading import as_setting
 from streamgrid.host.profiling import profiled
+from streamgrid.sim.cost.technology import Technology
 from streamgrid.sim.cycle.backend import CycleBackend
 
 Settings = Mapping[str, Any]
@@ -27,7 +28,7 @@ def with_settings(job: Job, settings: Settings) -> Job:
         return replace(job, pipeline=profiled(pipeline, job.frames))
 
 
-def _cost(job: Job) -> dict[str, Any]:
+def _cost(job: Job, technology: Technology) -> dict[str, Any]:
     """From the plan alone. Cycles are for one call of each graph on the frames' points."""
     plans = [tally.plan for tally in job.backend().tallies.values()]
     cycles = 0
@@ -38,30 +39,31 @@ def _cost(job: Job) -> dict[str, Any]:
     return {"memory_bits": sum(plan.memory_bits()["total"] for plan in plans), "cycles": cycles}
 
 
-def _quality(job: Job) -> dict[str, Any]:
+def _quality(job: Job, technology: Technology) -> dict[str, Any]:
     """From the kernels alone, so the buffers need not be minimal."""
     hasty = replace(job.options, target=Target(solver_seconds=0), depths={})
     job = replace(job, options=hasty)
-    return {"quality": simulated(job, job.backend(), technology_of(job)).report.get("quality", {})}
+    return {"quality": simulated(job, job.backend(), technology).report.get("quality", {})}
 
 
-def _everything(job: Job) -> dict[str, Any]:
-    report = simulated(job, job.backend(CycleBackend), technology_of(job)).report
+def _everything(job: Job, technology: Technology) -> dict[str, Any]:
+    report = simulated(job, job.backend(CycleBackend), technology).report
     return {
         "settings": report["settings"],
         "quality": report.get("quality", {}),
         "memory_bits": report["memory_bits"]["total"],
         "cycles": report["cycles"]["simulated"],
         "energy_pj": report["energy_pj"]["total"],
+        "energy_with_host_pj": report["energy_with_host_pj"],
     }
 
 
 _MEASURES = {"cost": _cost, "quality": _quality, "everything": _everything}
 
 
-def measure(job: Job, what: str, settings: Settings) -> dict[str, Any]:
+def measure(job: Job, technology: Technology, what: str, settings: Settings) -> dict[str, Any]:
     """A setting that is impossible, or misses the job's target, gives an `error`."""
     try:
-        return _MEASURES[what](with_settings(job, settings))
+        return _MEASURES[what](with_settings(job, settings), technology)
     except (InputError, CheckError) as error:
         return {"error": str(error)}

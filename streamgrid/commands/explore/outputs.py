@@ -18,6 +18,8 @@ from streamgrid.units import BITS_IN_KIB
 
 FORMAT = 1
 _FIGURES = ("memory_bits", "cycles", "energy_pj", "error")
+# It comes last, so that the older columns keep their places.
+_WITH_HOST = "energy_with_host_pj"
 
 
 def write_table(path: Path, grid: Sequence[Settings], points: Sequence[Point]) -> None:
@@ -25,7 +27,7 @@ def write_table(path: Path, grid: Sequence[Settings], points: Sequence[Point]) -
     scores = list(dict.fromkeys(name for point in points for name in point.get("quality", {})))
     with path.open("w", newline="", encoding="utf-8") as file:
         table = csv.writer(file)
-        table.writerow(map(_cell, [*grid[0], "quality", *scores, *_FIGURES, "format"]))
+        table.writerow(map(_cell, [*grid[0], "quality", *scores, *_FIGURES, "format", _WITH_HOST]))
         for settings, point in zip(grid, points, strict=True):
             quality = point.get("quality", {})
             figures = [quality.get(name) for name in (*(scores[:1] or [""]), *scores)]
@@ -33,7 +35,7 @@ def write_table(path: Path, grid: Sequence[Settings], points: Sequence[Point]) -
             shown = [
                 v if isinstance(v, int | float) else setting_text(v) for v in settings.values()
             ]
-            table.writerow(map(_cell, [*shown, *figures, FORMAT]))
+            table.writerow(map(_cell, [*shown, *figures, FORMAT, point.get(_WITH_HOST)]))
 
 
 def _cell(value: Any) -> Any:
