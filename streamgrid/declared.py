@@ -9,13 +9,14 @@ real operators, and the other way round.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TypedDict, Unpack
+from typing import Unpack
 
 from streamgrid.dataflow.operators.declared import (
     DeclaredGlobal,
     DeclaredReduction,
     DeclaredSource,
     DeclaredStencil,
+    ReadRates,
 )
 from streamgrid.dataflow.operators.rates import Shape
 from streamgrid.dataflow.stream import Stream
@@ -23,15 +24,10 @@ from streamgrid.dataflow.stream import Stream
 __all__ = ["global_op", "reduction", "source", "stencil"]
 
 
-class Declaration(TypedDict, total=False):
+class Declaration(ReadRates, total=False):
     """`window` defaults to (0, 0), `bits` to 16 and all the others to 1."""
 
-    i_shape: Shape
     o_shape: Shape
-    i_freq: int
-    o_freq: int
-    reuse: Shape
-    stage: int
     window: Sequence[int]
     bits: int
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -13,6 +13,14 @@ from streamgrid.checks import whole
 from streamgrid.errors import InputError
 
 MAX_WINDOW = 255
+
+
+class _Bitwise(Protocol):
+    def __and__(self, other: Self, /) -> Self: ...
+    def __invert__(self) -> Self: ...
+
+
+Flags = TypeVar("Flags", bound=_Bitwise)
 
 
 @dataclass(frozen=True)
@@ -45,7 +53,7 @@ class Window:
     def span(self) -> int:
         return self.before + 1 + self.after
 
-    def select(self, inside: list[Any]) -> list[Any]:
+    def select(self, inside: list[Flags]) -> list[Flags]:
         """The members in use, from those inside the frame. Works on arrays and on signals."""
         return [inside[0] & ~inside[-1], *inside[1:]] if self.even else inside
 
@@ -104,7 +112,7 @@ class GridWindow(Window):
             table[:, np.dot((x, y, z), strides)] |= used[0][:, x] & used[1][:, y] & used[2][:, z]
         return table
 
-    def select(self, inside: list[Any]) -> list[Any]:
+    def select(self, inside: list[Flags]) -> list[Flags]:
         raise InputError("a grid's window needs a source that is split by that grid.")
 
 

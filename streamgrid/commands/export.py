@@ -10,7 +10,6 @@ import numpy as np
 from streamgrid.cloud.fixed_point import Quantiser
 from streamgrid.dataflow.graph import Graph, Stage
 from streamgrid.dataflow.operators.declared import traffic
-from streamgrid.dataflow.operators.source import Parameters
 from streamgrid.dataflow.types import XYZ, Field, Tokens
 from streamgrid.driver.beats import port_of, sent
 from streamgrid.driver.encoding import Encoded
@@ -72,9 +71,9 @@ def _vectors(graph: Graph, periods: int, random: np.random.Generator) -> _Vector
     scale, centre = 2 ** random.uniform(-12, -4), random.uniform(0.2, 0.8, len(XYZ))
     tokens = {}
     for source in graph.sources:
-        if source in graph.declared_sources:
+        if source.operator.declared:
             tokens[source.name] = traffic(source.operator, periods)
-        elif isinstance(source.operator, Parameters):
+        elif source.operator.once_a_frame:
             tokens[source.name] = _parameters(source, periods, random)
         else:
             tokens[source.name] = _points(source, periods, centre, scale, random)

@@ -9,7 +9,9 @@ from typing import Any, TypeVar
 
 from streamgrid.dataflow.operator import Operator
 
-F = TypeVar("F", bound=Callable[..., Any])
+# Each registry has a signature of its own.
+Function = Callable[..., Any]
+F = TypeVar("F", bound=Function)
 _OPERATORS = "streamgrid.dataflow.operators."
 
 
@@ -18,7 +20,7 @@ class Registry:
 
     def __init__(self, package: str, what: str) -> None:
         self._package, self._what = package, what
-        self._functions: dict[type, Callable[..., Any]] = {}
+        self._functions: dict[type, Function] = {}
 
     def __call__(self, operator_type: type[Operator]) -> Callable[[F], F]:
         def register(function: F) -> F:
@@ -27,7 +29,7 @@ class Registry:
 
         return register
 
-    def get(self, operator: Operator) -> Callable[..., Any] | None:
+    def get(self, operator: Operator) -> Function | None:
         for cls in type(operator).__mro__:
             if cls not in self._functions and cls.__module__.startswith(_OPERATORS):
                 module = f"{self._package}.{cls.__module__.removeprefix(_OPERATORS)}"
@@ -37,7 +39,7 @@ class Registry:
                 return self._functions[cls]
         return None
 
-    def of(self, operator: Operator) -> Callable[..., Any]:
+    def of(self, operator: Operator) -> Function:
         function = self.get(operator)
         if function is None:
             raise operator.refuse(f"{type(operator).__name__} has no {self._what}.")

@@ -12,7 +12,7 @@ from itertools import chain, count
 from streamgrid.cloud.approximation import AUTO, Approximation
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.dataflow.operator import PARAMS, Operator, check_stage_count
-from streamgrid.dataflow.operators.declared import Declared, DeclaredStage, Tap
+from streamgrid.dataflow.operators.declared import DeclaredOutput, DeclaredStage
 from streamgrid.dataflow.operators.output import Output
 from streamgrid.dataflow.operators.source import Parameters, Source
 from streamgrid.dataflow.stream import Stream
@@ -58,16 +58,17 @@ class Graph:
             if not isinstance(stream, Stream):
                 raise GraphError(f"stage {name!r}: an output must be a stream, not {stream!r}.")
         operators = _upstream_first(
-            (Tap if isinstance(stream.producer, Declared) else Output)(name, stream)
+            (DeclaredOutput if stream.producer.declared else Output)(name, stream)
             for name, stream in outputs.items()
         )
         sources = [op for op in operators if isinstance(op, Source)]
         _check_sources(sources)
         wanted = [parameter for op in operators for parameter in op.parameters]
         params = Parameters(wanted, sources[0].type) if wanted else None
+        self.parameters = params.members if params else {}
         self.stages = _stages([params, *operators] if params else operators, params)
         _check_array_names(self.outputs)
-        real_first = sorted(self.point_sources, key=lambda s: isinstance(s.operator, Declared))
+        real_first = sorted(self.point_sources, key=lambda s: s.operator.declared)
         self.approximations = {s.name: s.operator.type.approximation for s in real_first}
 
     @property
@@ -76,11 +77,11 @@ class Graph:
 
     @property
     def point_sources(self) -> list[Stage]:
-        return [stage for stage in self.sources if not isinstance(stage.operator, Parameters)]
+        return [stage for stage in self.sources if not stage.operator.once_a_frame]
 
     @property
     def declared_sources(self) -> list[Stage]:
-        return [stage for stage in self.sources if isinstance(stage.operator, Declared)]
+        return [stage for stage in self.sources if stage.operator.declared]
 
     @property
     def only_declared_sources(self) -> bool:
@@ -88,7 +89,7 @@ class Graph:
 
     @property
     def chunks_to_fill(self) -> int:
-        """With only declared sources, the shortest frame: one in which every buffer peaks."""
+        """The fewest chunks in a frame. Declared sources alone send enough to fill every buffer."""
         if not self.only_declared_sources:
             return 1
         operators = (stage.operator for stage in self.stages.values())
@@ -166,7 +167,7 @@ def _upstream_first(outputs: Iterable[Operator]) -> list[Operator]:
 def _check_sources(sources: list[Source]) -> None:
     seen = set()
     for source in sources:
-        if source.name in seen or (source.name == PARAMS and not isinstance(source, Declared)):
+        if source.name in seen or (source.name == PARAMS and not source.declared):
             raise source.refuse("another port has this name. Give each source its own.")
         seen.add(source.name)
         if source.type.open_frames != sources[0].type.open_frames:
@@ -177,11 +178,11 @@ def _check_sources(sources: list[Source]) -> None:
 
 
 def _check_array_names(outputs: list[Stage]) -> None:
-    """No result may take another's place. Declared stages' traffic is not a result."""
+    """Refuses two result arrays of one name. A declared stage's output is no result."""
     taken = {"offsets": "the frames' offsets"}
     for stage in outputs:
         output = stage.operator
-        if isinstance(output, Tap):
+        if isinstance(output, DeclaredOutput):
             continue
         extras = ["offsets", "valid"] if output.type.filtered else ["offsets"]
         for array in (*array_names(stage), *(f"{output.name}_{extra}" for extra in extras)):
@@ -192,16 +193,19 @@ def _check_array_names(outputs: list[Stage]) -> None:
             taken[array] = f"an array of output {output.name!r}"
 
 
-def _claim_to_name(op: Operator) -> int:
-    kinds = (Source, Declared, Output, Operator)
-    return next(rank for rank, kind in enumerate(kinds) if isinstance(op, kind))
+def _claim_to_name(op: Operator) -> tuple[bool, ...]:
+    return (
+        isinstance(op, Source),
+        op.declared and not isinstance(op, Source),
+        isinstance(op, Output),
+    )
 
 
 def _unique_names(operators: list[Operator]) -> dict[Operator, str]:
     """Sources, declared stages and outputs go first, so that they keep their names."""
     names: dict[Operator, str] = {}
     taken: set[str] = set()
-    for op in sorted(operators, key=_claim_to_name):
+    for op in sorted(operators, key=_claim_to_name, reverse=True):
         name = f"{op.name}.output" if isinstance(op, Output) and op.name in taken else op.name
         number = 1
         while name in taken:
@@ -213,7 +217,7 @@ def _unique_names(operators: list[Operator]) -> dict[Operator, str]:
 
 
 def _unique_ports(operators: Iterable[Operator]) -> dict[Operator, str]:
-    """Unique even on a file system that ignores case. Names that need no change go first."""
+    """Names ports so that they differ even if case is ignored. Legal names have first choice."""
     ports: dict[Operator, str] = {}
     taken: set[str] = set()
     for op in sorted(operators, key=lambda op: identifier(op.name) != op.name):
@@ -234,14 +238,14 @@ def _stages(operators: list[Operator], params: Parameters | None) -> dict[str, S
     images = {op.type.order.behind().of for op in operators if op.reads_image}
     stages = []
     for op in reversed(operators):
-        if isinstance(op, Source | Output | Declared):
+        if isinstance(op, Source | Output) or op.declared:
             live[op] = set(op.type.fields)
         producers = {name: stream.producer for name, stream in op.inputs.items()}
         if params and op.parameters:
             producers[PARAMS] = params
         needs = {PARAMS: {parameter.key for parameter in op.parameters}, **op.needs(live[op])}
         for name, producer in producers.items():
-            if isinstance(producer, Declared) and not isinstance(op, Output):
+            if producer.declared and not isinstance(op, Output):
                 needs[name] = set(producer.type.fields)
             live[producer] |= set(needs[name])
             multiples[producer] = math.lcm(multiples[producer], multiples[op])

@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from streamgrid.dataflow.joins import InStep, check_join
 from streamgrid.dataflow.timing import Loops, Timing, span_of
@@ -14,6 +15,7 @@ from streamgrid.dataflow.types import StreamType
 from streamgrid.errors import GraphError, InputError
 
 if TYPE_CHECKING:
+    from streamgrid.dataflow.operators.search import Search
     from streamgrid.dataflow.stream import Stream
     from streamgrid.dataflow.tracing.parameters import Parameter
 
@@ -119,7 +121,12 @@ class Operator:
 
     type: StreamType
     parameters: tuple[Parameter, ...] = ()
-    # Whether it gives one result for a frame of any length, so that an output sends only that.
+    # The search of which it is a stage, and the users' Verilog files from which it is built.
+    search: Search | None = None
+    files: Sequence[Path] = ()
+    # Whether its time is known in advance. If not, its schedule is a lower bound, with no RTL.
+    is_static = True
+    # Whether a frame of any length has one chunk of its tokens, so that a port moves only that.
     once_a_frame = False
     # Whether it has shapes and rates but no computation. Its tokens then have no valid bit.
     declared = False
@@ -199,7 +206,7 @@ class Operator:
         """Units that it is built from, such as `distance_units`."""
         return {}
 
-    def notes(self) -> Mapping[str, Any]:
+    def notes(self) -> Mapping[str, int | str]:
         """More entries for its stage in the report."""
         return {}
 
@@ -220,7 +227,7 @@ def blaming(stage: str) -> Iterator[None]:
 
 
 def check_stage_count(stages: int) -> None:
-    """The ports of outputs are not counted."""
+    """Refuses too many `stages`, among which the outputs do not count."""
     if stages > MAX_STAGES:
         raise GraphError(
             f"the graph has more than {MAX_STAGES:,} stages, the limit. Plan it in parts."

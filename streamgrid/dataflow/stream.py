@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 from streamgrid.dataflow.operator import Operator, StageError
-from streamgrid.dataflow.tracing.expressions import Arithmetic, Vector
+from streamgrid.dataflow.tracing.expressions import Arithmetic, Record, Vector
+from streamgrid.dataflow.tracing.values import Value
 from streamgrid.dataflow.types import SLOT, StreamType
+
+# What a traced function is given for a token, and what it may return.
+Token = Value | Vector | Record
+Computed = float | Value | Vector | Sequence["Computed"] | Mapping[str, "Computed"]
+Traced = Callable[..., Computed]
 
 
 class _NoSuchField(StageError, AttributeError):
@@ -58,7 +63,7 @@ class Stream(Arithmetic):
 
     def map(
         self,
-        function: Callable[..., Any],
+        function: Traced,
         *others: Stream | Broadcast,
         name: str | None = None,
         lanes: int | None = None,
@@ -73,19 +78,19 @@ class Stream(Arithmetic):
         return Map(function, self, *others, name=name, lanes=lanes).output
 
     def filter(
-        self, condition: Callable[..., Any], *others: Stream | Broadcast, name: str | None = None
+        self, condition: Traced, *others: Stream | Broadcast, name: str | None = None
     ) -> Stream:
         """Clears the valid bit where `condition` is false; the rate stays the same."""
         from streamgrid.dataflow.operators.map import Map
 
-        def unchanged(token: Any, *_: Any) -> Any:
-            return {self.names[0]: token} if len(self.names) == 1 else token
+        def unchanged(token: Token, *_: Token) -> Computed:
+            return fields_in(self, token)
 
         return Map(unchanged, self, *others, name=name or "filter", keep=condition).output
 
     def stencil(
         self,
-        function: Callable[[Any], Any],
+        function: Traced,
         size: int | tuple[int, int],
         *,
         width: int | None = None,
@@ -122,7 +127,7 @@ class Stream(Arithmetic):
     def top_k(
         self,
         k: int,
-        key: str | Callable[[Any], Any] | Stream | None = None,
+        key: str | Traced | Stream | None = None,
         over: int | str = "chunk",
         *,
         largest: bool = True,
@@ -158,15 +163,15 @@ class Stream(Arithmetic):
         return self._per_token("max")
 
     @staticmethod
-    def _apply(function: Callable[..., Any], *operands: Any) -> Stream:
-        joined: list[Any] = [o for o in operands if isinstance(o, Stream)]
-        joined += [o for o in operands if isinstance(o, Broadcast)]
+    def _apply(function: Traced, *operands: Stream | Broadcast | Computed) -> Stream:
+        first, *streams = (o for o in operands if isinstance(o, Stream))
+        others = [*streams, *(o for o in operands if isinstance(o, Broadcast))]
 
-        def traced(*tokens: Any) -> Any:
-            token_of = {id(stream): token for stream, token in zip(joined, tokens, strict=True)}
+        def traced(*tokens: Token) -> Computed:
+            token_of = dict(zip(map(id, [first, *others]), tokens, strict=True))
             return function(*(token_of.get(id(operand), operand) for operand in operands))
 
-        return joined[0].map(traced, *joined[1:], name=function.__name__.strip("_"))
+        return first.map(traced, *others, name=function.__name__.strip("_"))
 
     def _per_token(self, how: str) -> Stream:
         if len(self.names) > 1 or self.type.fields[self.names[0]].count is None:
@@ -184,10 +189,15 @@ class Broadcast:
     stream: Stream
 
 
+def fields_in(stream: Stream, token: Token) -> Mapping[str, Value | Vector]:
+    """A traced token of `stream` by field, even if it has only one."""
+    return token if isinstance(token, Record) else {stream.names[0]: token}
+
+
 def ranking_of(
-    tokens: Stream, key: str | Callable[..., Any] | Stream | None
+    tokens: Stream, key: str | Traced | Stream | None
 ) -> tuple[tuple[object, ...], str | None]:
-    """A value that is equal where `key` must rank two streams alike, and the key's own field."""
+    """What decides the order of `tokens` by `key`, and which of their fields is the key, if any."""
     keys = tokens[key] if isinstance(key, str) else key if isinstance(key, Stream) else tokens
     function = key if callable(key) else None
     is_field = function is None and keys.producer is tokens.producer and len(keys.names) == 1

@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
 Loops = tuple[tuple[int, int], ...]
+Integers = TypeVar("Integers", int, np.ndarray)
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ class Timing:
         loops = self.word_loops
         return not loops or (len(loops) == 1 and loops[0][0] * loops[0][1] == self.period)
 
-    def at(self, token: Any) -> Any:
+    def at(self, token: Integers) -> Integers:
         """The cycle of `token` (an int or an array), counted on through later periods."""
         periods, rest = divmod(token + self.shift, self.tokens)
         cycle = periods * self.period + self.offset

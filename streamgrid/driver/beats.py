@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from streamgrid.dataflow.graph import Graph, Stage
 from streamgrid.dataflow.operators.output import Output
-from streamgrid.dataflow.operators.source import Parameters, Source
 from streamgrid.dataflow.types import SLOT, XYZ, Field, Tokens
 from streamgrid.errors import InputError
 
 PORTS_FORMAT = 1
+Json = str | float | Sequence["Json"] | Mapping[str, "Json"] | None
 
 
 def bytes_of(field: Field) -> int:
@@ -53,7 +52,7 @@ class Port:
         return _power_of_two(self.token_bytes * self.lanes)
 
     def pack(self, tokens: Tokens) -> bytes:
-        """Invalid tokens are all zero."""
+        """The bytes of the beats that carry `tokens`, in which invalid tokens are all zero."""
         rows = np.zeros((len(tokens), self.token_bytes), np.uint8)
         for name, field in self.fields.items():
             words = np.ascontiguousarray(tokens[name], "<i8").reshape(len(tokens), -1, 1)
@@ -100,7 +99,7 @@ def sent(output: Stage, tokens: Tokens) -> Tokens:
     return tokens.take(np.arange(len(tokens) - output.operator.type.tokens, len(tokens)))
 
 
-def describe_ports(graph: Graph, top: str) -> dict[str, Any]:
+def describe_ports(graph: Graph, top: str) -> dict[str, Json]:
     """The content of `ports.json`."""
     steps = [a.resolution for a in graph.approximations.values()]
     step = float(steps[0]) if steps and not isinstance(steps[0], str) else None
@@ -117,14 +116,15 @@ def describe_ports(graph: Graph, top: str) -> dict[str, Any]:
             "frame": "tlast ends it; an empty one is one invalid beat; every source spans the same "
             "number of chunks; outputs give whole chunks, and invalid tokens are all zero",
         },
-        "inputs": [_describe_port(stage, step) for stage in graph.sources],
-        "outputs": [_describe_port(stage, step) for stage in graph.outputs],
+        "inputs": [_describe_port(graph, stage, step) for stage in graph.sources],
+        "outputs": [_describe_port(graph, stage, step) for stage in graph.outputs],
     }
 
 
-def _describe_port(stage: Stage, step: float | None) -> dict[str, Any]:
+def _describe_port(graph: Graph, stage: Stage, step: float | None) -> dict[str, Json]:
     port, given = port_of(stage), stage.operator.type
-    described: dict[str, Any] = {
+    fields = {name: _describe_field(port, name, step) for name in port.fields}
+    described: dict[str, Json] = {
         "name": stage.operator.name,
         "prefix": port.name,
         "tdata_bytes": port.beat_bytes,
@@ -133,27 +133,27 @@ def _describe_port(stage: Stage, step: float | None) -> dict[str, Any]:
         "valid_bit": 8 * port.valid_offset,
         "chunk": given.chunk,
         "chunks_per_frame": None if given.open_frames else given.chunks,
-        "fields": [_describe_field(port, name, step) for name in port.fields],
+        "fields": list(fields.values()),
     }
-    if isinstance(stage.operator, Parameters):
-        described |= {"chunk": None, "chunks_per_frame": None, "beats_per_frame": 1}
-        for field in described["fields"]:
-            field["default"] = stage.operator.members[field["name"]].default
-    elif isinstance(stage.operator, Source):
-        described["origin_steps_multiple_of"] = stage.origin_multiple
     if isinstance(stage.operator, Output):
         if stage.operator.once_a_frame:
             described["chunks_per_frame"] = 1
         place = f"n // chunk * chunk + {SLOT}" if given.shuffled else "n"
         described["order"] = {"of": given.order.of.name, "token_n_belongs_to": place}
+    elif stage.operator.once_a_frame:
+        described |= {"chunk": None, "chunks_per_frame": None, "beats_per_frame": 1}
+        for name, field in fields.items():
+            field["default"] = graph.parameters[name].default
+    else:
+        described["origin_steps_multiple_of"] = stage.origin_multiple
     return described
 
 
-def _describe_field(port: Port, name: str, step: float | None) -> dict[str, Any]:
+def _describe_field(port: Port, name: str, step: float | None) -> dict[str, Json]:
     field = port.fields[name]
     unit = field.unit
     known = step is not None or unit.power == 0
-    described: dict[str, Any] = {
+    described: dict[str, Json] = {
         "name": name,
         "position": 8 * port.offsets[name],
         "width": field.width,

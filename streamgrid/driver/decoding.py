@@ -52,7 +52,7 @@ def arrays_of(encoded: Encoded, outputs: Mapping[str, Tokens]) -> FrameArrays:
 
     An output with a token for each point has a row for each input row, which is empty (False, 0,
     NaN, or -1 and inf in a neighbour list) where the point was skipped or filtered; `name_valid`
-    tells which, after a filter. Any other output has a row for each valid token.
+    tells which, after a filter. Every other output has a row for each valid token.
     """
     arrays = FrameArrays({name: each.points for name, each in encoded.placements.items()})
     for stage in encoded.graph.outputs:
@@ -86,7 +86,7 @@ def _placement(encoded: Encoded, maker: Operator) -> Placement | None:
 def _column(
     encoded: Encoded, raw: np.ndarray, field: Field, behind: np.ndarray, chunk: int
 ) -> np.ndarray:
-    """In place on one copy: fresh memory for a scan's neighbour lists costs more than the sums."""
+    """A field in the user's units. It works in place on one copy, as new memory is slow."""
     unit, values = field.unit, raw.take(behind, axis=0)
     missing = behind < 0 if unit.empty is None else values == unit.empty
     missing[behind < 0] = True

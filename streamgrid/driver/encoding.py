@@ -5,17 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from streamgrid.cloud.approximation import AUTO
 from streamgrid.cloud.fixed_point import Quantiser, bounding_box
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.dataflow.graph import Graph, Stage
+from streamgrid.dataflow.operator import PARAMS
 from streamgrid.dataflow.operators.declared import traffic
 from streamgrid.dataflow.operators.reduce import Reduce
-from streamgrid.dataflow.operators.source import Parameters
 from streamgrid.dataflow.tracing.parameters import Parameter
 from streamgrid.dataflow.types import XYZ, Field, Tokens
 from streamgrid.driver.beats import port_of
@@ -63,8 +63,8 @@ class Encoded:
     placements: Mapping[str, Placement]
 
     def beats(self, source: Stage) -> int:
-        """Beats up to the last point; the design pads the rest of the last chunk itself."""
-        if isinstance(source.operator, Parameters):
+        """The beats to send, up to the last point. The design pads the last chunk itself."""
+        if source.operator.once_a_frame:
             return 1
         given = source.operator.type
         filled = np.flatnonzero(self.tokens[source.name].valid)
@@ -99,7 +99,7 @@ def _clouds_of(graph: Graph, frame: Frame) -> dict[str, PointCloud]:
 
 
 def all_points(graph: Graph, frame: Frame) -> PointCloud:
-    """A frame's sources share one origin, so their step must cover them together."""
+    """The points of all sources as one cloud, since they share an origin and a step."""
     clouds = list({id(cloud.points): cloud for cloud in _clouds_of(graph, frame).values()}.values())
     if len(clouds) == 1:
         return clouds[0]
@@ -124,7 +124,9 @@ def _given(frame: Frame, source: str) -> PointCloud | np.ndarray | Placed:
     return frame[source] if isinstance(frame, Mapping) else frame
 
 
-def encode(graph: Graph, frame: Frame, parameters: Mapping[str, Any] | None = None) -> Encoded:
+def encode(
+    graph: Graph, frame: Frame, parameters: Mapping[str, ArrayLike] | None = None
+) -> Encoded:
     """One frame, ready to stream: its `packets` are the `tdata` bytes of each input port.
 
     `frame` is a cloud, or one for each source by name, and `parameters` are values by name.
@@ -133,7 +135,7 @@ def encode(graph: Graph, frame: Frame, parameters: Mapping[str, Any] | None = No
     clouds = _clouds_of(graph, frame)
     if any(AUTO in (a.split, a.resolution) for a in graph.approximations.values()):
         graph = graph.resolved([all_points(graph, frame)])
-    sources = [s for s in graph.point_sources if s not in graph.declared_sources]
+    sources = [s for s in graph.point_sources if not s.operator.declared]
     offered = {s.name: _offered(graph, s.name, clouds[s.name], frame) for s in sources}
     placed = place(graph, offered)
     streamed = {name: _streamed(rows, len(offered[name].points)) for name, rows in placed.items()}
@@ -220,10 +222,9 @@ def _point_tokens(
 
 
 def _parameter_tokens(
-    graph: Graph, given: Mapping[str, Any], quantiser: Quantiser, periods: int
+    graph: Graph, given: Mapping[str, ArrayLike], quantiser: Quantiser, periods: int
 ) -> dict[str, Tokens]:
-    stage = next((s for s in graph.sources if isinstance(s.operator, Parameters)), None)
-    members = stage.operator.members if stage and isinstance(stage.operator, Parameters) else {}
+    members = graph.parameters
     if unknown := set(given) - {member.name for member in members.values()}:
         raise InputError(f"the graph uses no parameter named {', '.join(sorted(unknown))}.")
     fields = {}
@@ -234,10 +235,10 @@ def _parameter_tokens(
             value = value * (1 + 2**-48)
         what = "a constant or the zero" if key.startswith("constant_") else f"parameter {key!r}"
         fields[key] = np.full(periods, _raw(what, np.array([value]), member.field, quantiser)[0])
-    return {stage.name: Tokens(np.ones(periods, bool), fields)} if stage else {}
+    return {PARAMS: Tokens(np.ones(periods, bool), fields)} if members else {}
 
 
-def _value_of(member: Parameter, given: Mapping[str, Any]) -> Any:
+def _value_of(member: Parameter, given: Mapping[str, ArrayLike]) -> float:
     if member.name not in given:
         if member.default is None:
             raise InputError(f"parameter {member.name!r} has no default, so it needs a value.")
@@ -259,7 +260,7 @@ def _raw(what: str, values: np.ndarray, field: Field, quantiser: Quantiser) -> n
         up, down = max(unit.fraction, 0), max(-unit.fraction, 0)
         whole = values.astype(np.uint64 if values.dtype.kind == "u" else np.int64) >> down
         fits = (whole >= -(-field.low >> up)) & (whole <= field.high >> up)
-        raw = whole << up
+        raw: np.ndarray = whole << up
     else:
         raw = np.floor(values.astype(np.float64) / size * per_step) - origin
         fits = (raw >= field.low) & (raw < field.high + 1)

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
 from streamgrid.dataflow.graph import Graph
 from streamgrid.dataflow.operators.dense import Dense
 from streamgrid.dataflow.operators.tiling import Table
-from streamgrid.driver.beats import Port, port_of
+from streamgrid.driver.beats import Json, Port, port_of
 
 BEAT_BYTES = 8
 IMAGE_FILE = "weights.hex"
@@ -60,9 +59,9 @@ def image_files(graph: Graph) -> dict[str, str]:
     return {IMAGE_FILE: beats[:, ::-1].tobytes().hex("\n", BEAT_BYTES) + "\n"} if len(beats) else {}
 
 
-def describe_weights(graph: Graph) -> dict[str, Any]:
+def describe_weights(graph: Graph) -> dict[str, Json]:
     """The entry of `ports.json` for the port, if there is one."""
-    tables = [
+    tables: list[Json] = [
         {
             "stage": stage,
             "table": table.name,
@@ -72,7 +71,7 @@ def describe_weights(graph: Graph) -> dict[str, Any]:
         }
         for stage, table in loaded_tables(graph)
     ]
-    described = {
+    described: Json = {
         "prefix": WEIGHTS_PORT.name,
         "tdata_bytes": BEAT_BYTES,
         "image": IMAGE_FILE,

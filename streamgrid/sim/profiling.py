@@ -27,8 +27,8 @@ def with_profiled_deadline(
     steps = queries = 0
     for tally in backend.tallies.values():
         for stage in tally.plan.graph.stages.values():
-            search = getattr(stage.operator, "search", None)
-            if not isinstance(search, Search) or search.deadline is not None:
+            search = stage.operator.search
+            if search is None or search.deadline is not None:
                 continue
             events = tally.activity(stage)
             # An engine that counts no queries scans its whole window.

@@ -9,7 +9,7 @@ from __future__ import annotations
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TypedDict, Unpack
 
 import numpy as np
 
@@ -35,12 +35,20 @@ from streamgrid.errors import GraphError, InputError
 CHECKSUM_BITS = 16
 
 
+class ReadRates(TypedDict, total=False):
+    i_shape: Shape
+    i_freq: int
+    o_freq: int
+    reuse: Shape
+    stage: int
+
+
 class Declared(Operator):
     """A stage whose tokens are always valid, and are stored whole."""
 
     declared = True
 
-    def notes(self) -> Mapping[str, Any]:
+    def notes(self) -> Mapping[str, int | str]:
         return {"declared": True}
 
     def foldings(self) -> Sequence[int]:
@@ -84,7 +92,7 @@ class DeclaredStage(Declared):
         window: Sequence[int] = (0, 0),
         o_shape: Shape = 1,
         bits: int = 16,
-        **rates: Any,
+        **rates: Unpack[ReadRates],
     ) -> None:
         super().__init__(name, **{f"in{i}": stream for i, stream in enumerate(streams)})
         with blaming(self.name):
@@ -180,7 +188,7 @@ class DeclaredGlobal(DeclaredStage):
         return Read.window(input, firings, reads.loops, reads.chunk, self.before, self.after)
 
 
-class Tap(Output):
+class DeclaredOutput(Output):
     """The output of a declared stream. It takes each word as it is written, so it has no buffer."""
 
     kind = "output"

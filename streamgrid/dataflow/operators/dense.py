@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
-from typing import Any
+
+from numpy.typing import ArrayLike
 
 from streamgrid.checks import whole
 from streamgrid.dataflow.operator import Memory, Operator, Read, Schedule, blaming
@@ -12,7 +13,7 @@ from streamgrid.dataflow.operators.gather import spread
 from streamgrid.dataflow.operators.layer import WEIGHT, Layer
 from streamgrid.dataflow.operators.rounding import output_range
 from streamgrid.dataflow.operators.tiling import Table, Tiling, tables_of
-from streamgrid.dataflow.stream import Broadcast, Stream
+from streamgrid.dataflow.stream import Broadcast, Computed, Stream, Token
 from streamgrid.dataflow.timing import Timing, greatest_delay
 from streamgrid.dataflow.tracing.expressions import Record
 from streamgrid.dataflow.types import MAX_WIDTH, SLOT, Field, check_field_name
@@ -26,11 +27,11 @@ MAX_TOKEN_BITS = 60_000
 
 def dense(
     stream: Stream | Sequence[Stream | Broadcast],
-    weights: Any,
-    bias: Any = 0,
+    weights: ArrayLike,
+    bias: ArrayLike = 0,
     *,
-    multiplier: Any = None,
-    shift: Any = None,
+    multiplier: ArrayLike | None = None,
+    shift: ArrayLike | None = None,
     relu: bool = False,
     bits: int = 8,
     multipliers: int | None = None,
@@ -51,7 +52,11 @@ def dense(
         check_field_name(field)
         if (multiplier is None) != (shift is None):
             raise GraphError("give both multiplier and shift, or neither for raw accumulators.")
-        scaling = {} if multiplier is None else {"multiplier": multiplier, "shift": shift}
+        scaling = (
+            {}
+            if multiplier is None or shift is None
+            else {"multiplier": multiplier, "shift": shift}
+        )
         layer = Layer.checked(weights, {"bias": bias, **scaling}, bits, bool(relu), bool(load))
         return Dense(_joined(stream, name), layer, multipliers, field, name).output
 
@@ -62,7 +67,7 @@ def _joined(given: Stream | Sequence[Stream | Broadcast], name: str) -> Stream:
     if not isinstance(first, Stream):
         raise GraphError(f"{first!r} is not a stream. Give one, or a list that starts with one.")
 
-    def side_by_side(*tokens: Any) -> dict[str, Any]:
+    def side_by_side(*tokens: Token) -> Computed:
         parts = [p for t in tokens for p in (t.values() if isinstance(t, Record) else [t])]
         return {f"part{i}": part for i, part in enumerate(parts)}
 

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from streamgrid.checks import whole
 from streamgrid.dataflow.operator import blaming
 from streamgrid.dataflow.operators.gather import Gather, Unroll, index_field
 from streamgrid.dataflow.operators.reorder import unshuffled
 from streamgrid.dataflow.operators.rounding import WEIGHT_FRACTION, closeness, rounded_shift, share
-from streamgrid.dataflow.stream import Stream
+from streamgrid.dataflow.stream import Computed, Stream, Token, fields_in
 from streamgrid.dataflow.tracing import nodes
-from streamgrid.dataflow.tracing.expressions import Record, elementwise
+from streamgrid.dataflow.tracing.expressions import elementwise
 from streamgrid.dataflow.tracing.values import Value
 from streamgrid.dataflow.types import Field, Unit
 from streamgrid.errors import GraphError
@@ -81,18 +79,18 @@ def _weights(distances: Stream, k: int, fraction: int, name: str) -> Stream:
 def _blend(neighbours: Stream, weights: Stream, k: int, fraction: int, name: str) -> Stream:
     fields = neighbours.type.fields
 
-    def named(token: Any) -> Any:
-        return token if isinstance(token, Record) else {neighbours.names[0]: token}
-
-    def weighted(token: Any, weight: Value) -> dict[str, Any]:
-        return {n: elementwise(lambda v: _raw(v) * weight, v) for n, v in named(token).items()}
+    def weighted(token: Token, weight: Value) -> Computed:
+        given = fields_in(neighbours, token)
+        return {n: elementwise(lambda v: _raw(v) * weight, v) for n, v in given.items()}
 
     def rounded(total: Value, like: Field) -> Value:
         return _within(rounded_shift(total, fraction), like.low, like.high, like.unit)
 
     terms = neighbours.map(weighted, weights, name=f"{name}.terms")
     return terms.reduce("sum", k, name=f"{name}.sum").map(
-        lambda sums: {n: elementwise(rounded, v, fields[n]) for n, v in named(sums).items()},
+        lambda sums: {
+            n: elementwise(rounded, v, fields[n]) for n, v in fields_in(neighbours, sums).items()
+        },
         name=name,
     )
 

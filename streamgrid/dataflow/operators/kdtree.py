@@ -31,10 +31,10 @@ def kdtree(search: Search) -> Stream:
             f"deadline={search.deadline} is too short: k={search.k} needs as many steps."
         )
     inputs = {"queries": search.queries[XYZ], "trees": median_cuts(search.references, search.name)}
-    if search.radius2 is not None:
+    if (radius2 := search.radius2) is not None:
         chunk, name = search.queries.type.chunk, f"{search.name}.radius"
         chunks = Reduce(search.queries, {"count": ("count", "x")}, chunk, f"{name}_pace").output
-        inputs["radius2"] = chunks.map(lambda _: search.radius2, name=name)
+        inputs["radius2"] = chunks.map(lambda _: radius2, name=name)
     return WalkTrees(search, **inputs).output
 
 
@@ -50,6 +50,8 @@ class WalkTrees(Operator):
     A replica has one copy of the window and `group` units. Its job is `contexts` groups.
     """
 
+    search: Search
+
     def __init__(self, search: Search, **inputs: Stream) -> None:
         super().__init__(f"{search.name}.walk", **inputs)
         self.search, chosen = search, search.approximation
@@ -64,13 +66,9 @@ class WalkTrees(Operator):
         self.rows = -(-search.references.type.chunk // self.banks)
         # With no deadline to meet there is no reason to skip anything.
         self.elision = None if search.deadline is None else chosen.elision
+        self.is_static = self.elision is not None
         self.steps = search.deadline or 1
         self.fold(self.group if search.units_free else search.units)
-
-    @property
-    def is_static(self) -> bool:
-        """Whether a walk's time is known in advance. If not, the schedule is a lower bound."""
-        return self.elision is not None
 
     @property
     def visiting_order(self) -> list[int]:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from streamgrid.checks import whole
 from streamgrid.dataflow.operators.rounding import (
@@ -42,7 +42,7 @@ class Layer:
 
     @classmethod
     def checked(
-        cls, weights: Any, channels: dict[str, Any], bits: int, relu: bool, loaded: bool
+        cls, weights: ArrayLike, channels: dict[str, ArrayLike], bits: int, relu: bool, loaded: bool
     ) -> Layer:
         matrix = _integers("weights", weights, WEIGHT)
         if matrix.ndim != 2 or not all(0 < size <= MAX_CHANNELS for size in matrix.shape):
@@ -78,7 +78,7 @@ class Layer:
         return self.formats()["multiplier"].width if self.requantises else 0
 
     def formats(self) -> dict[str, Field]:
-        """Of `channels`: as narrow as their values allow, unless others may be loaded."""
+        """The formats of `channels`: as narrow as their values allow, unless they are loaded."""
         if self.loaded:
             return {name: CHANNEL_FORMATS[name] for name in self.channels}
         return {
@@ -92,7 +92,7 @@ class Layer:
         return Field(self.inputs * min(corners) + bias.low, self.inputs * max(corners) + bias.high)
 
 
-def _integers(name: str, given: Any, format: Field) -> np.ndarray:
+def _integers(name: str, given: ArrayLike, format: Field) -> np.ndarray:
     try:
         values = np.asarray(given)
     except (TypeError, ValueError, RuntimeError) as error:

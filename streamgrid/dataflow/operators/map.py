@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import replace
-from typing import Any
 
 from streamgrid.checks import whole
 from streamgrid.dataflow.operator import (
@@ -19,7 +18,7 @@ from streamgrid.dataflow.operator import (
     paced,
 )
 from streamgrid.dataflow.operators.reorder import in_one_order, unshuffled
-from streamgrid.dataflow.stream import Broadcast, Stream
+from streamgrid.dataflow.stream import Broadcast, Computed, Stream, Token, Traced
 from streamgrid.dataflow.timing import Timing
 from streamgrid.dataflow.tracing import nodes
 from streamgrid.dataflow.tracing.expressions import Record, Vector
@@ -38,12 +37,12 @@ class Map(Operator):
 
     def __init__(
         self,
-        function: Callable[..., Any],
+        function: Traced,
         first: Stream,
         *others: Stream | Broadcast,
         name: str | None = None,
         lanes: int | None = None,
-        keep: Callable[..., Any] | None = None,
+        keep: Traced | None = None,
         burst: bool = False,
     ) -> None:
         super().__init__(name)
@@ -182,12 +181,12 @@ def _traced_field(port: str, name: str, field: Field) -> Value | Vector:
     return element(None) if field.count is None else Vector(map(element, range(field.count)))
 
 
-def _traced_token(port: str, stream: Stream) -> Any:
+def _traced_token(port: str, stream: Stream) -> Token:
     fields = {name: _traced_field(port, name, stream.type.fields[name]) for name in stream.names}
     return Record(fields) if len(fields) > 1 else fields[stream.names[0]]
 
 
-def _named(result: Any) -> Mapping[str, Any]:
+def _named(result: Computed) -> Mapping[str, Computed]:
     """A traced function's result as fields; three positions become x, y and z."""
     if isinstance(result, Mapping):
         if not result:
@@ -195,13 +194,16 @@ def _named(result: Any) -> Mapping[str, Any]:
         for name in result:
             check_field_name(name)
         return result
-    is_vector = isinstance(result, Vector | list | tuple)
-    if is_vector and [as_value(v).unit.axis for v in result] == [0, 1, 2]:
+    if isinstance(result, Vector | list | tuple) and [as_value(v).unit.axis for v in result] == [
+        0,
+        1,
+        2,
+    ]:
         return dict(zip(XYZ, result, strict=True))
     return {"value": result}
 
 
-def _column(name: str, result: Any) -> tuple[Field, tuple[Node, ...]]:
+def _column(name: str, result: Computed) -> tuple[Field, tuple[Node, ...]]:
     """A field's type and the node of each of its elements."""
     if not isinstance(result, Vector | list | tuple):
         value = as_value(result)

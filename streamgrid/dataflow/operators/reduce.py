@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
 from streamgrid.checks import whole
 from streamgrid.dataflow.operator import (
@@ -17,9 +17,9 @@ from streamgrid.dataflow.operator import (
     paced,
 )
 from streamgrid.dataflow.operators.reorder import unshuffled
-from streamgrid.dataflow.stream import Stream
+from streamgrid.dataflow.stream import Computed, Stream, Token, fields_in
 from streamgrid.dataflow.timing import Timing, span_of
-from streamgrid.dataflow.tracing.expressions import Record, elementwise
+from streamgrid.dataflow.tracing.expressions import elementwise
 from streamgrid.dataflow.tracing.values import QUOTIENT_FRACTION, Value
 from streamgrid.dataflow.types import MAX_WIDTH, NEIGHBOURS, Field, StreamType, Unit
 from streamgrid.errors import GraphError
@@ -101,7 +101,7 @@ class Reduce(Operator):
         results = starts.delayed(span_of(within) + 2 + self.levels)
         return Schedule({"tokens": Read.in_order("tokens", reads)}, results)
 
-    def notes(self) -> Mapping[str, Any]:
+    def notes(self) -> Mapping[str, int]:
         return {"longest_frame": self.most_periods * self.size} if self.most_periods else {}
 
     def activity(self, live: Set[str]) -> Mapping[str, int]:
@@ -126,7 +126,7 @@ def reduce(stream: Stream, how: str, over: int | str, longest: int | None, name:
         stream = unshuffled(stream)
     fields = {field: stream.type.fields[field] for field in stream.names}
     if how == "sum" and any(field.unit.axis is not None for field in fields.values()):
-        stream = stream.map(lambda token: _each(Value.from_zero, token, stream), name="from_zero")
+        stream = stream.map(partial(_from_zero, stream), name="from_zero")
     with blaming(name):
         periods = _most_periods(stream, how, longest) if size is None else None
     terms = {field: ("sum" if how == "mean" else how, field) for field in fields}
@@ -179,6 +179,5 @@ def _most_periods(stream: Stream, how: str, longest: int | None) -> int | None:
     return max(min(LONGEST_FRAME, 2 ** max(spare, 0)) // tokens, 1)
 
 
-def _each(function: Any, token: Any, stream: Stream) -> dict[str, Any]:
-    fields = token if isinstance(token, Record) else {stream.names[0]: token}
-    return {name: elementwise(function, value) for name, value in fields.items()}
+def _from_zero(stream: Stream, token: Token) -> Computed:
+    return {n: elementwise(Value.from_zero, v) for n, v in fields_in(stream, token).items()}

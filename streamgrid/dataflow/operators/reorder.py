@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 
 from streamgrid.dataflow.operator import Memory, Operator, Read, Schedule, groups_of, paced
-from streamgrid.dataflow.stream import Stream
+from streamgrid.dataflow.stream import Stream, fields_in
 from streamgrid.dataflow.timing import Timing, span_of
 from streamgrid.dataflow.types import SLOT, token_bits
 
@@ -66,8 +66,7 @@ def single_lane(stream: Stream) -> Stream:
     """`stream` at one token a cycle, as a port with random access needs it."""
     if stream.type.lanes == 1:
         return stream
-    one_field = len(stream.names) == 1
-    return stream.map(lambda t: {stream.names[0]: t} if one_field else t, name="lanes", lanes=1)
+    return stream.map(lambda token: fields_in(stream, token), name="lanes", lanes=1)
 
 
 def unshuffled(stream: Stream) -> Stream:

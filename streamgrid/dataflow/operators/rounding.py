@@ -7,11 +7,17 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from streamgrid.errors import InputError
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from streamgrid.dataflow.tracing.values import Value
 
 WEIGHT_BITS = 8
 BIAS_BITS = 32
@@ -19,10 +25,11 @@ MULTIPLIER_BITS = 16
 MAX_SHIFT = 47
 WEIGHT_FRACTION = 12
 
-Divide = Callable[[Any, Any], Any]
+Integers = TypeVar("Integers", np.ndarray, "Tensor", "Value")
+Divide = Callable[[Integers, Integers], Integers]
 
 
-def rounded_shift(value: Any, shift: Any) -> Any:
+def rounded_shift(value: Integers, shift: Integers | int) -> Integers:
     """`value / 2**shift` to the nearest integer; a half goes up."""
     return (((value << 1) >> shift) + 1) >> 1
 
@@ -32,12 +39,18 @@ def output_range(bits: int, relu: bool) -> tuple[int, int]:
     return (0, 2**bits - 1) if relu else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
 
 
-def requantise(sums: Any, multiplier: Any, shift: Any, bits: int = 8, relu: bool = True) -> Any:
+def requantise(
+    sums: Integers,
+    multiplier: Integers | int,
+    shift: Integers | int,
+    bits: int = 8,
+    relu: bool = True,
+) -> Integers:
     """A layer's outputs from its accumulators, which include the bias."""
     return rounded_shift(sums * multiplier, shift).clip(*output_range(bits, relu))
 
 
-def multiplier_and_shift(scale: Any) -> tuple[np.ndarray, np.ndarray]:
+def multiplier_and_shift(scale: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     """For each real `scale`, the integers that bring `multiplier / 2**shift` nearest to it."""
     scale = np.asarray(scale, np.float64)
     most = 2**MULTIPLIER_BITS - 1
@@ -50,14 +63,19 @@ def multiplier_and_shift(scale: Any) -> tuple[np.ndarray, np.ndarray]:
 
 
 def closeness(
-    distance2: Any, nearest: Any, fraction: int, divide: Divide = operator.floordiv
-) -> Any:
+    distance2: Integers,
+    nearest: Integers,
+    fraction: int,
+    divide: Divide[Integers] = operator.floordiv,
+) -> Integers:
     """`nearest / distance2`, floored to `fraction` bits; 0 / 0 is 1."""
     coincides = distance2 == 0
     return divide((nearest + coincides) << fraction, distance2 + coincides)
 
 
-def share(part: Any, total: Any, fraction: int, divide: Divide = operator.floordiv) -> Any:
+def share(
+    part: Integers, total: Integers, fraction: int, divide: Divide[Integers] = operator.floordiv
+) -> Integers:
     """`part / total`, floored to `fraction` bits."""
     return divide(part << fraction, total)
 

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Set
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from typing import Any
 
 from streamgrid import plugins
 from streamgrid.checks import positive, whole
@@ -15,8 +14,8 @@ from streamgrid.cloud.approximation import Approximation, window_of
 from streamgrid.cloud.windows import Window
 from streamgrid.dataflow.joins import check_frame_ends
 from streamgrid.dataflow.operator import Operator, blaming
-from streamgrid.dataflow.operators.source import overridden
-from streamgrid.dataflow.stream import Stream
+from streamgrid.dataflow.operators.source import Setting, overridden
+from streamgrid.dataflow.stream import Computed, Stream
 from streamgrid.dataflow.tracing import nodes
 from streamgrid.dataflow.tracing.expressions import Record, Vector, minimum, parameter, where
 from streamgrid.dataflow.tracing.values import Value
@@ -52,7 +51,7 @@ class Search:
 
     @property
     def deadline(self) -> int | None:
-        """In steps, as an engine needs it."""
+        """The deadline in steps, or None for an exact search."""
         deadline = self.approximation.deadline
         if isinstance(deadline, float):
             raise GraphError(
@@ -88,7 +87,7 @@ class Search:
 
 
 def key_bits(lists: StreamType, live: Set[str]) -> int:
-    """Of a list's entry: a distance, and below it the index if that is read."""
+    """The bits of a list's entry: a distance, and below it the index if that is read."""
     return sum(lists.fields[name].width for name in {"distance2", *live} - {SLOT})
 
 
@@ -113,7 +112,7 @@ def knn(
     approximation: Approximation | None = None,
     units: int | None = None,
     name: str = "knn",
-    **settings: Any,
+    **settings: Setting,
 ) -> Stream:
     """Each query's `k` nearest references, as vectors `distance2` and `index`, nearest first.
 
@@ -134,7 +133,7 @@ def range_search(
     approximation: Approximation | None = None,
     units: int | None = None,
     name: str = "range",
-    **settings: Any,
+    **settings: Setting,
 ) -> Stream:
     """As `knn`, but only references within `radius`, the bound included; other slots are empty.
 
@@ -147,7 +146,7 @@ def range_search(
         radius2 = _squared(radius, search.result_type(queries.type).fields["distance2"])
         found = _run(replace(search, radius2=radius2))
 
-    def within(lists: Record) -> dict[str, Any]:
+    def within(lists: Record) -> Computed:
         inside = lists.distance2 <= radius2
         kept = {f: where(inside, lists[f], _empty(lists[f][0])) for f in ("distance2", "index")}
         return {**kept, "count": Vector(flag.steps() for flag in inside).sum(), "full": inside[-1]}
@@ -191,7 +190,7 @@ def _asked(
     k: int,
     approximation: Approximation | None,
     units: int | None,
-    settings: dict[str, Any],
+    settings: dict[str, Setting],
 ) -> Search:
     searched = queries if references is None else references
     chosen = overridden(approximation or searched.type.approximation, settings)

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
-from typing import Any
 
 from streamgrid.cloud.approximation import window_of
 from streamgrid.cloud.windows import Window
 from streamgrid.dataflow.operator import Memory, Operator, Read, Schedule, blaming
 from streamgrid.dataflow.operators.reorder import single_lane, unshuffled
-from streamgrid.dataflow.stream import Stream, ranking_of
+from streamgrid.dataflow.stream import Computed, Stream, Token, Traced, ranking_of
 from streamgrid.dataflow.timing import Timing
 from streamgrid.dataflow.tracing import nodes
 from streamgrid.dataflow.tracing.expressions import Record, Vector, elementwise
@@ -173,7 +172,7 @@ class Sort(SortRuns):
 
 def sort(
     stream: Stream,
-    key: Callable[..., Any] | str | Stream,
+    key: Traced | str | Stream,
     *,
     window: int | Sequence[int] | None = None,
     descending: bool = False,
@@ -209,7 +208,7 @@ def sort(
     if not moved or chosen.span == 1:
         return stage.output[names]
 
-    def with_indices_rebased(token: Record) -> dict[str, Any]:
+    def with_indices_rebased(token: Record) -> Computed:
         rebased = {n: elementwise(_rebased, token[n], token[MEMBER], chosen) for n in moved}
         return {field: rebased.get(field, token[field]) for field in names}
 
@@ -237,7 +236,7 @@ def merge_window(stream: Stream, size: int | Sequence[int] | None) -> Window:
     return window
 
 
-def _keys(tokens: Stream, key: Any, descending: bool, name: str) -> Stream:
+def _keys(tokens: Stream, key: Traced | str | Stream, descending: bool, name: str) -> Stream:
     """One plain number for each token, which sorts as `key` asks."""
     if isinstance(key, str):
         key = tokens[key]
@@ -249,7 +248,7 @@ def _keys(tokens: Stream, key: Any, descending: bool, name: str) -> Stream:
     if not callable(key):
         raise GraphError(f"{key!r} is no key. Give a function of a token, a field or a stream.")
 
-    def rank(token: Any) -> Value:
+    def rank(token: Token) -> Value:
         parts = [as_value(number).node for number in _numbers(key(token))]
         if not parts:
             raise GraphError("the key must give one or more numbers.")
@@ -261,7 +260,7 @@ def _keys(tokens: Stream, key: Any, descending: bool, name: str) -> Stream:
     return tokens.map(rank, name=name, lanes=1)
 
 
-def _numbers(key: Any) -> list[Any]:
+def _numbers(key: Computed) -> list[Computed]:
     if isinstance(key, Mapping):
         key = list(key.values())
     if isinstance(key, Vector | list | tuple):

@@ -15,6 +15,9 @@ from streamgrid.dataflow.tracing.parameters import Parameter
 from streamgrid.dataflow.types import XYZ, Field, Order, StreamType, Unit, check_field_name
 from streamgrid.errors import GraphError, InputError
 
+# A value for a field of `Approximation`.
+Setting = str | float | Sequence[int] | None
+
 
 class Source(Operator):
     """Takes beats from an AXI4-Stream port at a steady rate, as a sensor gives them."""
@@ -36,6 +39,8 @@ class Source(Operator):
 
 class Parameters(Source):
     """Takes one beat a frame, and repeats it every period."""
+
+    once_a_frame = True
 
     def __init__(self, parameters: Sequence[Parameter], like: StreamType) -> None:
         super().__init__(PARAMS)
@@ -64,7 +69,7 @@ def source(
     attributes: Mapping[str, Field] | None = None,
     lanes: int | None = None,
     align: int = 1,
-    **settings: Any,
+    **settings: Setting,
 ) -> Stream:
     """A stream of points with fields x, y, z and the cloud's `attributes`, each in its format.
 

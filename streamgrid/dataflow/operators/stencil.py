@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -14,8 +14,7 @@ from streamgrid.checks import whole
 from streamgrid.dataflow.operator import Operator, Read, Schedule, blaming, divisors
 from streamgrid.dataflow.operators.map import Map
 from streamgrid.dataflow.operators.reorder import unshuffled
-from streamgrid.dataflow.operators.source import Source
-from streamgrid.dataflow.stream import Stream
+from streamgrid.dataflow.stream import Computed, Stream, Traced
 from streamgrid.dataflow.timing import Timing
 from streamgrid.dataflow.tracing.expressions import Record, Vector, balanced, where
 from streamgrid.dataflow.tracing.values import FLAG, Value
@@ -24,7 +23,7 @@ from streamgrid.errors import GraphError
 
 BORDERS = ("nearest", "zero", "invalid")
 MAX_TAPS = 256
-MAX_WIDTH = 2**20
+MAX_ROW_TOKENS = 2**20
 
 
 @dataclass(frozen=True)
@@ -110,7 +109,7 @@ class Taps(Operator):
 class Patch(Vector):
     """One field of a window, row by row: `w[i]`, or `w[row, column]`, from the top left."""
 
-    def __init__(self, values: Sequence[Any], columns: int) -> None:
+    def __init__(self, values: Sequence[Value | Vector], columns: int) -> None:
         super().__init__(values)
         self._columns = columns
 
@@ -134,7 +133,7 @@ class Patch(Vector):
 
 def stencil(
     stream: Stream,
-    function: Callable[[Any], Any],
+    function: Traced,
     size: int | Sequence[int],
     width: int | None,
     border: str,
@@ -152,14 +151,14 @@ def stencil(
         stream = stencil(stream, lambda w: _centres(w, stream), 1, None, "zero", f"{name}.pace")
     taps = Taps(stream, rows, columns, width, f"{name}.window")
 
-    def traced(token: Record) -> Any:
+    def traced(token: Record) -> Computed:
         patches = {
             field: Patch(_bordered(token, taps.taps, field, border), columns)
             for field in stream.names
         }
         return function(Record(patches) if len(patches) > 1 else patches[stream.names[0]])
 
-    def whole_window(token: Record) -> Any:
+    def whole_window(token: Record) -> Computed:
         return balanced(lambda a, b: a & b, [token[tap.field()] for tap in taps.taps])
 
     return Map(
@@ -177,35 +176,35 @@ def _checked_size(size: int | Sequence[int], width: int | None) -> tuple[int, in
     if width is None and rows > 1:
         raise GraphError("a stencil of several rows needs width=, the tokens in a row.")
     if width is not None:
-        whole("width", width, columns, MAX_WIDTH)
+        whole("width", width, columns, MAX_ROW_TOKENS)
     return rows, columns
 
 
 def _is_steady(operator: Operator) -> bool:
-    """Whether it is sure to spread its writes evenly."""
+    """Whether it is sure to spread its writes evenly, as sources and stencils do."""
     while isinstance(operator, Map) and not operator.burst:
         matched = [operator.inputs[port] for port, hold in operator.holds.items() if hold == 1]
         if len(matched) > 1:
             return False
         operator = matched[0].producer
-    return isinstance(operator, Source | Taps)
+    return isinstance(operator, Taps) or not operator.inputs
 
 
-def _centres(window: Any, stream: Stream) -> dict[str, Any]:
+def _centres(window: Record | Patch, stream: Stream) -> Computed:
     return {n: (window[n] if isinstance(window, Record) else window)[0] for n in stream.names}
 
 
-def _bordered(token: Record, taps: Sequence[Tap], field: str, border: str) -> list[Any]:
+def _bordered(token: Record, taps: Sequence[Tap], field: str, border: str) -> list[Value | Vector]:
     """`field` at each of `taps`, with the border's value in place of missing tokens."""
 
     @cache
-    def value(tap: Tap) -> Any:
+    def value(tap: Tap) -> Value | Vector:
         own = token[tap.field(field)]
         if border == "invalid" or tap == Tap(0, 0):
             return own
         return where(token[tap.field()], own, 0 if border == "zero" else inward(tap))
 
-    def inward(tap: Tap) -> Any:
+    def inward(tap: Tap) -> Value | Vector:
         in_row = Tap(tap.down, tap.right - int(np.sign(tap.right)))
         in_column = Tap(tap.down - int(np.sign(tap.down)), tap.right)
         if tap.down == 0 or tap.right == 0:

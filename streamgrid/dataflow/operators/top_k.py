@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Mapping, Set
 from dataclasses import replace
-from typing import Any
 
 from streamgrid.checks import whole
 from streamgrid.dataflow.operator import Operator, Read, Schedule, blaming, groups_of, paced
 from streamgrid.dataflow.operators.reduce import check_runs, run_length
 from streamgrid.dataflow.operators.reorder import in_one_order, unshuffled
-from streamgrid.dataflow.stream import Stream, ranking_of
+from streamgrid.dataflow.stream import Stream, Traced, ranking_of
 from streamgrid.dataflow.timing import Timing, span_of
 from streamgrid.dataflow.types import token_bits
 from streamgrid.errors import GraphError
@@ -73,7 +72,7 @@ class TopK(Operator):
 def top_k(
     stream: Stream,
     k: int,
-    key: str | Callable[[Any], Any] | Stream | None,
+    key: str | Traced | Stream | None,
     over: int | str,
     largest: bool,
     name: str,
@@ -92,7 +91,7 @@ def top_k(
     return stage.output
 
 
-def _keys(stream: Stream, key: str | Callable[[Any], Any] | Stream | None, name: str) -> Stream:
+def _keys(stream: Stream, key: str | Traced | Stream | None, name: str) -> Stream:
     if isinstance(key, str):
         key = stream[key]
     elif callable(key):

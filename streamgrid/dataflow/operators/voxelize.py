@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
-from typing import Any
 
 from streamgrid.checks import positive
 from streamgrid.cloud.approximation import AUTO
@@ -13,7 +12,7 @@ from streamgrid.dataflow.operator import Memory, Read, Schedule, blaming
 from streamgrid.dataflow.operators.reduce import mean_of
 from streamgrid.dataflow.operators.reorder import unshuffled
 from streamgrid.dataflow.operators.sort import KeySorter, merge_window, ways_of
-from streamgrid.dataflow.stream import Stream
+from streamgrid.dataflow.stream import Computed, Stream
 from streamgrid.dataflow.timing import Timing
 from streamgrid.dataflow.tracing import nodes
 from streamgrid.dataflow.tracing.expressions import Record, elementwise
@@ -145,12 +144,12 @@ def voxelize(
     fields = points.type.fields
     lowest: dict[str, int] = {}
 
-    def cells_of(point: Record) -> dict[str, Any]:
+    def cells_of(point: Record) -> Computed:
         cells = {axis: _cell(point[axis], size) for axis in XYZ}
         lowest.update({axis: min(cell.node.low, 0) for axis, cell in cells.items()})
         return {**point, **{a: c - lowest[a] if lowest[a] else c for a, c in cells.items()}}
 
-    def finished(merged: Record) -> dict[str, Any]:
+    def finished(merged: Record) -> Computed:
         centres = {a: _centre(merged[a], lowest[a], size, fields[a].unit) for a in XYZ}
         means = {
             field: elementwise(mean_of, merged[field], merged[COUNT], fields[field])

@@ -15,7 +15,6 @@ from functools import cached_property
 
 from streamgrid.dataflow.graph import Graph
 from streamgrid.dataflow.operator import Read, Schedule
-from streamgrid.dataflow.operators.declared import Declared
 from streamgrid.dataflow.timing import Timing, greatest_delay
 from streamgrid.dataflow.types import VALID, Field
 
@@ -113,7 +112,7 @@ def buffers_of(
 
     A declared stream has no valid bit, and its readers share even if it idles between chunks.
     """
-    declared = {s.name for s in graph.stages.values() if isinstance(s.operator, Declared)}
+    declared = {s.name for s in graph.stages.values() if s.operator.declared}
 
     def shares(edge: Edge) -> bool:
         return edge.in_step if edge.writer in declared else edge.keeps_pace

@@ -183,7 +183,15 @@ def _earliest_plan(graph: Graph, block_words: int) -> Plan:
     depths = {buffer.name: buffer.depth(starts) for buffer in buffers}
     bits = sum(buffer.width * depths[buffer.name] for buffer in buffers)
     return Plan(
-        graph, period, schedules, _tapped(graph, schedules, starts), buffers, depths, 0, bits, 0
+        graph,
+        period,
+        schedules,
+        _with_unbuffered_outputs(graph, schedules, starts),
+        buffers,
+        depths,
+        0,
+        bits,
+        0,
     )
 
 
@@ -199,19 +207,19 @@ def _minimised(early: Plan, seconds: float, slack: Mapping[str, int]) -> Plan:
     starts = {name: start - first for name, start in solution.starts.items()}
     return replace(
         early,
-        starts=_tapped(graph, early.schedules, starts),
+        starts=_with_unbuffered_outputs(graph, early.schedules, starts),
         depths={buffer.name: buffer.depth(starts) for buffer in early.buffers},
         bound=solution.bound,
         constraints=solution.constraints,
     )
 
 
-def _tapped(
+def _with_unbuffered_outputs(
     graph: Graph, schedules: Mapping[str, Schedule], starts: Mapping[str, int]
 ) -> dict[str, int]:
-    """An output with no buffer starts with its writer's first word."""
-    taps = {s.name: s.producers["tokens"] for s in graph.outputs if not schedules[s.name].reads}
-    return {**starts, **{tap: starts[w] + schedules[w].write.at(0) for tap, w in taps.items()}}
+    """`starts`, in which each output with no buffer starts at its writer's first word."""
+    writers = {s.name: s.producers["tokens"] for s in graph.outputs if not schedules[s.name].reads}
+    return {**starts, **{out: starts[w] + schedules[w].write.at(0) for out, w in writers.items()}}
 
 
 def _earliest(graph: Graph, period: int) -> tuple[dict[str, Schedule], dict[str, int]]:

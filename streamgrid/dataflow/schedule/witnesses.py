@@ -10,7 +10,6 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from itertools import count
-from typing import Any
 
 import highspy
 import pulp
@@ -68,20 +67,20 @@ class Program:
                     for token in (0, edge.write.tokens - edge.read.last.lanes):
                         self._add_witness(buffer, edge, token - edge.read.last.shift)
 
-    def _variable(self, low: int, high: int | None, *, whole: bool = False) -> Any:
+    def _variable(self, low: int, high: int | None, *, whole: bool = False) -> pulp.LpVariable:
         if whole and high is not None and high > _WIDEST_RANGE:
             high = None
         kind = pulp.LpInteger if whole else pulp.LpContinuous
         return self._problem.add_variable(f"v{next(self._names)}", low, high, kind)
 
-    def _require(self, constraint: Any) -> None:
+    def _require(self, constraint: pulp.LpConstraint) -> None:
         self._problem += constraint
         self.rows += 1
 
     def _most_depth(self, buffer: Buffer) -> int:
         return self._least[buffer] + self._spare_bits // buffer.width
 
-    def _extra(self, buffer: Buffer) -> Any:
+    def _extra(self, buffer: Buffer) -> pulp.LpVariable:
         """With blocks, a depth is either a few words or whole blocks."""
         least, most = self._least[buffer], self._most_depth(buffer)
         extra = self._variable(0, most - least if most - least <= _WIDEST_RANGE else None)
@@ -96,11 +95,13 @@ class Program:
                 self._require(blocks <= most // block * (1 - is_few))
         return extra
 
-    def _lag(self, edge: Edge) -> Any:
+    def _lag(self, edge: Edge) -> pulp.LpAffineExpression:
         early = self._earliest[edge.reader] - self._earliest[edge.writer]
         return self._delays[edge.reader] - self._delays[edge.writer] + early
 
-    def _write(self, write: Timing, first: int, last: int) -> tuple[Any, Any]:
+    def _write(
+        self, write: Timing, first: int, last: int
+    ) -> tuple[pulp.LpAffineExpression, pulp.LpAffineExpression]:
         """A token about `first..last` and the cycle of its write, both linear in its digits."""
         size, every, loops = write.tokens, write.period, write.word_loops
         if write.is_steady:

@@ -85,7 +85,7 @@ class SharedRing(wiring.Component):
 
 
 class WideWindow(wiring.Component):
-    """A `Window` of `depth` cells, written `writes` at a time and read `reads` at a time."""
+    """A `WindowBuffer` of `depth` cells, written `writes` at a time and read `reads` at a time."""
 
     def __init__(
         self, depth: int, width: int, block: int, before: int, addresses: int, lanes: Sequence[int]

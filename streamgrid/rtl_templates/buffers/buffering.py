@@ -9,7 +9,6 @@ from typing import Any
 
 from amaranth import C, Cat, Module, Value
 
-from streamgrid.dataflow.operators.declared import Declared
 from streamgrid.dataflow.schedule.buffers import Buffer
 from streamgrid.dataflow.schedule.chains import taps_of
 from streamgrid.dataflow.schedule.plan import Plan
@@ -17,7 +16,7 @@ from streamgrid.dataflow.timing import Timing
 from streamgrid.dataflow.types import VALID
 from streamgrid.rtl_templates.buffers.banks import SharedRing, WideWindow
 from streamgrid.rtl_templates.buffers.gearbox import Gearbox
-from streamgrid.rtl_templates.buffers.line_buffer import Chain, Window
+from streamgrid.rtl_templates.buffers.line_buffer import Chain, WindowBuffer
 from streamgrid.rtl_templates.parts.sequencer import strobe_at
 from streamgrid.rtl_templates.site import Link, ReadPort
 
@@ -43,7 +42,7 @@ def build_buffer(
     random, frees = edge.read.random, [port.asking for port in ports]
     lanes, cell = (len(written.lanes), len(port.lanes)), buffer.word
     depth, width = plan.depths[buffer.name] // cell, buffer.width * cell
-    if isinstance(plan.graph.stages[buffer.writer].operator, Declared):
+    if plan.graph.stages[buffer.writer].operator.declared:
         m.d.comb += [token[VALID].eq(1) for each in ports for token in each.lanes]
     if random:
         frees = [strobe_at(m, random.done.delayed(plan.starts[edge.reader]))]
@@ -54,7 +53,7 @@ def build_buffer(
     store: Any
     if random:
         shape = depth, width, random.block, random.before, random.addresses
-        store = Window(*shape) if lanes == (1, 1) else WideWindow(*shape, lanes)
+        store = WindowBuffer(*shape) if lanes == (1, 1) else WideWindow(*shape, lanes)
         m.d.comb += [store.address.eq(port.address), store.advance.eq(frees[0])]
     elif lanes[0] != lanes[1]:
         store = Gearbox(depth, width, lanes[0] // cell, lanes[1] // cell)

@@ -73,7 +73,7 @@ class Chain(wiring.Component):
         return m
 
 
-class Window(wiring.Component):
+class WindowBuffer(wiring.Component):
     """`depth` words, written in order and read at any `address` from the oldest block's start.
 
     `advance` drops the oldest `block`, after this cycle's read. The first `before` blocks dropped

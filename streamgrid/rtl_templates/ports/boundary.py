@@ -11,7 +11,6 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from streamgrid.dataflow.graph import Stage
-from streamgrid.dataflow.operators.source import Parameters
 from streamgrid.dataflow.timing import Timing
 from streamgrid.dataflow.types import VALID
 from streamgrid.driver.beats import comes_once_a_frame, port_of
@@ -75,12 +74,12 @@ class Inlet:
         self.takes = wire(on_advance, begins | (tick & in_frame))
         # A frame of fixed chunks ends with its period; beats beyond it start the next frame.
         ends = self.queue.head[-1] | (last & (not stage.operator.type.open_frames))
-        is_parameters = isinstance(stage.operator, Parameters)
-        stays = wire(on_advance, C(0) if is_parameters else Mux(self.takes, ~ends, in_frame))
+        one_beat = stage.operator.once_a_frame
+        stays = wire(on_advance, C(0) if one_beat else Mux(self.takes, ~ends, in_frame))
         on_advance.d.sync += [in_frame.eq(stays), link.strobe.eq(tick)]
         with on_advance.If(self.takes):
             on_advance.d.sync += link.word.eq(self.queue.head[:-1])
-        if not is_parameters:
+        if not one_beat:
             with on_advance.Else():
                 on_advance.d.sync += [token[VALID].eq(0) for token in link.lanes]
 

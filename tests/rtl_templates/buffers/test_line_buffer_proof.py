@@ -20,7 +20,7 @@ from streamgrid.dataflow.schedule.buffers import Edge
 from streamgrid.dataflow.timing import Timing
 from streamgrid.rtl_templates.buffers import line_buffer
 from streamgrid.rtl_templates.buffers.gearbox import Gearbox
-from streamgrid.rtl_templates.buffers.line_buffer import Chain, Ring, Window
+from streamgrid.rtl_templates.buffers.line_buffer import Chain, Ring, WindowBuffer
 from streamgrid.rtl_templates.library import Gated, Library
 from streamgrid.rtl_templates.parts import basics as parts
 
@@ -91,7 +91,7 @@ def in_order(store, depth):
 
 
 def window(depth, block, before, after):
-    store = Window(depth, WIDTH, block, before, (before + 1 + after) * block)
+    store = WindowBuffer(depth, WIDTH, block, before, (before + 1 + after) * block)
     bench, absent = Bench(store), Signal(range(before + 2), init=before)
     m, frees = bench.m, Mux(store.advance & (absent == 0), block, 0)
     live, count = bench.queue(store, depth, bench.free(), frees)

@@ -6,14 +6,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from streamgrid.dataflow.graph import Graph, Stage
-from streamgrid.dataflow.operator import PARAMS, Operator
+from streamgrid.dataflow.operator import Operator
 from streamgrid.dataflow.operators.dense import Dense
 from streamgrid.dataflow.operators.output import Output
 from streamgrid.dataflow.operators.reorder import Reorder, Restore
 from streamgrid.dataflow.operators.sample import Sample
 from streamgrid.dataflow.operators.search import Search
 from streamgrid.dataflow.operators.sort import KeySorter
-from streamgrid.dataflow.operators.source import Parameters, Source
+from streamgrid.dataflow.operators.source import Source
 from streamgrid.dataflow.schedule.plan import Plan
 from streamgrid.dataflow.stream import Stream
 from streamgrid.dataflow.types import SLOT, XYZ, Field
@@ -81,8 +81,7 @@ class Step:
 
 def search_of(operator: Operator) -> Search | None:
     """The search that an engine's last operator answers."""
-    search = getattr(operator, "search", None)
-    return search if isinstance(search, Search) and "distance2" in operator.type.fields else None
+    return operator.search if "distance2" in operator.type.fields else None
 
 
 def steps_of(plan: Plan) -> dict[str, Step]:
@@ -105,7 +104,7 @@ def _step(plan: Plan, stage: Stage) -> Step:
         inputs = {
             port: (writer, {n: f for n, f in stage.needs[port].items() if n != SLOT})
             for port, writer in stage.producers.items()
-            if port != PARAMS or not isinstance(graph.stages[writer].operator, Parameters)
+            if port in stage.operator.inputs
         }
     else:
         role, random = "search", set()

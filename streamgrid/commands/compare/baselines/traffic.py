@@ -15,7 +15,6 @@ from streamgrid.dataflow.graph import Graph
 from streamgrid.dataflow.operator import PARAMS
 from streamgrid.dataflow.operators.gather import Gather
 from streamgrid.dataflow.operators.map import Map
-from streamgrid.dataflow.operators.source import Parameters
 from streamgrid.dataflow.types import XYZ, Tokens
 from streamgrid.driver.beats import comes_once_a_frame, sent
 from streamgrid.driver.decoding import source_behind
@@ -174,9 +173,8 @@ def _bound(step: Step, graph: Graph, streams: Mapping[str, Tokens]) -> int:
         return UNBOUNDED
     asking = Map(lambda _: radius2, step.search.queries["x"], name="radius")
     inputs = {"in0": Tokens(np.ones(asking.type.tokens, bool))}
-    for stage in graph.sources:
-        if isinstance(stage.operator, Parameters):
-            inputs[PARAMS] = streams[stage.name].take(np.arange(1))
+    if graph.parameters:
+        inputs[PARAMS] = streams[PARAMS].take(np.arange(1))
     return int(kernel.of(asking)(asking, inputs, {"value"})["value"][0]) + 1
 
 
