@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from streamgrid.checks import whole
 from streamgrid.dataflow.operator import Memory, Operator, Read, Schedule, blaming, divisors
+from streamgrid.dataflow.operators.distance_logic import distance_logic
 from streamgrid.dataflow.operators.reorder import single_lane, unshuffled
 from streamgrid.dataflow.stream import Stream
 from streamgrid.dataflow.timing import Timing
@@ -137,13 +138,9 @@ class Sample(Operator):
 
     def logic(self, distances: int) -> dict[str, int]:
         """Each distance is compared with the point's score, and that with the farthest so far."""
-        bits = self.coordinate_bits
-        return {
-            "distance_evaluations": distances,
-            "multiply_bit_pairs": distances * 3 * bits * bits,
-            "add_bits": distances * (7 * bits + 2 * self.score_bits),
-            "register_bits": distances * (9 * bits + 3 * self.score_bits),
-        }
+        bits = self.coordinate_bits, self.score_bits
+        events = distance_logic(*bits, squared=distances, compared=2 * distances)
+        return {"distance_evaluations": distances, **events}
 
     def resources(self, live: Set[str]) -> Mapping[str, int]:
         return {"distance_units": self.units}
