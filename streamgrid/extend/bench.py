@@ -121,7 +121,10 @@ def check_alone(contract: Contract, model: Callable[[Numbers], Numbers] | None) 
 
 
 def _latency(contract: Contract, after: Numbers, expected: Numbers | None) -> int | None:
-    """`after` has trials x cycles. With no strobe, a result is there once right, or steady."""
+    """Measures the latency in `after`, the outputs as trials x cycles after the last token.
+
+    With no strobe, it is where they first equal `expected`, or else where they stop changing.
+    """
     if contract.has_strobe:
         first = np.flatnonzero(after["strobe"].any(axis=0))
         return int(first[0]) if len(first) == 1 and after["strobe"][:, first].all() else None
@@ -153,7 +156,7 @@ def _simulate(
     tail: int,
     stalls: np.random.Generator | None = None,
 ) -> Numbers:
-    """Its outputs in each enabled cycle. Token `n` comes in `cycles[n]`, and stays."""
+    """Gives the block's outputs in each enabled cycle, if token `n` comes in `cycles[n]`."""
     steps = np.arange(cycles[-1] + tail)
     enabled = steps if stalls is None else steps + stalls.integers(0, 2, len(steps)).cumsum()
     clocks = np.arange(enabled[-1] + 1)
@@ -188,7 +191,7 @@ def _numbers(bits: np.ndarray, field: Field) -> np.ndarray:
 def _run(
     contract: Contract, taken: Mapping[str, Field], given: Mapping[str, Field], bits: np.ndarray
 ) -> np.ndarray:
-    """The bits of the ports `given`, for those of the ports `taken`, cycle by cycle."""
+    """Drives the ports `taken` with a row of `bits` a cycle, and records the ports `given`."""
     circuit = contract.circuit
     widths = {pin: f.bits for pin, f in {**taken, **given}.items() if pin in circuit.ports}
     files = watched_by_cocotb(_BENCH) | {f"{_BENCH}.sv": _bench(circuit, taken, given, widths)}

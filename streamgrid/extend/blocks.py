@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Set
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 from amaranth import Cat, ClockSignal, Instance, Module, Mux, ResetSignal, Signal, Value
 from amaranth.lib import wiring
+from numpy.typing import ArrayLike
 
 from streamgrid.checks import whole
 from streamgrid.dataflow.operator import Operator, Read, Schedule, blaming, groups_of, paced
@@ -26,6 +26,7 @@ from streamgrid.rtl_templates.site import Site, hardware
 from streamgrid.rtl_templates.verilog import part_test
 
 MAX_CYCLES = 4096
+Model = Callable[[Numbers], Mapping[str, ArrayLike] | ArrayLike]
 
 
 class Block(Operator):
@@ -36,7 +37,7 @@ class Block(Operator):
         name: str,
         streams: list[Stream],
         contract: Contract,
-        model: Callable[..., Any] | None,
+        model: Model | None,
         activity: Mapping[str, int],
     ) -> None:
         super().__init__(name, **{f"in{i or ''}": stream for i, stream in enumerate(streams)})
@@ -82,7 +83,7 @@ class Block(Operator):
     def activity(self, live: Set[str]) -> Mapping[str, int]:
         return {event: count * self.type.tokens for event, count in self._activity.items()}
 
-    def notes(self) -> Mapping[str, Any]:
+    def notes(self) -> Mapping[str, str | bool]:
         return {"module": self.contract.circuit.module, "has_model": self.model is not None}
 
 
@@ -93,7 +94,7 @@ def block(
     latency: int,
     interval: int = 1,
     group: int = 1,
-    model: Callable[..., Any] | None = None,
+    model: Model | None = None,
     activity: Mapping[str, int] | None = None,
     name: str = "block",
 ) -> Stream:

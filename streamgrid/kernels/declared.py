@@ -23,7 +23,7 @@ def stencil_traffic(op: DeclaredStencil, inputs: Mapping[str, Tokens], live: Set
 
 @kernel(DeclaredGlobal)
 def global_traffic(op: DeclaredGlobal, inputs: Mapping[str, Tokens], live: Set[str]) -> Tokens:
-    """Read `n` takes its own place in member `n % span` of the window."""
+    """Read `n` takes word `n` of chunk `n % span` of the window."""
     terms, window = _terms(op, inputs), op.window
     chunks, reads = np.arange(len(terms))[:, None], np.arange(op.rates.reads.count)
     member = reads % window.span

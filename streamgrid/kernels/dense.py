@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Set
-from typing import Any
 
 import numpy as np
 
@@ -36,7 +35,7 @@ def dense_tokens(op: Dense, inputs: Mapping[str, Tokens], live: Set[str]) -> Tok
     return Tokens(tokens.valid, {op.field: results, **tokens.only(live & {SLOT}).fields})
 
 
-def _exact_type(op: Dense) -> Any:
+def _exact_type(op: Dense) -> type[np.number]:
     """The fastest type that holds every partial sum exactly, in whatever order they are made."""
     largest = max(-op.operand.low, op.operand.high)
     bound = int(np.abs(op.layer.weights.astype(np.int16)).sum(axis=1).max()) * largest

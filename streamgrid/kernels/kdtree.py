@@ -173,7 +173,7 @@ def walk_trees(op: WalkTrees, inputs: Mapping[str, Tokens], live: Set[str]) -> T
 
 
 def _trees(op: WalkTrees, nodes: Tokens, queries: int) -> np.ndarray:
-    """For each chunk and turn: the tree's first node, its points, and its first index."""
+    """Gives the first node, the points and the first index of each tree of each window."""
     window, size, members = op.search.window, 2**op.height, np.array(op.visiting_order)
     points = nodes.valid.reshape(-1, size).sum(1)
     chunks = np.arange(len(points))[:, None] + members - window.before

@@ -8,12 +8,14 @@ which are twice as fast as uint64 ones, a distance saturates. `queries` is 3 x L
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 from llvmlite import ir
+from llvmlite.ir import IRBuilder
 from numba import types
 from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.typing import Context, Signature
 from numba.extending import intrinsic
 
 LANES = 16
@@ -21,12 +23,16 @@ _COORDINATES = ir.VectorType(ir.IntType(32), LANES)
 # Three squares of this fit in 32 bits.
 _LARGEST_NARROW_GAP = 2**15 - 1
 EXACT_IN_NARROW = _LARGEST_NARROW_GAP**2
+_Values = Sequence[ir.Value]
+_Intrinsic = tuple[Signature, Callable[..., ir.Value | None]]
 
 
 class _Lists:
     """Writes the instructions that both intrinsics share."""
 
-    def __init__(self, context: Any, builder: Any, signature: Any, args: Any) -> None:
+    def __init__(
+        self, context: BaseContext, builder: IRBuilder, signature: Signature, args: _Values
+    ) -> None:
         self.builder = builder
         self.table, self.queries = (
             context.make_array(signature.args[i])(context, builder, args[i]) for i in (0, 1)
@@ -35,21 +41,21 @@ class _Lists:
         self.shift = self.splat(args[2], self.keys)
         self.k = builder.extract_value(self.table.shape, 0)
 
-    def row(self, array: Any, vector: Any, number: Any) -> Any:
+    def row(self, array: cgutils.Structure, vector: ir.VectorType, number: ir.Value) -> ir.Value:
         return self.builder.gep(self.builder.bitcast(array.data, vector.as_pointer()), [number])
 
-    def splat(self, value: Any, vector: Any) -> Any:
+    def splat(self, value: ir.Value, vector: ir.VectorType) -> ir.Value:
         value = self.builder.trunc(value, vector.element)
         first = self.builder.insert_element(ir.Constant(vector, None), value, ir.IntType(32)(0))
         return self.builder.shuffle_vector(first, first, ir.Constant(_COORDINATES, None))
 
-    def least(self, a: Any, b: Any) -> Any:
+    def least(self, a: ir.Value, b: ir.Value) -> ir.Value:
         return self.builder.select(self.builder.icmp_unsigned("<", a, b), a, b)
 
-    def greatest(self, a: Any, b: Any, compare: str = "icmp_unsigned") -> Any:
+    def greatest(self, a: ir.Value, b: ir.Value, compare: str = "icmp_unsigned") -> ir.Value:
         return self.builder.select(getattr(self.builder, compare)(">", a, b), a, b)
 
-    def keys_to_box(self, low: Sequence[Any], high: Sequence[Any]) -> Any:
+    def keys_to_box(self, low: _Values, high: _Values) -> ir.Value:
         """Each query's key, with index 0, for the nearest place in a box."""
         builder, total = self.builder, ir.Constant(self.keys, None)
         for axis in range(3):
@@ -67,7 +73,7 @@ class _Lists:
         largest = builder.lshr(ir.Constant(self.keys, -1), self.shift)
         return builder.shl(self.least(total, largest), self.shift)
 
-    def any_would_enter(self, keys: Any) -> Any:
+    def any_would_enter(self, keys: ir.Value) -> ir.Value:
         builder = self.builder
         last = self.row(self.table, self.keys, builder.sub(self.k, self.k.type(1)))
         closer = builder.icmp_unsigned("<", keys, builder.load(last, align=4))
@@ -75,10 +81,18 @@ class _Lists:
         return builder.icmp_unsigned("!=", mask, mask.type(0))
 
 
-def _reaches(typing_context: Any, lists: Any, queries: Any, shift: Any, box: Any) -> Any:
+def _reaches(
+    typing_context: Context,
+    lists: types.Array,
+    queries: types.Array,
+    shift: types.Type,
+    box: types.Type,
+) -> _Intrinsic:
     """Whether a point in `box` (its low, then its high corner) could enter any list."""
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def generate(
+        context: BaseContext, builder: IRBuilder, signature: Signature, args: _Values
+    ) -> ir.Value:
         code, corners = (
             _Lists(context, builder, signature, args),
             cgutils.unpack_tuple(builder, args[3]),
@@ -88,10 +102,18 @@ def _reaches(typing_context: Any, lists: Any, queries: Any, shift: Any, box: Any
     return types.boolean(lists, queries, types.int64, types.UniTuple(types.int64, 6)), generate
 
 
-def _offer(typing_context: Any, lists: Any, queries: Any, shift: Any, point: Any) -> Any:
+def _offer(
+    typing_context: Context,
+    lists: types.Array,
+    queries: types.Array,
+    shift: types.Type,
+    point: types.Type,
+) -> _Intrinsic:
     """Inserts `point` (x, y, z, index) into each list in which it belongs."""
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+    def generate(
+        context: BaseContext, builder: IRBuilder, signature: Signature, args: _Values
+    ) -> None:
         code = _Lists(context, builder, signature, args)
         *place, index = cgutils.unpack_tuple(builder, args[3])
         keys = builder.or_(code.keys_to_box(place, place), code.splat(index, code.keys))
@@ -108,5 +130,5 @@ def _offer(typing_context: Any, lists: Any, queries: Any, shift: Any, point: Any
     return types.void(lists, queries, types.int64, types.UniTuple(types.int64, 4)), generate
 
 
-reaches: Any = intrinsic(_reaches)
-offer: Any = intrinsic(_offer)
+reaches: Callable[..., bool] = intrinsic(_reaches)
+offer: Callable[..., None] = intrinsic(_offer)

@@ -24,7 +24,7 @@ def tightened(reach: int, worst: np.uint64) -> int:
 
 @njit(cache=True, inline="always")
 def magnitude_bits(x: int, y: int, z: int) -> int:
-    """Of three differences, as `DistanceUnit` takes them. In reach is below a list's reach."""
+    """ORs three magnitudes as `DistanceUnit` does, to compare with a list's reach."""
     return (x ^ x >> 63) | (y ^ y >> 63) | (z ^ z >> 63)
 
 
@@ -45,7 +45,7 @@ def count_in_reach(
     shape: Shape,
     k: int,
 ) -> int:
-    """`queries` and `points` are x, y, z and valid. The rest is as for the scan."""
+    """Counts the candidates that a scan squares. `queries` and `points` are x, y, z and valid."""
     (leaf, jobs, leaves, before, span), (x, y, z, valid) = shape, points
     lists, row = np.empty((k, LANES), np.uint64), np.zeros((3, LANES), np.int32)
     # Each of the last candidates left a reach for the one that comes `REACH_DELAY` after it.

@@ -13,7 +13,7 @@ from streamgrid.kernels.evaluate import kernel
 
 
 def ranks_of(op: KeySorter, keys: np.ndarray, valid: np.ndarray) -> np.ndarray:
-    """Keys from zero up; an invalid token's is above all others."""
+    """Shifts keys to start at zero; an invalid token's is above all others."""
     return np.where(valid, keys - op.key.low, 1 << op.key.width)
 
 
@@ -31,7 +31,7 @@ def sorted_places(op: KeySorter, ranks: np.ndarray) -> np.ndarray:
 
 
 def chunks_in_frame(stream: StreamType, tokens: int) -> int:
-    """With frames of fixed chunks, `tokens` may be many frames."""
+    """Counts the chunks of one frame. Where frames are fixed, `tokens` may span many."""
     return max(tokens // stream.chunk, 1) if stream.open_frames else stream.chunks
 
 
@@ -47,7 +47,7 @@ def sort_runs(op: SortRuns, inputs: Mapping[str, Tokens], live: Set[str]) -> Tok
 
 @njit(cache=True)
 def _merged(ranks: np.ndarray, ways: int, lead: int, invalid: int) -> np.ndarray:
-    """For frames x chunks x slots of `ranks`, sorted by slot, the place behind each output."""
+    """Gives each output's place in `ranks`, which is frames x chunks x sorted slots."""
     frames, chunks, chunk = ranks.shape
     places = np.empty((frames, chunks * chunk), np.int64)
     for frame in range(frames):

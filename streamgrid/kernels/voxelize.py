@@ -13,7 +13,7 @@ from streamgrid.kernels.sort import chunks_in_frame, ranks_of, sorted_places
 
 
 def _morton(cells: Tokens, bits: int) -> np.ndarray:
-    """x has the lowest bit."""
+    """Interleaves the bits of the three axes, with x in the lowest."""
     spread = sum(((np.arange(2**bits) >> bit) & 1) << 3 * bit for bit in range(bits))
     x, y, z = (np.take(spread, cells[axis], mode="clip") for axis in XYZ)
     return x | y << 1 | z << 2

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from amaranth import Array, Cat, Module, Mux, Signal
+from amaranth import Array, Cat, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
@@ -25,8 +23,8 @@ class Gearbox(wiring.Component):
         members = {"read": In(1), "word": Out(width * reads)}
         super().__init__({"write": In(1), "written": In(width * writes), **members})
 
-    def _cursor(self, m: Module, step: Any, cells: int) -> list[tuple[Any, Any]]:
-        """The row and column of each of the next `cells`; `step` moves past them."""
+    def _cursor(self, m: Module, step: Value, cells: int) -> list[tuple[Value, Value]]:
+        """Gives the row and column of each of the next `cells`; `step` moves past them."""
         row, column = Signal(range(max(self._rows, 2))), Signal(range(self._columns + 1))
         length = wire(m, self._columns + (row < self._long_rows))
         next_row = wire(m, next_count(row, self._rows), row.shape())
@@ -39,7 +37,7 @@ class Gearbox(wiring.Component):
             m.d.sync += [row.eq(places[-1][0]), column.eq(places[-1][1])]
         return places[:-1]
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         tails = self._cursor(m, self.write, self._writes)
         heads = self._cursor(m, self.read, self._reads)

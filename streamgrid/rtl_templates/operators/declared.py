@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import operator
-from typing import Any
 
 from amaranth import C, Cat, Module, Mux, Signal, Value
+from amaranth.lib import data
 
 from streamgrid.dataflow.operators.declared import (
     CHECKSUM_BITS,
@@ -25,7 +25,7 @@ _CYCLES_IN_A_LINE = 1024
 
 @hardware(DeclaredStencil)
 def stencil_traffic(op: DeclaredStencil, site: Site) -> Module:
-    """Its port gives the oldest point of each window, which at first is of an earlier frame."""
+    """Sums the oldest point of each window, unless that is still from an earlier frame."""
     m, rates = Module(), op.rates
     ready = op.ready(site.period).delayed(1)
     checksum = _checksum(m, op, site, C(1))
@@ -52,8 +52,8 @@ def global_traffic(op: DeclaredGlobal, site: Site) -> Module:
     return m
 
 
-def _checksum(m: Module, op: DeclaredStage, site: Site, counts: Any) -> Any:
-    """Of this chunk's words so far, the arriving one included if it `counts`."""
+def _checksum(m: Module, op: DeclaredStage, site: Site, counts: Value) -> Value:
+    """Sums this chunk's words so far, with the arriving one if it `counts`."""
     bits, reads, strobe = op.checksum_bits, op.rates.reads, site.ports["in0"].strobe
     word = counter(m, strobe, reads.count, "word")
     first = wire(m, word * reads.points, bits, "first")
@@ -69,14 +69,14 @@ def _checksum(m: Module, op: DeclaredStage, site: Site, counts: Any) -> Any:
     return checksum
 
 
-def _folded(m: Module, port: ReadPort, token: Any, bits: int) -> Any:
+def _folded(m: Module, port: ReadPort, token: data.View, bits: int) -> Value:
     numbers = [number for name in port.fields for number in elements(token[name])]
     pieces = [n[start : start + bits] for n in numbers for start in range(0, len(n), bits)]
     return Mux(token[VALID], balanced(operator.xor, [C(1), *pieces]), 0)
 
 
-def _writes_in_frame(m: Module, site: Site, ready: Timing, most: int) -> Any:
-    """In each cycle of `ready`, the frame's earlier ones, up to `most`."""
+def _writes_in_frame(m: Module, site: Site, ready: Timing, most: int) -> Value:
+    """Counts the cycles of `ready` that this frame has had so far, up to `most`."""
     strobe, counted = site.strobe(m, ready), Signal(range(most + 1))
     opens = counter(m, strobe, ready.tokens // ready.lanes, "in_period") == 0
     if site.stage.operator.type.open_frames:
@@ -87,8 +87,8 @@ def _writes_in_frame(m: Module, site: Site, ready: Timing, most: int) -> Any:
     return count
 
 
-def _write(m: Module, op: DeclaredStage, site: Site, checksum: Any) -> None:
-    """`checksum` is an output's in the cycle after its last read."""
+def _write(m: Module, op: DeclaredStage, site: Site, checksum: Value) -> None:
+    """Writes each output with `checksum` as it is in the cycle after that output's last read."""
     checksum = _pipelined(m, wire(m, checksum, op.checksum_bits), op.rates.depth - 1)
     output = site.output
     m.d.comb += output.strobe.eq(site.strobe(m, site.schedule.write))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import operator
-from typing import Any
 
 from amaranth import C, Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
@@ -16,6 +15,7 @@ from streamgrid.dataflow.operators.rounding import rounded_shift
 from streamgrid.dataflow.operators.tiling import TREE_RADIX
 from streamgrid.dataflow.types import SLOT, VALID, Field, width_of
 from streamgrid.rtl_templates.parts.basics import (
+    Signals,
     counter,
     delayed,
     elements,
@@ -29,7 +29,7 @@ from streamgrid.rtl_templates.site import Site, hardware
 
 
 class Row(wiring.Component):
-    """One output channel at a time, from `operands` and `weights` that come in the same cycle.
+    """Computes one output channel at a time, from `operands` and `weights` that come together.
 
     Their sum meets the accumulator `1 + levels` cycles later. If `first` is set then, it starts
     from the bias in `channel`, which stays until the next `first`. `result` follows the
@@ -50,7 +50,7 @@ class Row(wiring.Component):
             }
         )
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         op = self._op
         total = Signal(shape_of(op.sums), reset_less=True)
@@ -61,15 +61,15 @@ class Row(wiring.Component):
             m.d.comb += self.result.eq(Mux(total < 0, 0, total) if op.layer.relu else total)
         return m
 
-    def _dot_product(self, m: Module) -> Any:
+    def _dot_product(self, m: Module) -> Value:
         operand = self._op.operand
         corners = [w * x for w in (WEIGHT.low, WEIGHT.high) for x in (operand.low, operand.high)]
 
-        def summed(value: Any, count: int, name: str) -> Any:
+        def summed(value: Value, count: int, name: str) -> Value:
             width = width_of(count * min(corners), count * max(corners))
             return register(m, value, width, name).as_signed()
 
-        def numbers(port: Signal, field: Field) -> list[Any]:
+        def numbers(port: Signal, field: Field) -> list[Value]:
             return elements(data.ArrayLayout(shape_of(field), self._op.tiling.columns)(port))
 
         pairs = zip(numbers(self.operands, operand), numbers(self.weights, WEIGHT), strict=True)
@@ -80,7 +80,7 @@ class Row(wiring.Component):
             terms = [summed(functools.reduce(operator.add, g), count, "sum") for g in groups]
         return terms[0]
 
-    def _requantised(self, m: Module, total: Any) -> Any:
+    def _requantised(self, m: Module, total: Value) -> Value:
         field = self._op.type.fields[self._op.field]
         scaled = register(m, total * delayed(m, self.channel.multiplier), name="scaled")
         value = register(
@@ -124,11 +124,11 @@ def dense_layer(op: Dense, site: Site) -> Module:
     return m
 
 
-def _operands(m: Module, op: Dense, token: Any, step: Signal) -> Signal:
-    """The inputs of one `step` side by side, a cycle later."""
+def _operands(m: Module, op: Dense, token: data.View, step: Signal) -> Signal:
+    """Gives the inputs of one `step` side by side, a cycle later."""
     width, columns = op.operand.width, op.tiling.columns
 
-    def widened(name: str) -> Any:
+    def widened(name: str) -> Signals:
         field = op.inputs["tokens"].type.fields[name]
         if field.width == width:
             return token[name]

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from amaranth import C, Module, Mux, Value
 
 from streamgrid.dataflow.operators.gather import Gather, Unroll
@@ -46,7 +44,7 @@ def gather_tokens(op: Gather, site: Site) -> Module:
         if was.index is None or was == field.unit:
             m.d.comb += result[name].eq(window.token[name])
             continue
-        offset = delayed(m, _chunks_on(m, op, window.address, was.index.chunk))
+        offset = delayed(m, _chunk_offset(m, op, window.address, was.index.chunk))
         for old, new in zip(elements(window.token[name]), elements(result[name]), strict=True):
             moved = old + offset
             m.d.comb += new.eq(moved if was.empty is None else Mux(old == was.empty, -1, moved))
@@ -54,8 +52,8 @@ def gather_tokens(op: Gather, site: Site) -> Module:
     return m
 
 
-def _chunks_on(m: Module, op: Gather, address: Any, size: int) -> Any:
-    """`size` times the member of the window that `address` is in."""
+def _chunk_offset(m: Module, op: Gather, address: Value, size: int) -> Value:
+    """Gives `size` times the number of the window's chunk that holds `address`."""
     offset = C(0)
     for member in range(1, op.place.before + 1 + op.place.after):
         offset = wire(m, Mux(address >= member * op.place.chunk, member * size, offset))

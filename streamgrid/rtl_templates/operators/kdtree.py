@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 from amaranth import Array, Cat, Module, Mux, Signal, Value
-from amaranth.lib import data
+from amaranth.lib import data, wiring
 
 from streamgrid.dataflow.operators.kdtree import RESULT_LATENCY, SETTLE, STEP_CYCLES, WalkTrees
 from streamgrid.dataflow.operators.search import key_bits
@@ -28,34 +27,34 @@ from streamgrid.rtl_templates.site import Site, hardware
 
 @dataclass(frozen=True)
 class _Trees:
-    """The write that every copy of the banks takes, and each turn's first row and its points."""
+    """A write to every copy of the banks, and each tree's first row and number of points."""
 
-    writing: Any
-    bank: Any
-    row: Any
-    node: Any
-    first_rows: list[Any]
-    points: list[Any]
+    writing: Value
+    bank: Value
+    row: Value
+    node: data.View
+    first_rows: list[Value]
+    points: list[Value]
 
 
 @dataclass(frozen=True)
 class _Turns:
-    """Whose query is next in or out, while `strobe` is set."""
+    """Says which walker and context take or give a query, while `strobe` is set."""
 
-    strobe: Any
-    unit: Any
-    context: Any
-    replica: Any
+    strobe: Value
+    unit: Value
+    context: Value
+    replica: Value
 
     @classmethod
-    def of(cls, m: Module, op: WalkTrees, strobe: Any) -> _Turns:
+    def of(cls, m: Module, op: WalkTrees, strobe: Value) -> _Turns:
         unit = counter(m, strobe, op.group, "unit")
         group_ends = strobe & (unit == op.group - 1)
         context = counter(m, group_ends, op.contexts, "context")
         replica = counter(m, group_ends & (context == op.contexts - 1), op.replicas, "replica")
         return cls(strobe, unit, context, replica)
 
-    def is_at(self, replica: int, unit: int) -> Any:
+    def is_at(self, replica: int, unit: int) -> Value:
         return self.strobe & (self.replica == replica) & (self.unit == unit)
 
 
@@ -127,11 +126,13 @@ def _load_trees(m: Module, op: WalkTrees, site: Site) -> _Trees:
     )
 
 
-def _row_of(op: WalkTrees, place: Any) -> Any:
+def _row_of(op: WalkTrees, place: Value) -> Value:
     return place >> (op.banks.bit_length() - 1)
 
 
-def _pace(m: Module, op: WalkTrees, site: Site, replica: int, units: list[Any]) -> None:
+def _pace(
+    m: Module, op: WalkTrees, site: Site, replica: int, units: list[wiring.PureInterface]
+) -> None:
     """Once a job's queries are in, each context clears, and then takes its steps."""
     jobs = op.firings(site.period).each((op.rounds, op.job_cycles))
     walks = jobs.delayed((replica + 1) * op.job_queries + SETTLE)
@@ -143,8 +144,8 @@ def _pace(m: Module, op: WalkTrees, site: Site, replica: int, units: list[Any]) 
         m.d.comb += unit.context.eq(context)
 
 
-def _serve(m: Module, op: WalkTrees, trees: _Trees, units: list[Any]) -> None:
-    """One copy of the banks: a cycle to arbitrate, one to read, and one through the crossbar."""
+def _serve(m: Module, op: WalkTrees, trees: _Trees, units: list[wiring.PureInterface]) -> None:
+    """Builds one copy of the banks, which takes a cycle each to arbitrate, read and answer."""
     banks = [wire(m, op.bank_of(unit.place), range(max(op.banks, 2)), "bank") for unit in units]
     rows = [
         wire(m, Array(trees.first_rows)[u.turn] + _row_of(op, u.place), trees.row.shape(), "row")
@@ -170,8 +171,8 @@ def _serve(m: Module, op: WalkTrees, trees: _Trees, units: list[Any]) -> None:
         m.d.comb += unit.node.eq(Array(words)[delayed(m, asked)])
 
 
-def _picked(m: Module, values: list[Any], unloads: _Turns, which: Any, age: int) -> Any:
-    """One of `values`, which are there `age` cycles after an unload, a cycle later."""
+def _picked(m: Module, values: list[Value], unloads: _Turns, which: Value, age: int) -> Value:
+    """Registers one of `values`, which arrive `age` cycles after an unload."""
     result = Signal.like(values[0], name="picked", reset_less=True)
     which = delayed(m, which, age)
     with m.If(strobe_after(m, unloads.strobe, age)):
@@ -179,7 +180,7 @@ def _picked(m: Module, values: list[Any], unloads: _Turns, which: Any, age: int)
     return result
 
 
-def _write(m: Module, op: WalkTrees, site: Site, shape: WalkerShape, result: Any) -> None:
+def _write(m: Module, op: WalkTrees, site: Site, shape: WalkerShape, result: Value) -> None:
     distance_bits = op.type.fields["distance2"].width
     key = data.StructLayout({"index": shape.key_bits - distance_bits, "distance2": distance_bits})
     answer = data.StructLayout({"keys": data.ArrayLayout(key, shape.k), "query": shape.query})

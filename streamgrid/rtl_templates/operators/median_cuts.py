@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from amaranth import Module, Mux, Signal
+from amaranth import Module, Mux, Signal, Value
 
 from streamgrid.dataflow.operators.median_cuts import AXIS, KEY, ChooseCuts
 from streamgrid.dataflow.types import VALID, XYZ
@@ -41,8 +39,8 @@ def choose_cuts(op: ChooseCuts, site: Site) -> Module:
     return m
 
 
-def _widest_axis(m: Module, op: ChooseCuts, site: Site) -> Any:
-    """Held from the cycle in which the other port shows the run's first point."""
+def _widest_axis(m: Module, op: ChooseCuts, site: Site) -> Value:
+    """Gives a run's widest axis, from the cycle in which `behind` shows its first point."""
     ahead = site.ports["ahead"]
     place = counter(m, ahead.strobe, op.taken, "place")
     first = wire(m, place == 0, name="first")

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
-from amaranth import C, Cat, Module, Mux, Shape, Signal
+from amaranth import C, Cat, Module, Mux, Shape, ShapeLike, Signal, Value
 
 from streamgrid.dataflow.operators.reduce import Reduce
 from streamgrid.dataflow.types import VALID
 from streamgrid.rtl_templates.parts.basics import counter, elements, register, strobe_after, wire
 from streamgrid.rtl_templates.site import Site, hardware
 
-_COMBINE: dict[str, Callable[[Any, Any], Any]] = {
+_COMBINE: dict[str, Callable[[Value, Value], Value]] = {
     "sum": lambda a, b: a + b,
     "count": lambda a, b: a + b,
     "min": lambda a, b: Mux(a < b, a, b),
@@ -24,12 +23,15 @@ _COMBINE: dict[str, Callable[[Any, Any], Any]] = {
 
 @dataclass(frozen=True)
 class Runs:
-    """Set with a port's strobe: its word `begins` a run, is the last before a result is due
-    (`reports`), or `ends` a run. A run over a frame of any length reports in every period."""
+    """Says where the word that a port shows lies in its run.
 
-    begins: Any
-    reports: Any
-    ends: Any
+    It `begins` a run, `ends` one, or `reports`, if a result is due after it. A run over a frame of
+    any length reports in every period.
+    """
+
+    begins: Value
+    reports: Value
+    ends: Value
 
 
 def runs_of(m: Module, site: Site, name: str, size: int, once_a_frame: bool) -> Runs:
@@ -53,7 +55,7 @@ def reduce_runs(op: Reduce, site: Site) -> Module:
     runs = runs_of(m, site, "tokens", op.size, op.once_a_frame)
     arrives, begins = (strobe_after(m, each, op.levels) for each in (port.strobe, runs.begins))
 
-    def accumulated(how: str, shape: Any, start: int, values: list[Any]) -> Any:
+    def accumulated(how: str, shape: ShapeLike, start: int, values: list[Value]) -> Value:
         pairs = zip(port.lanes, values, strict=True)
         level = [wire(m, Mux(token[VALID], value, start), shape) for token, value in pairs]
         while len(level) > 1:
@@ -83,7 +85,7 @@ def reduce_runs(op: Reduce, site: Site) -> Module:
     return m
 
 
-def _within_limit(m: Module, op: Reduce, runs: Runs) -> Any:
+def _within_limit(m: Module, op: Reduce, runs: Runs) -> Value:
     """Whether the frame so far is short enough that no sum can have wrapped."""
     if op.most_periods is None:
         return C(1)

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
-from amaranth import C, Cat, Module, Mux, Signal
+from amaranth import C, Cat, Module, Mux, Signal, Value
 from amaranth.lib import data
 
 from streamgrid.dataflow.operators.sample import INDEX, SCORE_LATENCY, Sample
@@ -72,9 +71,15 @@ def sample_chunks(op: Sample, site: Site) -> Module:
 
 
 def _scores(
-    m: Module, op: Sample, site: Site, scanning: Any, word: Any, distances: list[Any], picked: Any
-) -> list[Any]:
-    """The scores of a word, `SCORE_LATENCY` cycles after it is scanned; `distances` come in 4."""
+    m: Module,
+    op: Sample,
+    site: Site,
+    scanning: Value,
+    word: Value,
+    distances: list[Value],
+    picked: data.View,
+) -> list[Value]:
+    """Gives a word's scores `SCORE_LATENCY` cycles after it is scanned; `distances` take 4."""
     port = site.ports["points"]
     write, read = sram(m, op.words, op.units * op.score_bits)
     m.d.comb += read.en.eq(strobe_after(m, scanning & ~port.asking, 3))
@@ -95,8 +100,8 @@ def _scores(
     return scores
 
 
-def _highest(m: Module, scores: Sequence[Any], lane_bits: int) -> tuple[Any, Any]:
-    """The highest of `scores` and its lane, the first on a tie, a cycle later for each level."""
+def _highest(m: Module, scores: Sequence[Value], lane_bits: int) -> tuple[Value, Value]:
+    """Finds the highest score and its lane, the first on a tie, in a cycle for each level."""
     entries = [Cat(C(lane, lane_bits), score) for lane, score in enumerate(scores)]
     while len(entries) > 1:
         pairs = [(entries[i], entries[i : i + 2][-1]) for i in range(0, len(entries), 2)]

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from amaranth import C, Cat, Module, Mux, Signal
+from amaranth import C, Cat, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
@@ -29,7 +27,7 @@ class Merge(wiring.Component):
         members = {"entry": In(key_bits + level), "merged": Out(key_bits + level + 1)}
         super().__init__({"strobe": In(1), "done": Out(1), **members})
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         level, run = self._level, 2**self._level
         arrived = counter(m, self.strobe, 2 * run, "arrived")
@@ -65,8 +63,8 @@ class Merge(wiring.Component):
         return m
 
 
-def sorted_entries(m: Module, op: KeySorter, site: Site, key: Any) -> Any:
-    """Each run's slots in order, with their ranks above them, from the cycle of `sorted_runs`."""
+def sorted_entries(m: Module, op: KeySorter, site: Site, key: Value) -> Value:
+    """Gives each run's slots in order, with ranks above them, from the cycle of `sorted_runs`."""
     keys = site.ports["keys"]
     # A run is padded to a power of two with entries that sort last.
     strobe = site.strobe(m, op.run_starts(site.period).each((2**op.levels, 1)).delayed(2))
@@ -80,9 +78,9 @@ def sorted_entries(m: Module, op: KeySorter, site: Site, key: Any) -> Any:
 
 
 def merged_entries(
-    m: Module, op: KeySorter, site: Site, entry: Any, fetches: Timing, *, rewinds: bool
+    m: Module, op: KeySorter, site: Site, entry: Value, fetches: Timing, *, rewinds: bool
 ) -> WindowMerge:
-    """A merge of the window of `sorted_entries`, whose results are there in `fetches`."""
+    """Merges the `sorted_entries` of a window. Its results come in the cycles of `fetches`."""
     chunks = op.sorted_runs(site.period)
     m.submodules.window = merge = WindowMerge(op.ways, op.run, op.key.width + 1, rewinds=rewinds)
     m.d.comb += [
@@ -94,7 +92,7 @@ def merged_entries(
     return merge
 
 
-def _fetch(m: Module, site: Site, address: Any) -> None:
+def _fetch(m: Module, site: Site, address: Value) -> None:
     tokens, result = site.ports["tokens"], site.output.token
     m.d.comb += tokens.address.eq(address)
     m.d.comb += [result[name].eq(tokens.token[name]) for name in (VALID, *tokens.fields)]

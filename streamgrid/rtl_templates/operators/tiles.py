@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from amaranth import C, Cat, Module, Mux, Signal
+from amaranth import C, Cat, Module, Mux, Signal, Value
 from amaranth.lib import data
 
 from streamgrid.dataflow.operators.tiles import LIST_LATENCY, RankLeaves, ScanLeaves
@@ -27,7 +25,7 @@ from streamgrid.rtl_templates.parts.nearest_list import NearestList
 from streamgrid.rtl_templates.site import ReadPort, Site, hardware
 
 
-def _member_of(m: Module, address: Any, block: int, span: int) -> Any:
+def _member_of(m: Module, address: Value, block: int, span: int) -> Value:
     """Which of `span` blocks `address` is in."""
     if block & (block - 1) == 0:
         return address[block.bit_length() - 1 :]
@@ -37,7 +35,7 @@ def _member_of(m: Module, address: Any, block: int, span: int) -> Any:
     return member
 
 
-def _in_window(m: Module, op: RankLeaves | ScanLeaves, site: Site, name: str) -> Any:
+def _in_window(m: Module, op: RankLeaves | ScanLeaves, site: Site, name: str) -> Value:
     """Whether the word that port `name` shows is from a chunk in the window."""
     random, window = site.schedule.reads[name].random, op.search.window
     assert random is not None
@@ -59,8 +57,8 @@ def rank_leaves(op: RankLeaves, site: Site) -> Module:
     return m
 
 
-def _ranker(m: Module, op: RankLeaves, site: Site, name: str) -> Any:
-    """The valid bit and the best leaves of a job, `LIST_LATENCY` cycles after its last read."""
+def _ranker(m: Module, op: RankLeaves, site: Site, name: str) -> Value:
+    """Gives a job's valid bit and best leaves, `LIST_LATENCY` cycles after its last read."""
     port, bits = site.ports[name], op.search.coordinate_bits
     place = counter(m, port.asking, op.job_cycles, "place")
     first = strobe_after(m, port.asking & (place == 0))
@@ -117,7 +115,7 @@ def scan_leaves(op: ScanLeaves, site: Site) -> Module:
     return m
 
 
-def _candidates(m: Module, op: ScanLeaves, site: Site, name: str) -> Any:
+def _candidates(m: Module, op: ScanLeaves, site: Site, name: str) -> data.View:
     """Addresses port `name` through a job's leaves, and gives its points as candidates."""
     port, chunk = site.ports[name], op.inputs["references"].type.chunk
     step = counter(m, port.asking, op.job_cycles, "step")
@@ -144,7 +142,7 @@ def _candidates(m: Module, op: ScanLeaves, site: Site, name: str) -> Any:
     return candidate
 
 
-def _follow_visits(m: Module, op: ScanLeaves, site: Site, name: str) -> Any:
+def _follow_visits(m: Module, op: ScanLeaves, site: Site, name: str) -> Value:
     """Reads each ranked leaf in turn; gives whether the word shown is from a real one."""
     port: ReadPort = site.ports[name]
     leaf, random = op.search.approximation.leaf, site.schedule.reads[name].random

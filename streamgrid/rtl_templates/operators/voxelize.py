@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data
 
@@ -20,6 +18,7 @@ from streamgrid.rtl_templates.parts.basics import (
     strobe_after,
     wire,
 )
+from streamgrid.rtl_templates.parts.window_merge import WindowMerge
 from streamgrid.rtl_templates.site import Site, hardware
 
 
@@ -65,10 +64,12 @@ def merge_voxels(op: MergeVoxels, site: Site) -> Module:
     return m
 
 
-def _accumulate(m: Module, op: MergeVoxels, arriving: Any, same_voxel: Any, settled: Any) -> None:
-    """`settled` is `arriving` a cycle later, with all that it took over, or empty if it handed on.
+def _accumulate(
+    m: Module, op: MergeVoxels, arriving: data.View, same_voxel: Value, settled: data.View
+) -> None:
+    """Sums each voxel's tokens into its last, and empties the others, a cycle after they arrive.
 
-    A token that takes over is always a single point of the newest chunk.
+    A token that takes over a sum is always a single point of the newest chunk.
     """
     total = Signal.like(arriving, reset_less=True)
     joins = wire(m, same_voxel & (total[COUNT] != 0) & (total[COUNT] != op.most), name="joins")
@@ -84,7 +85,14 @@ def _accumulate(m: Module, op: MergeVoxels, arriving: Any, same_voxel: Any, sett
         m.d.comb += settled[COUNT].eq(0)
 
 
-def _hold(m: Module, op: MergeVoxels, merge: Any, fresh: Any, arriving: Any, settled: Any) -> None:
+def _hold(
+    m: Module,
+    op: MergeVoxels,
+    merge: WindowMerge,
+    fresh: data.View,
+    arriving: data.View,
+    settled: data.View,
+) -> None:
     """Keeps each token's state from one walk to the next, beside its key's place in the banks."""
     write, read = sram(m, op.ways * op.run, len(Value.cast(settled)))
     place = wire(m, merge.taken.bank * op.run + merge.taken.position, name="place")
@@ -99,8 +107,8 @@ def _hold(m: Module, op: MergeVoxels, merge: Any, fresh: Any, arriving: Any, set
     ]
 
 
-def _release(m: Module, op: MergeVoxels, site: Site, merge: Any, voxel: Any) -> None:
-    """The oldest chunk's tokens settle when the data allows, and leave when the schedule says."""
+def _release(m: Module, op: MergeVoxels, site: Site, merge: WindowMerge, voxel: data.View) -> None:
+    """Stores the oldest chunk's voxels as they settle, and sends them out on schedule."""
     write, read = sram(m, op.run, len(Value.cast(voxel)))
     reading = site.strobe(m, site.schedule.write.delayed(-1))
     m.d.comb += [

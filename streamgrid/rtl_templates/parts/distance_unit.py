@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
-from amaranth import Cat, Module, Mux, Signal
+from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -17,8 +16,8 @@ from streamgrid.rtl_templates.parts.nearest_list import NearestList
 FLAGS = (VALID, "first", "last")
 
 
-def sum_of_squares(m: Module, values: Sequence[Any], bits: int) -> Any:
-    """Of three values whose magnitudes fit in `bits`, in `2 * bits + 2` bits, a cycle later."""
+def sum_of_squares(m: Module, values: Sequence[Value], bits: int) -> Value:
+    """Sums the squares of three values whose magnitudes fit in `bits`, a cycle later."""
     x, y, z = (register(m, value * value, 2 * bits, "square") for value in values)
     return wire(m, x + y + z, 2 * bits + 2, "distance2")
 
@@ -44,7 +43,7 @@ class DistanceUnit(wiring.Component):
         key = Out(2 * bits + 2 + candidate["index"].width)
         super().__init__({**members, "key": key, "answered": Out(tag), "squaring": Out(1)})
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         point, query = self.passed, Signal.like(self.query, reset_less=True)
         m.d.comb += [point[name].eq(delayed(m, self.candidate[name])) for name in (*XYZ, "index")]
@@ -79,13 +78,13 @@ class DistanceUnit(wiring.Component):
         return m
 
 
-def _magnitude_bits(differences: Sequence[Any], bits: int) -> Any:
-    """Each bit that any magnitude has. A negative one is a step short, which saves an adder."""
+def _magnitude_bits(differences: Sequence[Value], bits: int) -> Value:
+    """ORs the magnitudes. A negative difference counts one less, which saves an adder."""
     x, y, z = (each[:bits] ^ each[-1].replicate(bits) for each in differences)
     return x | y | z
 
 
-def _bits_beyond(m: Module, distance2: Any, bits: int, stale: Any) -> Any:
-    """A cycle later, the bits of a length whose own square exceeds `distance2`; none if `stale`."""
+def _bits_beyond(m: Module, distance2: Value, bits: int, stale: Value) -> Value:
+    """Marks the bits of a length whose square exceeds `distance2`, a cycle on, unless `stale`."""
     beyond = Cat(distance2[2 * bit :] == 0 for bit in range(bits))
     return register(m, Mux(stale, 0, beyond), name="too_far")

@@ -1,14 +1,14 @@
 """Puts a list's entries side by side, from units that each give theirs one a cycle.
 
-So a unit has wires for one entry. With wires for all, sixteen units congest an FPGA.
+A unit then needs wires for only one entry. With wires for all, sixteen units congest an FPGA.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
-from amaranth import Cat, Module, Mux
+from amaranth import Cat, Module, Mux, Value
+from amaranth.lib import data, wiring
 
 from streamgrid.dataflow.operators.tiles import ScanLeaves
 from streamgrid.dataflow.timing import Timing
@@ -18,9 +18,9 @@ from streamgrid.rtl_templates.site import Site
 
 
 def gathered_lists(
-    m: Module, op: ScanLeaves, site: Site, units: Sequence[Any]
-) -> tuple[Any, list[Any]]:
-    """In each cycle in which `op` writes: a unit's `answered`, and its keys, nearest first."""
+    m: Module, op: ScanLeaves, site: Site, units: Sequence[wiring.PureInterface]
+) -> tuple[data.View, list[Value]]:
+    """Gives a unit's `answered` and its keys, nearest first, whenever `op` writes."""
     k, keys = op.search.k, [unit.key for unit in units]
     first = site.schedule.write.delayed(-1 - k)
     arrivals = [site.strobe(m, first)]
@@ -43,8 +43,10 @@ def gathered_lists(
     return tag, [ring.word[:width] for ring in reversed(rings)]
 
 
-def _rotated(m: Module, op: ScanLeaves, site: Site, keys: list[Any], first: Timing) -> list[Any]:
-    """The key that is due at each place, farthest first, if rows finish one at a time.
+def _rotated(
+    m: Module, op: ScanLeaves, site: Site, keys: list[Value], first: Timing
+) -> list[Value]:
+    """Gives the key that is due at each place, farthest first, if rows finish one at a time.
 
     All places then want the same rotation of one row, which takes a third of a crossbar's logic.
     """

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from amaranth import Cat, Module, Signal
+from amaranth import Cat, Module, Signal, Value
 
 
 @dataclass(frozen=True)
 class Mark:
-    """One bit about each period, shown with `strobe` in `cycle` of it. Before the first: `init`."""
+    """One bit about each period, which `value` shows with `strobe` in `cycle` of that period.
 
-    strobe: Any
-    value: Any
+    The periods before the first have the bit `init`.
+    """
+
+    strobe: Value
+    value: Value
     cycle: int
     period: int
     init: int = 0
@@ -25,8 +27,8 @@ class Mark:
     def is_known(self, cycle: int, offset: int = 0) -> bool:
         return self.cycle + offset * self.period <= cycle
 
-    def taps(self, m: Module, cycle: int, offsets: Sequence[int]) -> list[Any]:
-        """In `cycle` of period p, and only then, the bits of periods p + offset."""
+    def taps(self, m: Module, cycle: int, offsets: Sequence[int]) -> list[Value]:
+        """Gives the bits of periods p + offset, which are right only in `cycle` of period p."""
         ages = [self._age(cycle, offset) for offset in offsets]
         length = max(ages, default=-1) + 1
         history = Signal(length, init=self.init * (2**length - 1))
@@ -46,7 +48,7 @@ class FrameMarks:
     real: Mark
     ends: Sequence[Mark]
 
-    def is_last(self, m: Module, cycle: int, offsets: Sequence[int]) -> list[Any]:
+    def is_last(self, m: Module, cycle: int, offsets: Sequence[int]) -> list[Value]:
         newest = max(offsets, default=-1)
         mark = next((mark for mark in self.ends if mark.is_known(cycle, newest)), None)
         if mark is None:

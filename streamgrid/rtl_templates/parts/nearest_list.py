@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from amaranth import C, Cat, Module, Mux, Signal
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
@@ -24,7 +22,7 @@ class NearestList(wiring.Component):
         members = {"key": In(width), "offer": In(1), "last": In(1), "draining": Out(1)}
         super().__init__({**members, "keys": Out(data.ArrayLayout(width, k))})
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         entries = [Signal.like(self.key, name=f"entry{i}", reset_less=True) for i in range(self._k)]
         # After a reset all entries are old, so none needs a reset of its own.

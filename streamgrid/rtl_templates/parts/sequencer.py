@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from amaranth import Module, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import Out
@@ -20,7 +18,7 @@ class Sequencer(wiring.Component):
         self._timing = timing
         super().__init__({"strobe": Out(1, init=timing.at(0) == 0)})
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         timing = self._timing
         loops = timing.word_loops

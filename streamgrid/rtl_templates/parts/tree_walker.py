@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from amaranth import Array, C, Cat, Module, Mux, Signal
+from amaranth import Array, C, Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
+from amaranth.lib.memory import ReadPort, WritePort
 from amaranth.lib.wiring import In, Out
 
 from streamgrid.dataflow.operators.kdtree import STEP_CYCLES
 from streamgrid.dataflow.operators.median_cuts import AXIS
 from streamgrid.dataflow.types import SLOT, VALID, XYZ
-from streamgrid.rtl_templates.parts.basics import delayed, register, sram, wire
+from streamgrid.rtl_templates.parts.basics import Signals, delayed, register, sram, wire
 from streamgrid.rtl_templates.parts.choice import first_of, maybe
 
 # What each cycle of a step does. Cycles 0 and 1 arbitrate and read, outside the unit.
@@ -66,18 +66,18 @@ class TreeWalker(wiring.Component):
         members = {name: In(each) for name, each in inputs.items()}
         super().__init__(members | {name: Out(each) for name, each in outputs.items()})
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         return _Step(self, self._shape).m
 
 
 class _Staged:
-    """A value of one step that is there in `cycle`; `[later]` is it in a later cycle."""
+    """A value that a step computes in `cycle`. Indexing by a later cycle delays it to then."""
 
-    def __init__(self, m: Module, value: Any, cycle: int, name: str) -> None:
+    def __init__(self, m: Module, value: Signals, cycle: int, name: str) -> None:
         self._m, self._cycle = m, cycle
         self._stages = [value if isinstance(value, data.View) else wire(m, value, name=name)]
 
-    def __getitem__(self, cycle: int) -> Any:
+    def __getitem__(self, cycle: int) -> Signals:
         assert cycle >= self._cycle
         while len(self._stages) <= cycle - self._cycle:
             self._stages.append(delayed(self._m, self._stages[-1]))
@@ -85,7 +85,7 @@ class _Staged:
 
 
 class _Step:
-    """The loop of a step. What it needs every time goes round with it; the rest is in memories."""
+    """Builds the loop of a step. What every step needs is in registers, the rest in memories."""
 
     def __init__(self, unit: TreeWalker, shape: WalkerShape) -> None:
         self.m, self.unit, self.shape = Module(), unit, shape
@@ -116,29 +116,29 @@ class _Step:
         starts = self.clearing[_SUBTRACT] & query[VALID]
         self._move(first_of(m, [ahead[_MOVE], back]), staged(starts, _SUBTRACT, "starts")[_MOVE])
 
-    def staged(self, value: Any, cycle: int, name: str) -> _Staged:
+    def staged(self, value: Signals, cycle: int, name: str) -> _Staged:
         return _Staged(self.m, value, cycle, name)
 
-    def _memory(self, width: int, cycle: int, reading: Any) -> tuple[Any, Any]:
-        """A word for each context. A step reads its own in `cycle`."""
+    def _memory(self, width: int, cycle: int, reading: Value) -> tuple[WritePort, ReadPort]:
+        """Adds a memory with a word for each context. A step reads its own in `cycle`."""
         write, read = sram(self.m, self.shape.contexts, width)
         self.m.d.comb += [read.en.eq(reading), read.addr.eq(self.context[cycle])]
         return write, read
 
-    def _unloadable(self, width: int, cycle: int, reading: Any) -> tuple[Any, Any]:
+    def _unloadable(self, width: int, cycle: int, reading: Value) -> tuple[WritePort, ReadPort]:
         write, read = self._memory(width, cycle, reading | self.unit.unload)
         with self.m.If(self.unit.unload):
             self.m.d.comb += read.addr.eq(self.unit.unloaded)
         return write, read
 
-    def _query(self) -> Any:
+    def _query(self) -> data.View:
         unit, needed = self.unit, self.served[_FETCH] | self.clearing[_FETCH]
         write, read = self._unloadable(self.shape.query.size, _FETCH, needed)
         self.m.d.comb += [write.en.eq(unit.load), write.addr.eq(unit.loaded)]
         self.m.d.comb += [write.data.eq(unit.query), unit.answered.eq(read.data)]
         return unit.answered
 
-    def _children(self, query_is_left: Any) -> tuple[_Staged, _Staged]:
+    def _children(self, query_is_left: Value) -> tuple[_Staged, _Staged]:
         """The near and the far child, of a node that was served."""
         m, height = self.m, self.shape.height
         points = register(m, self.unit.points[self.turn[_ASK]], name="points")
@@ -158,7 +158,7 @@ class _Step:
             m.d.comb += [near.eq(right), far.eq(left)]
         return self.staged(near, _SQUARE, "near"), self.staged(far, _SQUARE, "far")
 
-    def _offer(self, squares: list[Any], node: Any) -> Any:
+    def _offer(self, squares: list[Value], node: data.View) -> Value:
         """Inserts the node's point; gives the greatest distance still of use, in cycle `_MOVE`."""
         m, shape = self.m, self.shape
         distance_bits = 2 * shape.bits + 2
@@ -197,7 +197,7 @@ class _Step:
         )
         return limit
 
-    def _backtrack(self, far: Any, gap2: Any, returning: Any, limit: Any) -> Any:
+    def _backtrack(self, far: data.View, gap2: Value, returning: Value, limit: Value) -> data.View:
         """Stacks the far child under its parent's level. Gives the deepest within `limit`."""
         m, height = self.m, self.shape.height
         returning = self.staged(returning, _INSERT, "returning")
@@ -217,8 +217,8 @@ class _Step:
         m.d.sync += left_over.eq(Mux(returning[_MOVE], alive & (alive - 1), pending[_MOVE]))
         return first_of(m, choices)
 
-    def _move(self, following: Any, starts: Any) -> None:
-        """On to the `following` node, or else to the root of the next tree that has points."""
+    def _move(self, following: data.View, starts: Value) -> None:
+        """Moves to the `following` node, or else to the root of the next tree that has points."""
         m, unit = self.m, self.unit
         trees = [
             maybe(
@@ -237,5 +237,5 @@ class _Step:
         m.d.comb += unit.asking.eq(walking & unit.stepping & ~unit.clearing)
 
 
-def _along(axis: Any, values: Sequence[Any]) -> Any:
+def _along(axis: Value, values: Sequence[Value]) -> Value:
     return Mux(axis == 0, values[0], Mux(axis == 1, values[1], values[2]))

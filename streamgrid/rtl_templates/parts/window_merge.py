@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from itertools import combinations
-from typing import Any
 
-from amaranth import Cat, Module, Mux, Signal
+from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -36,7 +35,7 @@ class WindowMerge(wiring.Component):
             {**written, "take": In(1), "done": Out(1), "taken": Out(data.StructLayout(taken))}
         )
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         chunk = self._chunk
         written = counter(m, self.write, chunk, "written")
@@ -59,9 +58,16 @@ class WindowMerge(wiring.Component):
         return m
 
     def _bank(
-        self, m: Module, bank: int, writing: Any, address: Any, admit: Any, frame: Any, wins: Any
-    ) -> tuple[Any, Any]:
-        """The bank's next entry, in a register so that no comparison waits for a memory."""
+        self,
+        m: Module,
+        bank: int,
+        writing: Value,
+        address: Value,
+        admit: Value,
+        frame: Value,
+        wins: Value,
+    ) -> tuple[data.View, Value]:
+        """Holds the bank's next entry in a register, so that no comparison waits for a memory."""
         chunk = self._chunk
         head = Signal(self.taken.shape(), init={"age": bank, "bank": bank}, name="head")
         holding, filled = Signal(), Signal()
@@ -83,7 +89,7 @@ class WindowMerge(wiring.Component):
         m.d.sync += holding.eq(restarts | (holding & ~(wins & is_last)))
         return head, holding
 
-    def _choice(self, m: Module, heads: list[Any], holds: list[Any], admit: Any) -> Any:
+    def _choice(self, m: Module, heads: list[data.View], holds: list[Value], admit: Value) -> Value:
         """A bit for each bank, set for the one whose head goes next."""
         older, less = {}, {}
         for i, j in combinations(range(self._ways), 2):
@@ -92,7 +98,7 @@ class WindowMerge(wiring.Component):
             less[i, j] = wire(m, tied[0] < tied[1], name="less")
             older[j, i], less[j, i] = ~older[i, j], ~less[i, j]
 
-        def foremost(present: list[Any], beats: dict[tuple[int, int], Any]) -> Any:
+        def foremost(present: list[Value], beats: dict[tuple[int, int], Value]) -> Value:
             unbeaten = [
                 Cat(beats[i, j] | ~other for j, other in enumerate(present) if j != i).all()
                 for i in range(self._ways)
@@ -111,6 +117,6 @@ class WindowMerge(wiring.Component):
         return Mux((first & urgent).any(), first, least)
 
 
-def _chosen(one_hot: Any, heads: list[Any]) -> Any:
+def _chosen(one_hot: Value, heads: list[data.View]) -> Value:
     masked = [Mux(one_hot[i], head.as_value(), 0) for i, head in enumerate(heads)]
     return balanced(lambda a, b: a | b, masked)
