@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Final
 
 from streamgrid.cli.options import add_pipeline_command, job_options
 from streamgrid.cli.showing import progress_bar, show_lines, show_table, show_warnings
+from streamgrid.cli.types import Commands
 from streamgrid.report.summary import comparison_lines, subject_lines
+from streamgrid.report.types import DesignRow
 from streamgrid.units import joules, kib
 
-_COSTS = ("cycles", "memory_bits", "dram_bits", "energy_pj", "energy_with_host_pj")
+_COSTS: Final = ("cycles", "memory_bits", "dram_bits", "energy_pj", "energy_with_host_pj")
 _HEADINGS = ("design", "cycles", "memory", "DRAM", "energy", "with host", "quality", "basis")
 
 
-def add_compare_command(commands: Any) -> None:
+def add_compare_command(commands: Commands) -> None:
     parser = add_pipeline_command(commands, "compare", "set the design beside the baselines")
     add = parser.add_argument
     add("--designs", metavar="A,B", help="only these (default: all that apply)")
@@ -51,7 +53,7 @@ def _compare(args: argparse.Namespace) -> int:
     return 0
 
 
-def _rows(designs: Mapping[str, Any]) -> Iterator[tuple[str, ...]]:
+def _rows(designs: Mapping[str, DesignRow]) -> Iterator[tuple[str, ...]]:
     for name, row in designs.items():
         quality = next((f"{n} {value:.4g}" for n, value in row["quality"].items()), "-")
         sizes = kib(row["memory_bits"]), kib(row["dram_bits"])
@@ -59,7 +61,7 @@ def _rows(designs: Mapping[str, Any]) -> Iterator[tuple[str, ...]]:
         yield name, f"{row['cycles']:,}", *sizes, *energies, quality, row["basis"]
 
 
-def _ratios(designs: Mapping[str, Any]) -> Iterator[tuple[str, ...]]:
+def _ratios(designs: Mapping[str, DesignRow]) -> Iterator[tuple[str, ...]]:
     ours = designs["streamgrid"]
     for name, row in designs.items():
         if row is not ours:

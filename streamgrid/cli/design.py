@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import argparse
-from typing import Any
 
 from streamgrid.cli.options import add_pipeline_command, job_options
 from streamgrid.cli.showing import progress_bar, show_report
+from streamgrid.cli.types import Commands
 
 
-def add_design_commands(commands: Any) -> None:
+def add_design_commands(commands: Commands) -> None:
     add_pipeline_command(commands, "plan", "find the schedule and the buffer sizes").set_defaults(
         handler=_plan
     )
@@ -35,14 +35,14 @@ def _plan(args: argparse.Namespace) -> int:
     from streamgrid import plan
 
     result = plan(args.pipeline, args.inputs, args.output, **job_options(args))
-    return show_report(result, args.output)
+    return show_report(result.report, args.output)
 
 
 def _build(args: argparse.Namespace) -> int:
     from streamgrid import build
 
     result = build(args.pipeline, args.inputs, args.output, **job_options(args))
-    return show_report(result, args.output)
+    return show_report(result.report, args.output)
 
 
 def _run(args: argparse.Namespace) -> int:
@@ -56,4 +56,4 @@ def _run(args: argparse.Namespace) -> int:
         result = run(
             args.pipeline, args.inputs, args.output, progress=progress, **own, **job_options(args)
         )
-    return show_report(result, args.output)
+    return show_report(result.report, args.output)

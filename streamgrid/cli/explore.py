@@ -4,26 +4,28 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
 
 from streamgrid.cli.options import add_pipeline_command, job_options, parse_value
 from streamgrid.cli.showing import progress_bar, show_report
+from streamgrid.cli.types import Commands
 from streamgrid.errors import InputError
+from streamgrid.report.types import Setting
 from streamgrid.units import BITS_IN_KIB
 
 
-def add_explore_command(commands: Any) -> None:
+def add_explore_command(commands: Commands) -> None:
     parser = add_pipeline_command(
         commands, "explore", "find the cheapest settings that reach a quality"
     )
     add = parser.add_argument_group("exploring").add_argument
-    axis: dict[str, Any] = {"metavar": "NAME=A,B,...", "action": "append"}
+    add_axis = partial(add, metavar="NAME=A,B,...", action="append")
     add("--min-quality", metavar="Q", type=float, help="the least recall, accuracy or the like")
     add("--max-memory", metavar="KIB", type=float, help="the most on-chip memory")
     add("--max-cycles", metavar="N", type=float, help="the most cycles for a frame")
     add("--minimise", default="product", help="memory, cycles, or by default their product")
-    add("--space", **axis, help="search these values of a setting")
-    add("--sweep", **axis, help="instead, evaluate every point into sweep.csv")
+    add_axis("--space", help="search these values of a setting")
+    add_axis("--sweep", help="instead, evaluate every point into sweep.csv")
     add("--fine-tune", metavar="DATA", help="train a model on under the finalists; or generated")
     add("--epochs", metavar="N", type=int, default=5, help="of that fine-tuning")
     add("--scheduler", metavar="ADDRESS", help="of a Dask cluster (default: start a local one)")
@@ -31,7 +33,7 @@ def add_explore_command(commands: Any) -> None:
     parser.set_defaults(handler=_explore)
 
 
-def _axes(flag: str, texts: Sequence[str] | None) -> dict[str, list[Any]] | None:
+def _axes(flag: str, texts: Sequence[str] | None) -> dict[str, list[Setting]] | None:
     axes = {}
     for text in texts or ():
         name, _, values = text.partition("=")
@@ -57,7 +59,7 @@ def _explore(args: argparse.Namespace) -> int:
             **{name: getattr(args, name) for name in same},
             **job_options(args),
         )
-    show_report(result, args.output)
+    show_report(result.report, args.output)
     if "command" in result.report:
         print(f"To run the best setting:\n{result.report['command']}")
     return 0

@@ -5,6 +5,9 @@ import json
 from dataclasses import asdict
 from typing import Any
 
+from streamgrid.cli.types import Commands
+from streamgrid.report.types import Setting
+
 _READER_OPTIONS: dict[str, dict[str, Any]] = {
     "columns": {
         "metavar": "N|NAMES",
@@ -33,15 +36,15 @@ def add_reader_options(parser: argparse.ArgumentParser) -> None:
         group.add_argument(f"--{name.replace('_', '-')}", **details)
 
 
-def reader_options(args: argparse.Namespace) -> dict[str, Any]:
+def reader_options(args: argparse.Namespace) -> dict[str, Setting]:
     """The reader options that were given, as keywords for `read` and `read_frames`."""
     given = {name: getattr(args, name, None) for name in _READER_OPTIONS}
     return {name: value for name, value in given.items() if value is not None}
 
 
-def add_info_command(subparsers: Any) -> None:
+def add_info_command(commands: Commands) -> None:
     summary = "count an input's points, and show its bounds and fields"
-    parser = subparsers.add_parser("info", help=summary, description=summary)
+    parser = commands.add_parser("info", help=summary, description=summary)
     parser.add_argument("inputs", metavar="INPUT", nargs="+", help="a file, folder or glob")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument("--limit", metavar="N", type=int, help="take the first N frames")
@@ -61,7 +64,7 @@ def _info(args: argparse.Namespace) -> int:
     return 0
 
 
-def _show(value: Any) -> str:
+def _show(value: Setting) -> str:
     if isinstance(value, list):
         return " ".join(map(_show, value))
     if isinstance(value, float):

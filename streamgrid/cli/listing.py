@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import argparse
-from typing import Any
 
 from streamgrid.cli.showing import show_lines
+from streamgrid.cli.types import Commands
 from streamgrid.report.summary import settings_text
 
 
-def add_list_command(commands: Any) -> None:
+def add_list_command(commands: Commands) -> None:
     summary = "show the bundled pipelines, with their settings and defaults"
     commands.add_parser("list", help=summary, description=summary).set_defaults(handler=_list)
 

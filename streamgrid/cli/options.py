@@ -8,18 +8,21 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import fields
 from decimal import Decimal
-from typing import Any
 
+from streamgrid.checks import whole
 from streamgrid.cli.files import add_reader_options, reader_options
+from streamgrid.cli.types import Commands
+from streamgrid.commands.options import JobOptions
 from streamgrid.dataflow.schedule.target import Target
 from streamgrid.errors import InputError
+from streamgrid.report.types import Setting
 
 _WORDS = {"none": None, "true": True, "false": False}
 _PREFIXES = {"k": 10**3, "m": 10**6, "g": 10**9}
 _MOST_BARE_MHZ = 10_000
 
 
-def add_pipeline_command(commands: Any, name: str, summary: str) -> argparse.ArgumentParser:
+def add_pipeline_command(commands: Commands, name: str, summary: str) -> argparse.ArgumentParser:
     parser = commands.add_parser(name, help=summary, description=summary)
     add = parser.add_argument
     add(
@@ -84,14 +87,14 @@ def _target(args: argparse.Namespace) -> Target:
     return Target(**{**given, "clock": args.clock and _hertz(args.clock)})
 
 
-def job_options(args: argparse.Namespace) -> dict[str, Any]:
+def job_options(args: argparse.Namespace) -> JobOptions:
     """The shared arguments, as keywords of the Python functions."""
     return {
         "settings": assignments("--set", args.set),
         "limit": args.limit,
         "seed": args.seed,
         "reading": reader_options(args),
-        "depths": assignments("--depth", args.depth) or None,
+        "depths": _depths(args.depth) or None,
         "top": args.top,
         "tech": args.tech,
         "normalize": args.normalize,
@@ -99,7 +102,13 @@ def job_options(args: argparse.Namespace) -> dict[str, Any]:
     }
 
 
-def assignments(flag: str, texts: Sequence[str]) -> dict[str, Any]:
+def _depths(texts: Sequence[str]) -> dict[str, int]:
+    return {
+        name: whole(f"--depth {name}", n, 0) for name, n in assignments("--depth", texts).items()
+    }
+
+
+def assignments(flag: str, texts: Sequence[str]) -> dict[str, Setting]:
     values = {}
     for text in texts:
         name, equals, value = text.partition("=") if flag == "--set" else text.rpartition("=")
@@ -109,7 +118,7 @@ def assignments(flag: str, texts: Sequence[str]) -> dict[str, Any]:
     return values
 
 
-def parse_value(text: str) -> Any:
+def parse_value(text: str) -> Setting:
     """A number, none, true or false; a tuple of numbers as 1,1 or 3x3x1; or else the text."""
     text = text.strip()
     if text.lower() in _WORDS:

@@ -7,9 +7,9 @@ import sys
 import textwrap
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
-from streamgrid.report.summary import Report, summary
+from streamgrid.report.summary import summary
+from streamgrid.report.types import Report
 
 _LABEL_WIDTH = 16
 
@@ -30,10 +30,10 @@ def show_lines(lines: Iterable[tuple[str, str]]) -> None:
         )
 
 
-def show_report(result: Any, folder: str) -> int:
-    print(result.report["pipeline"])
-    show_lines([*summary(result.report), ("written to", folder)])
-    show_warnings(result.report)
+def show_report(report: Report, folder: str) -> int:
+    print(report["pipeline"])
+    show_lines([*summary(report), ("written to", folder)])
+    show_warnings(report)
     return 0
 
 

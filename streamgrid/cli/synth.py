@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 from streamgrid.cli.options import add_pipeline_command, job_options
 from streamgrid.cli.showing import progress_bar, show_lines, show_report, show_table
+from streamgrid.cli.types import Commands
 from streamgrid.commands.synth.devices import DEFAULT_DEVICE, DEVICES
-from streamgrid.report.summary import RESOURCES, synthesis_lines
+from streamgrid.report.summary import RESOURCES, numbers_in, synthesis_lines
+from streamgrid.report.types import Synthesis
 
 _OWN_OPTIONS = ("device", "route", "speed_grade", "liberty", "memory_modules")
 
 
-def add_synth_command(commands: Any) -> None:
+def add_synth_command(commands: Commands) -> None:
     parser = add_pipeline_command(commands, "synth", "build, and find the area and the clock")
     add = parser.add_argument
     add("--device", metavar="NAME", help=f"{', '.join(DEVICES)} (default: {DEFAULT_DEVICE})")
@@ -33,7 +34,7 @@ def _synth(args: argparse.Namespace) -> int:
         result = synth(
             args.pipeline, args.inputs, args.output, progress=progress, **own, **job_options(args)
         )
-    show_report(result, args.output)
+    show_report(result.report, args.output)
     figures = result.report["synthesis"]
     show_table(list(_rows(figures)))
     print()
@@ -41,10 +42,11 @@ def _synth(args: argparse.Namespace) -> int:
     return 0
 
 
-def _rows(figures: Mapping[str, Any]) -> Iterator[tuple[str, ...]]:
+def _rows(figures: Synthesis) -> Iterator[tuple[str, ...]]:
     columns = {name: title for name, title in RESOURCES.items() if name in figures}
     columns |= {"memory_bits": "memory bits", "planned_memory_bits": "planned"}
     yield "stage", *columns.values()
-    for stage in figures["stages"]:
-        yield stage["name"], *(f"{stage[name]:,.0f}" for name in columns)
-    yield "total", *(f"{sum(s[name] for s in figures['stages']):,.0f}" for name in columns)
+    used = {stage["name"]: numbers_in(stage) for stage in figures["stages"]}
+    for stage, own in used.items():
+        yield stage, *(f"{own[name]:,.0f}" for name in columns)
+    yield "total", *(f"{sum(own[name] for own in used.values()):,.0f}" for name in columns)

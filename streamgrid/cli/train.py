@@ -9,10 +9,10 @@ import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from importlib.util import find_spec
-from typing import Any
 
 from streamgrid.cli.options import assignments
 from streamgrid.cli.showing import progress_bar, show_report
+from streamgrid.cli.types import Commands
 from streamgrid.errors import ToolError
 from streamgrid.report.summary import scores_text
 
@@ -23,7 +23,7 @@ _PASSED_ON = (
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
-def add_train_command(commands: Any) -> None:
+def add_train_command(commands: Commands) -> None:
     summary = "train a PointNet++ under the hardware's approximations"
     parser = commands.add_parser("train", help=summary, description=summary)
     add = parser.add_argument
@@ -65,7 +65,7 @@ def _train(args: argparse.Namespace) -> int:
             **{name: getattr(args, name) for name in _PASSED_ON},
         )
     if os.environ.get("RANK", "0") == "0":
-        show_report(trained, f"{args.output}; try: streamgrid run {args.output} -o out")
+        show_report(trained.report, f"{args.output}; try: streamgrid run {args.output} -o out")
     return 0
 
 
@@ -77,7 +77,7 @@ def _keep_freed_memory() -> None:
             ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 2**25)
 
 
-def _show_epoch(row: Mapping[str, Any]) -> None:
+def _show_epoch(row: Mapping[str, float]) -> None:
     scores = {n: v for n, v in row.items() if n not in ("epoch", "quantized", "seconds")}
     bits = ", in 8 bits" if row["quantized"] else ""
     print(f"epoch {row['epoch']}: {scores_text(scores)}, {row['seconds']:.1f} s{bits}", flush=True)

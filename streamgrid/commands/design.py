@@ -6,12 +6,13 @@ from contextlib import nullcontext
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 
 from streamgrid.cloud.files import check_writable, write
 from streamgrid.commands.job import Inputs, Job, prepare
+from streamgrid.commands.options import JobOptions
 from streamgrid.commands.result import Folder, Result, files_read, store, workspace
 from streamgrid.errors import CheckError, InputError
 from streamgrid.host.loading import PipelineLike
@@ -30,7 +31,10 @@ FAILED_WAVES = "failed_waves.vcd"
 
 
 def plan(
-    pipeline: PipelineLike, inputs: Inputs = None, output: Folder = None, **options: Any
+    pipeline: PipelineLike,
+    inputs: Inputs = None,
+    output: Folder = None,
+    **options: Unpack[JobOptions],
 ) -> Result:
     """The schedule and the buffer sizes. Nothing is written unless `output` names a folder.
 
@@ -52,7 +56,10 @@ def plan(
 
 
 def build(
-    pipeline: PipelineLike, inputs: Inputs = None, output: Folder = None, **options: Any
+    pipeline: PipelineLike,
+    inputs: Inputs = None,
+    output: Folder = None,
+    **options: Unpack[JobOptions],
 ) -> Result:
     """As `plan`, and the Verilog in `rtl/`."""
     job = prepare(pipeline, inputs, **options)
@@ -75,7 +82,7 @@ def run(
     bandwidth: float | None = None,
     save: str | PathLike[str] | None = None,
     progress: Progress | None = None,
-    **options: Any,
+    **options: Unpack[JobOptions],
 ) -> Result:
     """As `plan`, and streams the inputs through the design. Raises `CheckError` if a check fails.
 
@@ -130,11 +137,12 @@ def technology_of(job: Job) -> Technology:
 
 
 def planned(job: Job, backend: Backend, technology: Technology) -> Result:
+    """The report of the plans on `backend`, with no figures of a run."""
     tallies = list(backend.tallies.values())
-    report = {**job.report_head(), **design_figures(tallies, technology)}
+    report = job.report_head() | design_figures(tallies, technology)
     report["provenance"]["technology"] = technology.sha256
     plans = [tally.plan for tally in tallies]
-    return Result({**report, **job.target_figures(plans), "seconds": backend.seconds}, plans)
+    return Result(report | job.target_figures(plans) | {"seconds": backend.seconds}, plans)
 
 
 def simulated(job: Job, backend: Backend, technology: Technology) -> Result:

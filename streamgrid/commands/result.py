@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -23,6 +22,7 @@ from streamgrid.report.ownership import Contents
 from streamgrid.report.publishing import publish
 from streamgrid.report.staging import locked, staging_in
 from streamgrid.report.stored import CHECKPOINT, NEXT_CHECKPOINT, REPORT
+from streamgrid.report.types import Report
 from streamgrid.rtl_templates.verilog import Rtl
 from streamgrid.sim.backend import Arrays
 
@@ -34,7 +34,7 @@ Folder = str | PathLike[str] | None
 class Result:
     """The content of `report.json`, each graph's plan, and the arrays of `outputs.npz`."""
 
-    report: dict[str, Any]
+    report: Report
     plans: Sequence[Plan]
     outputs: Arrays = field(default_factory=dict)
 
@@ -57,7 +57,7 @@ def workspace(folder: Folder) -> Iterator[Path | None]:
 
 
 def files_read(job: Job) -> list[Path]:
-    """The job's inputs. Any setting in words may name a file that the pipeline opens."""
+    """The job's inputs. A setting in words may name a file that the pipeline opens."""
     named = [Path(v) for v in job.pipeline.settings().values() if isinstance(v, str | PathLike)]
     return [*job.input_files, *job.loaded.files.values(), *named, *filter(None, [job.tech])]
 

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import Any
 
+from streamgrid.report.types import Report, Settings, Synthesis, Training
 from streamgrid.units import joules, kib
 
-Report = Mapping[str, Any]
 Lines = Iterator[tuple[str, str]]
 RESOURCES = {
     "luts": "LUTs",
@@ -20,18 +19,18 @@ RESOURCES = {
 _MOST_NAMES = 8
 
 
-def setting_text(value: Any) -> str:
+def setting_text(value: object) -> str:
     """A value as `--set` takes it."""
     if isinstance(value, list | tuple):
         return ",".join(map(setting_text, value))
     return str(value).lower() if value is None or isinstance(value, bool) else str(value)
 
 
-def settings_text(settings: Mapping[str, Any]) -> str:
+def settings_text(settings: Settings) -> str:
     return " ".join(f"{name}={setting_text(value)}" for name, value in settings.items())
 
 
-def scores_text(scores: Mapping[str, Any], format: str = ".4f") -> str:
+def scores_text(scores: Mapping[str, float], format: str = ".4f") -> str:
     def shown(value: float) -> str:
         return f"{value:,.0f}" if value > 1 and value % 1 == 0 else f"{value:{format}}"
 
@@ -40,8 +39,13 @@ def scores_text(scores: Mapping[str, Any], format: str = ".4f") -> str:
     )
 
 
+def numbers_in(row: Mapping[str, object]) -> dict[str, float]:
+    """The entries of `row` that are single numbers, for those whose keys depend on the run."""
+    return {key: value for key, value in row.items() if isinstance(value, int | float)}
+
+
 def summary(report: Report) -> Lines:
-    """What was asked for, and what came of it."""
+    """The lines that every command prints: its settings, its design and its results."""
     yield from subject_lines(report)
     if "training" in report:
         yield from _training(report["training"])
@@ -53,7 +57,7 @@ def summary(report: Report) -> Lines:
 
 
 def subject_lines(report: Report) -> Lines:
-    """The settings and the input."""
+    """The lines that give the settings and the size of the input."""
     if settings := _given(report["settings"]):
         yield "settings", settings_text(settings)
     frames, points = report.get("frames", []), _points(report)
@@ -78,10 +82,10 @@ def comparison_lines(report: Report) -> Lines:
         yield "left out", "; ".join(f"{name} {reason}" for name, reason in left_out.items())
 
 
-def synthesis_lines(figures: Mapping[str, Any]) -> Lines:
+def synthesis_lines(figures: Synthesis) -> Lines:
     """How much of the device `synth` takes, and at what clock."""
     shares = [
-        f"{figures[name] / most:.0%} of its {RESOURCES[name]}"
+        f"{numbers_in(figures)[name] / most:.0%} of its {RESOURCES[name]}"
         for name, most in figures.get("capacity", {}).items()
     ]
     used = ", ".join(shares) or "the logic alone, without memories"
@@ -92,7 +96,7 @@ def synthesis_lines(figures: Mapping[str, Any]) -> Lines:
         yield "critical path", f"{delays}, through {', '.join(path['stages'])}"
 
 
-def _given(values: Mapping[str, Any]) -> dict[str, Any]:
+def _given(values: Settings) -> Settings:
     return {name: value for name, value in values.items() if value is not None}
 
 
@@ -104,7 +108,7 @@ def _points(report: Report) -> int:
     return sum(frame["points"] for frame in report.get("frames", []))
 
 
-def _training(run: Mapping[str, Any]) -> Lines:
+def _training(run: Training) -> Lines:
     yield "deadlines", settings_text(_given(run["deadlines"])) or "none"
     shapes = run["shapes"]
     yield "trained", f"for {_counted(len(run['history']), 'epoch')} on {shapes['trained']:,} shapes"

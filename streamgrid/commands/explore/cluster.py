@@ -9,30 +9,35 @@ import signal
 import sys
 import warnings
 import zlib
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, replace
 from functools import partial
 from multiprocessing import resource_tracker
 from threading import Lock
-from typing import Any
+from typing import TYPE_CHECKING
 
 from streamgrid.checks import whole
 from streamgrid.commands.design import technology_of
 from streamgrid.commands.explore.journal import Journal, fingerprint
-from streamgrid.commands.explore.measures import Settings, measure
+from streamgrid.commands.explore.measures import measure
 from streamgrid.commands.job import Job
 from streamgrid.errors import InputError, ToolError
+from streamgrid.host.pipeline import Pipeline
 from streamgrid.report.staging import file_hash
-from streamgrid.report.types import Point
+from streamgrid.report.types import Point, Settings
 from streamgrid.sim.backend import Progress
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 _CONNECT_SECONDS = 5
 _WORKER_SECONDS = 60
 
 
 @contextmanager
-def connected(scheduler: str | None, workers: int | None) -> Iterator[Any]:
+def connected(scheduler: str | None, workers: int | None) -> Iterator[Client]:
     """A client of the cluster at `scheduler`, or of a new one; 0 `workers` is this process."""
     try:
         from distributed import Client, LocalCluster
@@ -92,12 +97,10 @@ def _deaf_children() -> Iterator[None]:
 class Evaluator:
     """Measures settings of one job. `asked` holds the results, by measure and then by key."""
 
-    def __init__(self, client: Any, job: Job, journal: Journal, progress: Progress | None) -> None:
-        self.asked: dict[str, dict[str, dict[str, Any]]] = {
-            "cost": {},
-            "quality": {},
-            "everything": {},
-        }
+    def __init__(
+        self, client: Client, job: Job, journal: Journal, progress: Progress | None
+    ) -> None:
+        self.asked: dict[str, dict[str, Point]] = defaultdict(dict)
         self._client, self._journal, self._progress, self._lock = client, journal, progress, Lock()
         held = self._held = replace(job, frames=list(job.frames))
         # Read here, since a worker may not see the table's file.
@@ -118,10 +121,10 @@ class Evaluator:
         # A task, unlike scattered data, is made again if its worker dies.
         self._job = client.submit(pickle.loads, _pickled(held), pure=False)
 
-    def __call__(self, what: str, settings: Settings) -> dict[str, Any]:
+    def __call__(self, what: str, settings: Settings) -> Point:
         return self.each(what, [settings])[0]
 
-    def each(self, what: str, grid: Sequence[Settings]) -> list[dict[str, Any]]:
+    def each(self, what: str, grid: Sequence[Settings]) -> list[Point]:
         from distributed import KilledWorker, as_completed
 
         keys = [fingerprint(self._study, what, dict(settings)) for settings in grid]
@@ -143,7 +146,7 @@ class Evaluator:
                 raise _worker_trouble(str(error)) from error
             if "error" in result:
                 result = self._own_error(result["error"], what, settings)
-            self._journal.add(key, {"measure": what, "settings": settings}, result)
+            self._journal.add(key, what, settings, result)
             if self._progress:
                 self._progress("evaluating", len(self._journal.results), None)
         with self._lock:
@@ -169,8 +172,8 @@ def _worker_trouble(cause: str) -> ToolError:
     )
 
 
-def _pickled(value: Any) -> bytes:
-    """With the code of a user's script, which workers cannot import."""
+def _pickled(value: Job | Pipeline) -> bytes:
+    """Pickles `value` with the code of a user's script, which workers cannot import."""
     import cloudpickle
 
     for name, module in list(sys.modules.items()):

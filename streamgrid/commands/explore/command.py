@@ -5,28 +5,30 @@ from __future__ import annotations
 import math
 import shlex
 import tempfile
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 
 from streamgrid.commands.design import planned, technology_of
 from streamgrid.commands.explore.cluster import Evaluator, connected
 from streamgrid.commands.explore.finalists import FineTuning
-from streamgrid.commands.explore.goal import Goal, Point, pareto_front, quality_of
+from streamgrid.commands.explore.goal import Goal, pareto_front, quality_of
 from streamgrid.commands.explore.journal import Journal
 from streamgrid.commands.explore.measures import settings_of, with_settings
 from streamgrid.commands.explore.outputs import draw_front, write_table
 from streamgrid.commands.explore.pruning import Pruner, Space, grid_of
 from streamgrid.commands.job import DesignOptions, Inputs, Job, prepare
+from streamgrid.commands.options import JobOptions
 from streamgrid.commands.result import Folder, Result, store, workspace
 from streamgrid.errors import CheckError, InputError
 from streamgrid.host.loading import PipelineLike, as_setting
 from streamgrid.host.pipeline import Frames
 from streamgrid.report.summary import setting_text, settings_text
+from streamgrid.report.types import Exploration, Point, Setting, Settings
 from streamgrid.sim.backend import Progress
 from streamgrid.units import kib
 
@@ -50,7 +52,7 @@ def explore(
     scheduler: str | None = None,
     workers: int | None = None,
     progress: Progress | None = None,
-    **options: Any,
+    **options: Unpack[JobOptions],
 ) -> Result:
     """The cheapest settings that reach `min_quality`; `space` adds or replaces axes to search.
 
@@ -99,7 +101,7 @@ def explore(
         best = goal.best(points) or max(points, key=lambda p: (goal.affordable(p), quality_of(p)))
         settings = settings_of(best, axes)
         job = models.get(best.get("finalist", ""), job)
-        study = {
+        study: Exploration = {
             "space": axes,
             "points": math.prod(map(len, axes.values())),
             "evaluations": len(points) + len(evaluate.asked["quality"]),
@@ -112,17 +114,17 @@ def explore(
         if held_out and not shortfall:
             checked = evaluator(job, held_out)("quality", settings)
             study["held_out"] = {"frames": len(held_out), **checked}
-            shortfall = _shortfall(
-                Goal(min_quality), {**best, **checked}, "on other frames, the best"
-            )
+            shortfall = _shortfall(Goal(min_quality), best | checked, "on other frames, the best")
         front, winner = pareto_front(points), with_settings(job, settings)
         if staged and best["quality"]:
             draw_front(staged / "front.png", points, front, best, goal)
         result = planned(winner, winner.backend(), technology_of(winner))
-        result.report.update(best=best, front=front, exploration=study, quality=best["quality"])
+        result.report.update(
+            {"best": best, "front": front, "exploration": study, "quality": best["quality"]}
+        )
         if shortfall:
             shortfall = f"{shortfall}: {settings_text(settings)}."
-            result.report["warnings"] = [shortfall]
+            result.report.setdefault("warnings", []).append(shortfall)
         if output is not None and job.loaded.recipe is not None:
             start = None if "finalist" in best else pipeline
             result.report["command"] = _command(winner, start, inputs, Path(output), axes, options)
@@ -132,13 +134,13 @@ def explore(
     return result
 
 
-def _space(job: Job, given: Space, pinned: Mapping[str, Any]) -> Space:
+def _space(job: Job, given: Space, pinned: Settings) -> Space:
     own = job.pipeline.space(job.frames)
     known = job.pipeline.settings()
     return {**{n: v for n, v in own.items() if n in known and n not in pinned}, **given}
 
 
-def _checked(job: Job, space: Space) -> dict[str, list[Any]]:
+def _checked(job: Job, space: Space) -> dict[str, list[Setting]]:
     known, axes = job.pipeline.settings(), {}
     for name, values in space.items():
         if name not in known:
@@ -174,7 +176,7 @@ def _is_monotone(job: Job, evaluate: Evaluator) -> bool:
     return False
 
 
-def _possible(points: Iterable[Point]) -> list[Any]:
+def _possible(points: Iterable[Point]) -> list[Point]:
     every = list(points)
     if possible := [point for point in every if "error" not in point]:
         return possible
@@ -199,7 +201,7 @@ def _command(
     inputs: Inputs,
     output: Path,
     axes: Iterable[str],
-    options: Mapping[str, Any],
+    options: JobOptions,
 ) -> str:
     """How to run `winner`: from `pipeline` if its name and settings say all, else from `output`."""
     settings, defaults = winner.pipeline.settings(), winner.loaded.pipeline.settings()
@@ -208,7 +210,7 @@ def _command(
         named = str(pipeline)
         # What was `auto` is given too, since it could resolve otherwise under the new settings.
         shown |= {name for name, value in settings.items() if value != defaults.get(name)}
-    given: Sequence[Any] = inputs if isinstance(inputs, list | tuple) else [inputs]
+    given = inputs if isinstance(inputs, list | tuple) else [inputs]
     paths = [str(each) for each in given if isinstance(each, str | PathLike)]
     words = ["streamgrid", "run", named, *paths, "-o", str(output / "best")]
     for name in filter(shown.__contains__, settings):

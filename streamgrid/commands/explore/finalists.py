@@ -7,13 +7,14 @@ from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 
-from streamgrid.commands.explore.goal import Goal, Point
+from streamgrid.commands.explore.goal import Goal
 from streamgrid.commands.explore.journal import fingerprint
 from streamgrid.commands.explore.measures import settings_of
 from streamgrid.commands.job import Job
 from streamgrid.errors import InputError
 from streamgrid.host.loading import PipelineLike, load
 from streamgrid.report.stored import CHECKPOINT
+from streamgrid.report.types import Point
 
 FINALISTS = 3
 

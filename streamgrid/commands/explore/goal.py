@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 from streamgrid.checks import positive
 from streamgrid.errors import InputError
+from streamgrid.report.types import Point
 
-Point = Mapping[str, Any]
 OBJECTIVES = ("product", "memory", "cycles")
 
 
@@ -22,7 +21,7 @@ def quality_of(point: Point) -> float:
 
 @dataclass(frozen=True)
 class Goal:
-    """`minimise` is memory, cycles or their product. `max_cycles` is for all frames together."""
+    """The limits of a study, and the cost to `minimise`. `max_cycles` is for all frames."""
 
     min_quality: float | None = None
     max_memory_bits: float | None = None

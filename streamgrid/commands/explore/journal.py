@@ -8,17 +8,16 @@ import os
 from contextlib import suppress
 from pathlib import Path
 from threading import Lock
-from typing import Any
 
 from streamgrid.errors import InputError
-from streamgrid.report.types import Point
+from streamgrid.report.types import Point, Settings
 
 JOURNAL = "evaluations.jsonl"
 FORMAT = 1
 _OPENING = '{"format": '
 
 
-def fingerprint(*parts: Any) -> str:
+def fingerprint(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=repr).encode()).hexdigest()[:32]
 
 
@@ -27,7 +26,7 @@ class Journal:
 
     def __init__(self, folder: Path) -> None:
         self._path, self._lock = folder / JOURNAL, Lock()
-        self.results: dict[str, dict[str, Any]] = {}
+        self.results: dict[str, Point] = {}
         self._lines: set[str] = set()
         text = (
             self._path.read_text(encoding="utf-8", errors="replace") if self._path.exists() else ""
@@ -49,8 +48,9 @@ class Journal:
                 if _is_reusable(record["measure"], record["result"]):
                     self.results[record["key"]] = record["result"]
 
-    def add(self, key: str, about: dict[str, Any], result: dict[str, Any]) -> None:
+    def add(self, key: str, measure: str, settings: Settings, result: Point) -> None:
         """Stores a result, and puts it into `results` in the form in which it will read back."""
+        about = {"measure": measure, "settings": settings}
         line = json.dumps({"format": FORMAT, "key": key, **about, "result": result})
         with self._lock:
             if line not in self._lines:

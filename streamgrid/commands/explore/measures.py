@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
 
 from streamgrid.commands.design import simulated
 from streamgrid.commands.job import Job
@@ -12,13 +11,12 @@ from streamgrid.dataflow.schedule.target import Target
 from streamgrid.errors import CheckError, InputError
 from streamgrid.host.loading import as_setting
 from streamgrid.host.profiling import profiled
+from streamgrid.report.types import Point, Settings
 from streamgrid.sim.cost.technology import Technology
 from streamgrid.sim.cycle.backend import CycleBackend
 
-Settings = Mapping[str, Any]
 
-
-def settings_of(point: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
+def settings_of(point: Point, names: Iterable[str]) -> Settings:
     return {name: as_setting(point["settings"][name]) for name in names}
 
 
@@ -28,8 +26,8 @@ def with_settings(job: Job, settings: Settings) -> Job:
         return replace(job, pipeline=profiled(pipeline, job.frames))
 
 
-def _cost(job: Job, technology: Technology) -> dict[str, Any]:
-    """From the plan alone. Cycles are for one call of each graph on the frames' points."""
+def _cost(job: Job, technology: Technology) -> Point:
+    """Memory and cycles from the plans alone, as if each graph ran once on the frames."""
     plans = [tally.plan for tally in job.backend().tallies.values()]
     cycles = 0
     for plan in plans:
@@ -39,14 +37,14 @@ def _cost(job: Job, technology: Technology) -> dict[str, Any]:
     return {"memory_bits": sum(plan.memory_bits()["total"] for plan in plans), "cycles": cycles}
 
 
-def _quality(job: Job, technology: Technology) -> dict[str, Any]:
-    """From the kernels alone, so the buffers need not be minimal."""
+def _quality(job: Job, technology: Technology) -> Point:
+    """The scores from the kernels alone, for which the buffers need not be minimal."""
     hasty = replace(job.options, target=Target(solver_seconds=0), depths={})
     job = replace(job, options=hasty)
     return {"quality": simulated(job, job.backend(), technology).report.get("quality", {})}
 
 
-def _everything(job: Job, technology: Technology) -> dict[str, Any]:
+def _everything(job: Job, technology: Technology) -> Point:
     report = simulated(job, job.backend(CycleBackend), technology).report
     return {
         "settings": report["settings"],
@@ -61,7 +59,7 @@ def _everything(job: Job, technology: Technology) -> dict[str, Any]:
 _MEASURES = {"cost": _cost, "quality": _quality, "everything": _everything}
 
 
-def measure(job: Job, technology: Technology, what: str, settings: Settings) -> dict[str, Any]:
+def measure(job: Job, technology: Technology, what: str, settings: Settings) -> Point:
     """A setting that is impossible, or misses the job's target, gives an `error`."""
     try:
         return _MEASURES[what](with_settings(job, settings), technology)

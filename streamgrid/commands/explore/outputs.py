@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import csv
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
-from streamgrid.commands.explore.goal import Goal, Point, quality_of
-from streamgrid.commands.explore.measures import Settings
+from streamgrid.commands.explore.goal import Goal, quality_of
 from streamgrid.report.summary import setting_text
+from streamgrid.report.types import Point, Settings
 from streamgrid.units import BITS_IN_KIB
 
 FORMAT = 1
@@ -30,7 +29,7 @@ def write_table(path: Path, grid: Sequence[Settings], points: Sequence[Point]) -
         table.writerow(map(_cell, [*grid[0], "quality", *scores, *_FIGURES, "format", _WITH_HOST]))
         for settings, point in zip(grid, points, strict=True):
             quality = point.get("quality", {})
-            figures = [quality.get(name) for name in (*(scores[:1] or [""]), *scores)]
+            figures: list[object] = [quality.get(name) for name in (*(scores[:1] or [""]), *scores)]
             figures += [point.get(name) for name in _FIGURES]
             shown = [
                 v if isinstance(v, int | float) else setting_text(v) for v in settings.values()
@@ -38,7 +37,7 @@ def write_table(path: Path, grid: Sequence[Settings], points: Sequence[Point]) -
             table.writerow(map(_cell, [*shown, *figures, FORMAT, point.get(_WITH_HOST)]))
 
 
-def _cell(value: Any) -> Any:
+def _cell(value: object) -> object:
     """A spreadsheet would run text that starts like a formula."""
     is_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
     return f"'{value}" if is_formula else value
@@ -48,23 +47,23 @@ def draw_front(
     path: Path, points: Sequence[Point], front: Sequence[Point], best: Point, goal: Goal
 ) -> None:
     figure = Figure(figsize=(10, 4), layout="constrained")
-    costs = {"memory, KiB": ("memory_bits", BITS_IN_KIB), "thousands of cycles": ("cycles", 1000)}
-    groups: dict[str, tuple[Sequence[Point], dict[str, Any]]] = {
-        "evaluated": (points, {"c": "silver", "s": 16}),
-        "Pareto front": (front, {"c": "tab:blue", "s": 24}),
-        "best": ([best], {"c": "tab:orange", "s": 160, "marker": "*"}),
+    costs: dict[str, Callable[[Point], float]] = {
+        "memory, KiB": lambda point: point["memory_bits"] / BITS_IN_KIB,
+        "thousands of cycles": lambda point: point["cycles"] / 1000,
     }
-    for axes, (label, (key, unit)) in zip(
-        figure.subplots(1, 2, sharey=True), costs.items(), strict=True
-    ):
-        for name, (shown, style) in groups.items():
-            axes.scatter(
-                [p[key] / unit for p in shown], list(map(quality_of, shown)), label=name, **style
-            )
+    groups = [
+        ("evaluated", points, "silver", 16, "o"),
+        ("Pareto front", front, "tab:blue", 24, "o"),
+        ("best", [best], "tab:orange", 160, "*"),
+    ]
+    for axes, (label, cost) in zip(figure.subplots(1, 2, sharey=True), costs.items(), strict=True):
+        for name, shown, colour, size, marker in groups:
+            places = list(map(cost, shown)), list(map(quality_of, shown))
+            axes.scatter(*places, label=name, c=colour, s=size, marker=marker)
         if goal.min_quality is not None:
             axes.axhline(goal.min_quality, c="gray", linestyle=":", label="least quality")
         axes.set_xlabel(label)
-        _spread_out(axes, [point[key] for point in points])
+        _spread_out(axes, list(map(cost, points)))
     figure.axes[0].set_ylabel(next(iter(best["quality"])), parse_math=False)
     handles, names = figure.axes[0].get_legend_handles_labels()
     figure.legend(handles, names, loc="outside upper right", ncols=len(names), frameon=False)

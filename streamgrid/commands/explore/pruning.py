@@ -13,33 +13,39 @@ from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count, islice, product
-from typing import Any
 
 from streamgrid.commands.explore.cluster import Evaluator
-from streamgrid.commands.explore.goal import Goal, Point
-from streamgrid.commands.explore.measures import Settings
+from streamgrid.commands.explore.goal import Goal
+from streamgrid.report.types import Point, Setting, Settings
 
-Space = Mapping[str, Sequence[Any]]
+Space = Mapping[str, Sequence[Setting]]
 _SAME_CEILING = ("engine", "units", "leaf", "group", "banks", "elision")
 # A deadline between the shortest and the longest may need a little less memory than either.
 _LEAST_MEMORY_SHARE = 0.8
 _MOST_FOR_THE_FRONT = 16
 
 
-def grid_of(space: Space) -> list[dict[str, Any]]:
+def grid_of(space: Space) -> list[Settings]:
     return [dict(zip(space, values, strict=True)) for values in product(*space.values())]
 
 
-def _ladder(name: str, values: Sequence[Any]) -> list[dict[str, Any]] | None:
+def _ladder(name: str, values: Sequence[Setting]) -> list[Settings] | None:
     """`values` from least to most, if each one's search holds the one before's."""
     is_odd = name != "window" or all(isinstance(v, int) and v % 2 for v in values)
     if not values or not is_odd or not all(v is None or isinstance(v, int) for v in values):
         return None
-    return [{name: v} for v in sorted(set(values), key=lambda v: math.inf if v is None else v)]
+    rising = sorted(set(values), key=lambda v: v if isinstance(v, int) else math.inf)
+    return [{name: value} for value in rising]
+
+
+def _chunk_of(settings: Settings) -> int:
+    """The chunk's size, or 0 where the space has none."""
+    chunk = settings.get("chunk")
+    return chunk if isinstance(chunk, int) else 0
 
 
 class Pruner:
-    """A line is a setting of everything but the deadline. Lines are tried cheapest first."""
+    """Searches a space line by line, cheapest first. A line fixes everything but the deadline."""
 
     def __init__(self, evaluate: Evaluator, space: Space, goal: Goal, monotone: bool) -> None:
         self._evaluate, self._goal, self._monotone = evaluate, goal, monotone
@@ -52,7 +58,7 @@ class Pruner:
         self._best: Point | None = None
 
     def run(self) -> None:
-        """Leaves what it evaluated in the evaluator."""
+        """Searches the space; the results are then in the evaluator's `asked`."""
         for_the_front = _MOST_FOR_THE_FRONT
         for line, floor in self._cheapest_first(self._least_windows()):
             if not self._is_beaten(floor, _LEAST_MEMORY_SHARE):
@@ -81,17 +87,18 @@ class Pruner:
         families = {family(other): other for other in self._others}
         with ThreadPoolExecutor(len(families)) as pool:
             stairs = dict(zip(families, pool.map(self._staircase, families.values()), strict=True))
-        return [(other, stairs[family(other)][other.get("chunk")]) for other in self._others]
+        return [(other, stairs[family(other)][_chunk_of(other)]) for other in self._others]
 
-    def _staircase(self, other: Settings) -> dict[Any, int]:
-        """Walks from large chunks to small, along the border of the windows that can do."""
+    def _staircase(self, other: Settings) -> dict[int, int]:
+        """For each chunk, from large to small, the first window whose ceiling is good enough."""
         shared = {n: v for n, v in other.items() if n not in (*_SAME_CEILING, "chunk")}
-        least: dict[Any, int] = {}
-        for chunk in sorted({o.get("chunk") for o in self._others}, key=lambda c: -(c or 0)):
+        least: dict[int, int] = {}
+        for chunk in sorted(set(map(_chunk_of, self._others)), reverse=True):
             sliding = shared.get("split") not in ("grid", "balanced")
-            window = max((w for c, w in least.items() if sliding and c % chunk == 0), default=0)
+            multiples = (w for c, w in least.items() if sliding and chunk and c % chunk == 0)
+            window = max(multiples, default=0)
             while window < len(self._windows):
-                sized = {} if chunk is None else {"chunk": chunk}
+                sized = {"chunk": chunk} if chunk else {}
                 ceiling = self._evaluate(
                     "quality", {**shared, **sized, **self._windows[window], "deadline": None}
                 )
@@ -105,7 +112,7 @@ class Pruner:
     def _cheapest_first(
         self, starts: list[tuple[Settings, int]]
     ) -> Iterator[tuple[Settings, Point]]:
-        """Lines with their floors, the lowest first; a wider window only follows a narrower."""
+        """Lines with their least costs, cheapest first. A wider window follows a narrower."""
         heap: list[tuple[tuple[float, ...], int, Settings, int, Point]] = []
         order = count()
 
@@ -128,9 +135,9 @@ class Pruner:
             push([(other, window + 1)])
 
     def _floor(self, line: Settings) -> Point | None:
-        """The least memory and cycles at its two ends, or None if no deadline is possible.
+        """The least memory and cycles at a line's two ends, or None if no deadline is possible.
 
-        The longest can need far less memory: a search of its whole window sorts and ranks nothing.
+        The longest deadline can need far less memory, since a whole window needs no ranking.
         """
         ends: list[Point] = []
         for deadlines in (self._deadlines, self._deadlines[::-1]):
@@ -138,10 +145,13 @@ class Pruner:
             ends += islice((cost for cost in costs if "error" not in cost), 1)
         if not ends:
             return None
-        return {key: min(end[key] for end in ends) for key in ("memory_bits", "cycles")}
+        return {
+            "memory_bits": min(end["memory_bits"] for end in ends),
+            "cycles": min(end["cycles"] for end in ends),
+        }
 
-    def _costs(self, grid: list[Settings]) -> list[dict[str, Any]]:
-        """Splits that only sort have the same hardware, so they share a plan."""
+    def _costs(self, grid: list[Settings]) -> list[Point]:
+        """Each setting's cost. Splits that only sort have the same hardware, and share a plan."""
         sorting = ("azimuth", "axis", "morton")
         plain = [{**s, "split": "serial"} if s.get("split") in sorting else s for s in grid]
         return self._evaluate.each("cost", plain)
@@ -154,7 +164,7 @@ class Pruner:
             if self._goal.affordable(cost) and not self._is_beaten(cost):
                 rivals.append((settings, cost))
             elif "error" not in cost:
-                from_here_on = {**floor, "cycles": cost["cycles"]}
+                from_here_on: Point = {**floor, "cycles": cost["cycles"]}
                 if self._is_beaten(from_here_on, _LEAST_MEMORY_SHARE):
                     break
 
@@ -176,11 +186,11 @@ class Pruner:
 
     def _try_the_widest(self) -> None:
         """Every line was ruled out unseen, so find how near the goal the space comes."""
-        largest = max(other.get("chunk") or 0 for other in self._others)
+        largest = max(map(_chunk_of, self._others))
         engine = self._others[0].get("engine")
         widest = [
             {**other, **self._windows[-1], **self._deadlines[-1]}
             for other in self._others
-            if ((other.get("chunk") or 0), other.get("engine")) == (largest, engine)
+            if (_chunk_of(other), other.get("engine")) == (largest, engine)
         ]
         self._evaluate.each("everything", widest)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import base64
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
@@ -16,12 +16,26 @@ from streamgrid.report.drawing.diagram import draw_graph
 from streamgrid.report.drawing.explain import bottleneck, largest_buffer
 from streamgrid.report.drawing.timeline import draw_occupancy, draw_timeline
 from streamgrid.report.page.studies import study_of
-from streamgrid.report.page.tables import table_of
-from streamgrid.report.summary import Report, summary
+from streamgrid.report.page.tables import Table, table_of
+from streamgrid.report.summary import summary
+from streamgrid.report.types import BufferRow, Report, StageRow
 from streamgrid.units import kib
 
 _MOST_PICTURES = 12
 _MEDIA = {".png": "image/png", ".svg": "image/svg+xml"}
+
+
+class _Buffer(BufferRow, total=False):
+    bits: int
+    occupancy: Markup
+
+
+class _GraphSection(TypedDict):
+    findings: list[str]
+    diagram: Markup
+    timeline: Markup
+    stages: Table
+    buffers: list[_Buffer]
 
 
 def render_page(report: Report, plans: Sequence[Plan], files: Iterable[Path]) -> str:
@@ -45,7 +59,7 @@ def render_page(report: Report, plans: Sequence[Plan], files: Iterable[Path]) ->
 
 
 def pictures_among(files: Iterable[Path]) -> list[Path]:
-    """Those that end in the same number stay together, an image before its difference."""
+    """The pictures, ordered by the number that ends their names, each before its difference."""
     pictures = sorted((path for path in files if path.suffix in _MEDIA), reverse=True)
     return sorted(pictures, key=lambda path: int(re.split(r"[^0-9]", path.stem)[-1] or 0))
 
@@ -60,8 +74,9 @@ def _inputs(report: Report) -> list[tuple[str, str]]:
     return [("read", ", ".join(names[:3]) + more)] if names else []
 
 
-def _graph(report: Report, plan: Plan, prefix: str) -> dict[str, Any]:
-    reported = {part: {row["name"]: row for row in report[part]} for part in ("stages", "buffers")}
+def _graph(report: Report, plan: Plan, prefix: str) -> _GraphSection:
+    stage_rows = {row["name"]: row for row in report["stages"]}
+    buffer_rows = {row["name"]: row for row in report["buffers"]}
     memory = {
         name: sum(memory.bits for memory in stage.operator.memories(stage.live))
         for name, stage in plan.graph.stages.items()
@@ -70,11 +85,11 @@ def _graph(report: Report, plan: Plan, prefix: str) -> dict[str, Any]:
     for buffer in plan.buffers:
         bits = buffer.width * plan.depths[buffer.name]
         memory[buffer.writer] += bits
-        row = {**reported["buffers"][prefix + buffer.name], "bits": bits}
+        row: _Buffer = {**buffer_rows[prefix + buffer.name], "bits": bits}
         if row["depth"] != 1:
             row["occupancy"] = Markup(draw_occupancy(plan, buffer))
         buffers.append(row)
-    stages = [_stage(reported["stages"][prefix + name], bits) for name, bits in memory.items()]
+    stages = [_stage(stage_rows[prefix + name], bits) for name, bits in memory.items()]
     return {
         "findings": [bottleneck(plan), largest_buffer(plan)],
         "diagram": Markup(draw_graph(plan.graph, plan)),
@@ -84,7 +99,7 @@ def _graph(report: Report, plan: Plan, prefix: str) -> dict[str, Any]:
     }
 
 
-def _stage(row: Mapping[str, Any], memory_bits: int) -> dict[str, Any]:
+def _stage(row: StageRow, memory_bits: int) -> dict[str, str | float | None]:
     return {
         "stage": row["name"],
         "kind": row["kind"] + " (declared)" * bool(row.get("declared")),

@@ -4,21 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Final
 
 from streamgrid.report.page.tables import Table, table_of
 from streamgrid.report.summary import (
     RESOURCES,
-    Report,
     comparison_lines,
+    numbers_in,
     setting_text,
     settings_text,
     synthesis_lines,
 )
+from streamgrid.report.types import Report
+
+_RECIPE: Final = ("batch_size", "learning_rate", "seed")
 
 
 @dataclass(frozen=True)
 class Study:
-    """`chart` names the picture that the command draws for it."""
+    """A command's own section of the page. `chart` is the file name of its picture."""
 
     title: str
     table: Table
@@ -67,7 +71,8 @@ def _exploration(report: Report) -> Study:
 
 def _synthesis(report: Report) -> Study:
     figures = report["synthesis"]
-    totals = (f"{title} {figures[key]:,.0f}" for key, title in RESOURCES.items() if key in figures)
+    used = numbers_in(figures)
+    totals = (f"{title} {used[key]:,.0f}" for key, title in RESOURCES.items() if key in used)
     lines = [("in all", ", ".join(totals)), *synthesis_lines(figures)]
     if held := figures.get("buffers_in_block_ram"):
         lines.append(("in block RAM", ", ".join(f"{name} ({n})" for name, n in held.items())))
@@ -77,6 +82,6 @@ def _synthesis(report: Report) -> Study:
 def _training(report: Report) -> Study:
     run = report["training"]
     rows = [{**row, "epoch": str(row["epoch"])} for row in run["history"]]
-    recipe = {name: run[name] for name in ("batch_size", "learning_rate", "seed")}
+    recipe = {name: run[name] for name in _RECIPE}
     lines = [("recipe", settings_text(recipe))]
     return Study("Training", table_of(rows), lines, "curves.png")

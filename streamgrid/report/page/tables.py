@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeGuard
 
 from streamgrid.report.summary import RESOURCES
 from streamgrid.units import joules, kib
@@ -20,7 +20,7 @@ _UNITS: dict[str, Callable[[float], str]] = {
 
 @dataclass(frozen=True)
 class Cell:
-    """`share` of its column's largest number, if it is a number."""
+    """A cell's text. A number also has a bar, as its `share` of the column's largest."""
 
     text: str
     share: float | None = None
@@ -28,13 +28,13 @@ class Cell:
 
 @dataclass(frozen=True)
 class Table:
-    """`headings` say whether each column holds numbers."""
+    """Rows of cells. Each heading is a title, and whether its column holds numbers."""
 
     headings: Sequence[tuple[str, bool]]
     rows: Sequence[Sequence[Cell]]
 
 
-def table_of(rows: Sequence[Mapping[str, Any]]) -> Table:
+def table_of(rows: Sequence[Mapping[str, object]]) -> Table:
     """A column for each key, but for those that hold a breakdown, which stays in `report.json`."""
     plain = (k for row in rows for k, v in row.items() if not isinstance(v, Mapping | list | None))
     keys = list(dict.fromkeys(plain))
@@ -49,7 +49,7 @@ def _heading(key: str) -> str:
     return _HEADINGS.get(key) or key.removesuffix("_bits").removesuffix("_pj").replace("_", " ")
 
 
-def _column(key: str, values: Sequence[Any]) -> list[Cell]:
+def _column(key: str, values: Sequence[object]) -> list[Cell]:
     numbers = [value for value in values if _is_number(value)]
     most = 1 if key == "utilisation" else max(numbers, default=0)
     plain = "{:,.0f}" if most >= 1000 or all(n % 1 == 0 for n in numbers) else "{:#.4g}"
@@ -61,11 +61,11 @@ def _column(key: str, values: Sequence[Any]) -> list[Cell]:
     ]
 
 
-def _is_number(value: Any) -> bool:
+def _is_number(value: object) -> TypeGuard[float]:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
-def _words(value: Any) -> Cell:
+def _words(value: object) -> Cell:
     if isinstance(value, bool):
         return Cell("yes" if value else "no")
     return Cell("" if value is None else str(value))

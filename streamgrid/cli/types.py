@@ -1,0 +1,6 @@
+"""What argparse leaves unnamed."""
+
+import argparse
+from typing import TypeAlias
+
+Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"

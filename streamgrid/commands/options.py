@@ -1,0 +1,22 @@
+"""The options that every command on a pipeline takes; `plan` describes them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from os import PathLike
+from typing import TypedDict
+
+from streamgrid.dataflow.schedule.target import Target
+from streamgrid.report.types import Setting, Settings
+
+
+class JobOptions(TypedDict, total=False):
+    settings: Settings | None
+    limit: int | None
+    seed: int
+    reading: Mapping[str, Setting | PathLike[str]] | None
+    target: Target | None
+    tech: str | PathLike[str] | None
+    depths: Mapping[str, int] | None
+    top: str | None
+    normalize: str | None
