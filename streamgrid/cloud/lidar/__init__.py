@@ -1,0 +1,1 @@
+"""Spinning LiDARs: their packets, their geometry, and recordings of them as turns."""

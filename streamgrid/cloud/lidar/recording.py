@@ -1,0 +1,193 @@
+"""Finds out which sensor sent some packets, and how it spun."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from streamgrid.cloud.lidar import ouster
+from streamgrid.cloud.lidar.arrivals import Arrivals, Datagram
+from streamgrid.cloud.lidar.described import BUNDLED, Description, ros_calibration
+from streamgrid.cloud.lidar.names import bundled_descriptions
+from streamgrid.cloud.lidar.sensor import Lidar
+from streamgrid.cloud.lidar.sequencing import Count, Stamps
+from streamgrid.cloud.lidar.turns import Recording
+from streamgrid.errors import InputError
+
+if TYPE_CHECKING:
+    from streamgrid.cloud.files.options import ReadOptions
+
+# A design's FIFO allows for packets that come early by this share of their period.
+USUAL_JITTER = 0.5
+# Arrival times that bunch more pixels than this are the recorder's doing, and size no FIFO.
+_MOST_BURST_PIXELS = 2**13
+_SAMPLED_PACKETS = 64
+_RPM_STEP = 30
+_VELODYNE_BYTES = 1206
+
+
+def turns_of(
+    datagrams: Sequence[Datagram], path: Path, options: ReadOptions, metadata: str | None = None
+) -> Recording:
+    """The frames in one sensor's packets. `metadata` is an Ouster's JSON, if `path` holds it."""
+    if not datagrams:
+        raise InputError("it holds no packets.")
+    picks = np.unique(np.linspace(0, len(datagrams) - 1, _SAMPLED_PACKETS).astype(int))
+    payloads = [datagrams[pick][1] for pick in picks.tolist()]
+    given = metadata_file(path, options)
+    if given is not None and given.suffix.lower() == ".toml":
+        lidar, arrivals = _described([Description.read(given)], datagrams, payloads, options)
+    elif given is not None or metadata is not None:
+        lidar = _ouster(given, metadata, payloads, options)
+        arrivals = Arrivals.of(lidar, datagrams)
+    else:
+        known = list(bundled_descriptions().values())
+        lidar, arrivals = _described(known, datagrams, payloads, options)
+    recording = Recording(replace(lidar, burst=_burst(lidar, arrivals)), datagrams, arrivals)
+    if len(recording) == 0:
+        raise InputError("none of its packets holds a measurement.")
+    _warn_of_losses(path, recording)
+    return recording
+
+
+def metadata_file(path: Path, options: ReadOptions) -> Path | None:
+    """`--metadata`, or else the Ouster's `.json` or the sensor's `.toml` of the same stem."""
+    if options.metadata is not None:
+        return Path(options.metadata)
+    return next(
+        (file for end in (".json", ".toml") if (file := path.with_suffix(end)).is_file()), None
+    )
+
+
+def is_lidar_packet(payload: bytes) -> bool:
+    """Whether it looks like an Ouster's or a Velodyne's, of any model."""
+    return _is_velodyne(payload) or len(payload) in ouster.packet_sizes()
+
+
+def _is_velodyne(payload: bytes) -> bool:
+    return len(payload) == _VELODYNE_BYTES and payload[:2] == b"\xff\xee"
+
+
+def _usual(payloads: list[bytes]) -> bytes:
+    size = Counter(map(len, payloads)).most_common(1)[0][0]
+    return next(payload for payload in payloads if len(payload) == size)
+
+
+def _ouster(
+    file: Path | None, metadata: str | None, payloads: list[bytes], options: ReadOptions
+) -> Lidar:
+    if options.calibration is not None:
+        raise InputError("an Ouster's calibration is in its metadata. Leave out --calibration.")
+    try:
+        lidar = ouster.from_metadata(file.read_bytes() if file else metadata or "")
+    except (InputError, OSError) as error:
+        cause = f"{error.strerror}." if isinstance(error, OSError) else error
+        raise InputError(f"the metadata {file or 'in it'}: {cause} See --metadata.") from error
+    if not any(map(lidar.layout.fits, payloads)):
+        raise InputError(
+            f"its packets have {len(_usual(payloads)):,} bytes, but the metadata {file or 'in it'} "
+            f"describes {lidar.model}, with {lidar.layout.size:,}. Give this sensor's own with "
+            "--metadata FILE."
+        )
+    return lidar
+
+
+def _described(
+    descriptions: list[Description],
+    datagrams: Sequence[Datagram],
+    payloads: list[bytes],
+    options: ReadOptions,
+) -> tuple[Lidar, Arrivals]:
+    """The description and mode that most packets fit, at the speed at which they spin."""
+    votes = [
+        (sum(map(layout.fits, payloads)), description, [mode] if mode else [])
+        for description in descriptions
+        for mode, layout in description.layouts.items()
+    ]
+    (most, description, mode), *others = sorted(votes, key=lambda vote: -vote[0])
+    if most == 0:
+        raise _unknown(_usual(payloads))
+    if others and 3 * others[0][0] > most:
+        both = [vote.lidar(option).model for vote, option in ((description, mode), others[0][1:])]
+        raise InputError(
+            f"two sensors, {' and '.join(both)}, share one address and port, so that --topic "
+            "cannot tell them apart. Give each its own, or record them apart."
+        )
+    beams = None
+    if options.calibration is not None:
+        beams = ros_calibration(Path(options.calibration), description.beams)
+    lidar = description.lidar(mode, beams)
+    arrivals = Arrivals.of(lidar, datagrams)
+    if lidar.numbers_columns:
+        return lidar, arrivals
+    spinning = description.lidar([*mode, f"{_rpm(lidar, arrivals)}rpm"], beams)
+    if spinning.firing_steps != lidar.firing_steps:
+        arrivals = Arrivals.of(spinning, datagrams)
+    return replace(spinning, blind=_blind(spinning, arrivals)), arrivals
+
+
+def _unknown(payload: bytes) -> InputError:
+    if len(payload) in ouster.packet_sizes():
+        return InputError(
+            "its packets look like an Ouster's, which cannot be read without the sensor's "
+            "metadata. Put the .json of the same stem beside it, or give --metadata FILE."
+        )
+    what = f"its packets of {len(payload):,} bytes are of an unknown model"
+    if _is_velodyne(payload):
+        what += f", a Velodyne of product ID {payload[-1]:#04x} in mode {payload[-2]:#04x}"
+    return InputError(
+        f"{what}. Known are Ouster's, {', '.join(BUNDLED)}. Describe another with "
+        "--metadata FILE.toml."
+    )
+
+
+def _rpm(lidar: Lidar, arrivals: Arrivals) -> int:
+    """The speed of the slowest stretch, rounded down, so that every firing has a column."""
+    layout = lidar.layout
+    first, last = arrivals.angles[:, 0], arrivals.angles[:, -layout.firings]
+    spans = ((last - first) % layout.angle_steps)[(first >= 0) & (last >= 0)]
+    spans = spans[spans <= 1.5 * np.median(spans)] if len(spans) else spans
+    if layout.columns == layout.firings or len(spans) == 0:
+        return round(60 / lidar.turn_seconds)
+    slowest = min(part.mean() for part in np.array_split(spans, max(len(spans) // 64, 1)))
+    seconds = (layout.columns - layout.firings) * lidar.column_seconds
+    rpm = slowest / layout.angle_steps / seconds * 60
+    if rpm < 4 * _RPM_STEP:
+        raise InputError(f"the sensor spins at only {rpm:.0f} rpm. Cut off its start or its stop.")
+    return math.floor(rpm * 1.01 / _RPM_STEP) * _RPM_STEP
+
+
+def _blind(lidar: Lidar, arrivals: Arrivals) -> int:
+    """The packets that every turn lacks, where the sensor's field of view was narrowed."""
+    stamps = Stamps.of(lidar)
+    since = np.diff(np.unique(arrivals.stamps[arrivals.stamps >= 0]))
+    since = since[since < stamps.turn]
+    gaps = since[since > max(since.max(initial=0) - stamps.step, stamps.turn // 32)]
+    turns = since.sum() / stamps.turn
+    return stamps.lost(int(gaps.min())) if len(gaps) >= max(math.floor(turns), 2) else 0
+
+
+def _burst(lidar: Lidar, arrivals: Arrivals) -> int:
+    """How many packets' time a packet came early, against those shortly before it."""
+    times = arrivals.times[arrivals.stamps >= 0]
+    early = np.arange(len(times)) - (times - times[:1]) / (lidar.packet_seconds * 1e9)
+    most = max(_MOST_BURST_PIXELS // lidar.layout.pixels, 1)
+    burst = max((early[n:] - early[:-n]).max(initial=0) for n in range(1, 4 * most))
+    return 0 if burst <= USUAL_JITTER else min(math.ceil(burst), most)
+
+
+def _warn_of_losses(path: Path, recording: Recording) -> None:
+    unread = {
+        "cut short": recording.counts[Count.SHORT],
+        "not this sensor's": recording.counts[Count.FOREIGN],
+        "too far out of order": recording.on_host[1],
+    }
+    if listed := [f"{count:,} {cause}" for cause, count in unread.items() if count]:
+        warnings.warn(f"{path}: left out packets: {', '.join(listed)}.", stacklevel=2)
