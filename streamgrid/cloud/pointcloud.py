@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -20,6 +21,7 @@ from streamgrid.cloud.arrays import (
     library,
     to_numpy,
 )
+from streamgrid.cloud.header import Header
 from streamgrid.errors import InputError
 
 
@@ -32,7 +34,11 @@ class PointCloud:
     """
 
     def __init__(
-        self, points: Array, offsets: Any = None, attributes: Mapping[str, Any] | None = None
+        self,
+        points: Array,
+        offsets: Any = None,
+        attributes: Mapping[str, Any] | None = None,
+        headers: Iterable[Header] | None = None,
     ) -> None:
         self.points: Array = as_coordinates(points, "points")
         if self.points.ndim != 2:
@@ -45,6 +51,17 @@ class PointCloud:
             [0, count] if offsets is None else offsets, self.points
         )
         self.attributes: dict[str, Array] = _checked_attributes(attributes, self.points)
+        self._headers = None if headers is None else tuple(headers)
+        if self._headers is not None and len(self._headers) != self.frame_count:
+            raise InputError(
+                f"headers has {len(self.headers)} entries, but needs one for each of the "
+                f"{self.frame_count} frames."
+            )
+
+    @property
+    def headers(self) -> tuple[Header, ...]:
+        """For each frame, what its file said beyond the points, such as the reference system."""
+        return self._headers or (Header(),) * self.frame_count
 
     @property
     def lengths(self) -> Array:
@@ -77,9 +94,10 @@ class PointCloud:
 
     def frames(self) -> Iterator[PointCloud]:
         """Each frame as a cloud of its own, sharing this one's memory."""
-        for start, stop in pairwise(self.offsets.tolist()):
+        bounds = pairwise(self.offsets.tolist())
+        for (start, stop), header in zip(bounds, self.headers, strict=True):
             rows = {name: values[start:stop] for name, values in self.attributes.items()}
-            yield PointCloud(self.points[start:stop], attributes=rows)
+            yield PointCloud(self.points[start:stop], attributes=rows, headers=[header])
 
     def select(self, keep: Any) -> PointCloud:
         """The rows where the mask `keep` is true, with their attributes and in their frames."""
@@ -91,12 +109,17 @@ class PointCloud:
             )
         offsets = np.searchsorted(np.flatnonzero(to_numpy(keep)), to_numpy(self.offsets))
         rows = {name: values[keep] for name, values in self.attributes.items()}
-        return PointCloud(self.points[keep], offsets.tolist(), rows)
+        intact = np.diff(offsets) == to_numpy(self.lengths)
+        headers = [
+            header if is_intact else replace(header, image_shape=None)
+            for header, is_intact in zip(self.headers, intact, strict=True)
+        ]
+        return PointCloud(self.points[keep], offsets.tolist(), rows, headers)
 
     def astype(self, dtype: Any) -> PointCloud:
         """The same cloud with its points, and only those, converted to `dtype`."""
         points = self.points.to(dtype) if is_tensor(self.points) else self.points.astype(dtype)
-        return PointCloud(points, self.offsets, self.attributes)
+        return PointCloud(points, self.offsets, self.attributes, self._headers)
 
     @classmethod
     def concatenate(cls, clouds: Iterable[PointCloud]) -> PointCloud:
@@ -110,6 +133,7 @@ class PointCloud:
             _join([cloud.points for cloud in clouds], ".points"),
             _offsets_of(lengths),
             {name: _join([cloud[name] for cloud in clouds], f"[{name!r}]") for name in shared},
+            [header for cloud in clouds for header in cloud.headers],
         )
 
     @classmethod

@@ -104,3 +104,42 @@ def test_bad_recordings(tmp_path, name, content, message):
         Image.fromarray(content).save(path)
     with pytest.raises(InputError, match=message):
         read(tmp_path)
+
+
+def test_scannet_with_its_own_colour_camera_and_a_lost_pose(tmp_path):
+    for name in ("depth", "color", "pose", "intrinsic"):
+        (tmp_path / name).mkdir()
+    # A colour pixel holds its own row and column.
+    color = np.uint8([[[row, column, 0] for column in range(9)] for row in range(8)])
+    for index, lost in enumerate(["-inf", None, "-1.#INF"]):
+        Image.fromarray(DEPTH).save(tmp_path / f"depth/{index}.png")
+        Image.fromarray(color).save(tmp_path / f"color/{index}.png")
+        pose = np.full((4, 4), lost) if lost else np.eye(4)
+        np.savetxt(tmp_path / f"pose/{index}.txt", pose, "%s")
+    for name, (fx, fy, cx, cy) in {"depth": (2, 4, 1, 0), "color": (6, 8, 5, 4)}.items():
+        matrix = [[fx, 0, cx, 0], [0, fy, cy, 0], [0, 0, 1, 0], [0, 0, 0, 1]]
+        np.savetxt(tmp_path / f"intrinsic/intrinsic_{name}.txt", matrix)
+    with pytest.warns(UserWarning, match="2 depth images have a pose that is not finite"):
+        cloud = read(tmp_path)
+    np.testing.assert_array_equal(cloud.points, IN_CAMERA)
+    assert cloud["color"][:, :2].tolist() == [[4, 2], [4, 5], [6, 2], [6, 5]]
+
+
+def test_a_larger_colour_image_without_a_camera_is_scaled_with_a_warning(tmp_path):
+    Image.fromarray(COLOR.repeat(3, 0).repeat(3, 1)).save(record(tmp_path) / "rgb/1.png")
+    with pytest.warns(UserWarning, match="show the depth images' view"):
+        np.testing.assert_array_equal(read(tmp_path)["color"], COLOR.reshape(4, 3))
+
+
+@pytest.mark.parametrize(
+    ("start", "ticks"), [(1.7e9, 10**3), (1.7e9, 10**6), (1.7e9, 10**9), (512, 10**9)]
+)
+def test_names_in_any_unit_of_time_are_paired_by_time(tmp_path, start, ticks):
+    def stamps(*milliseconds):
+        return [int(start) * ticks + each * ticks // 1000 for each in milliseconds]
+
+    record(tmp_path, [f"d_{t}" for t in stamps(51, 101)], [f"c_{t}" for t in stamps(0, 50, 100)])
+    poses = [f"{time} {x} 0 0 0 0 0 1\n" for x, time in enumerate(stamps(2, 52, 102))]
+    (tmp_path / "poses.txt").write_text("".join(poses))
+    firsts = [(frame["color"][0, 0], frame.points[0, 0]) for frame in read_frames(tmp_path)]
+    assert firsts == [(1, 0), (2, 1)]

@@ -5,7 +5,7 @@ from os import PathLike
 from typing import Any
 
 from streamgrid.cloud.files.options import AnyPath, ReadOptions
-from streamgrid.cloud.files.sequence import Frames, find_frames, joined
+from streamgrid.cloud.files.sequence import Frames, find_frames, joined, with_headers_of
 from streamgrid.cloud.files.summary import Summary, summarize
 from streamgrid.cloud.files.writing import check_writable, write
 from streamgrid.cloud.pointcloud import PointCloud
@@ -19,6 +19,7 @@ __all__ = [
     "joined",
     "read",
     "read_frames",
+    "with_headers_of",
     "write",
 ]
 

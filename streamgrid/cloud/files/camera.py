@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from streamgrid.cloud.files.formats import blaming
-from streamgrid.cloud.files.lines import open_lines, shown
+from streamgrid.cloud.files.lines import Dialect, open_lines, shown
 from streamgrid.cloud.rgbd import Intrinsics, checked_pose
 from streamgrid.errors import InputError
 
@@ -60,11 +60,11 @@ def _from_matrix(matrix: np.ndarray) -> Intrinsics:
     return Intrinsics(*matrix[[0, 1, 0, 1], [0, 1, 2, 2]].tolist())
 
 
-def read_poses(path: Path) -> tuple[list[np.ndarray], np.ndarray | None]:
+def read_poses(path: Path) -> tuple[list[np.ndarray | None], np.ndarray | None]:
     """4 × 4 poses, and their times if the file has them.
 
     A pose is a line of `[time] tx ty tz qx qy qz qw`, a line of a 3 × 4 or 4 × 4 matrix, or four
-    lines of four numbers.
+    lines of four numbers. One that is not finite marks where tracking was lost, and is None.
     """
     with blaming(path):
         rows = _number_rows(path)
@@ -83,9 +83,11 @@ def read_poses(path: Path) -> tuple[list[np.ndarray], np.ndarray | None]:
         return [_pose(row, line) for line, row in rows], times
 
 
-def _pose(row: list[float], line: int) -> np.ndarray:
+def _pose(row: list[float], line: int) -> np.ndarray | None:
     from scipy.spatial.transform import Rotation
 
+    if not np.isfinite(row).all():
+        return None
     pose = np.eye(4)
     try:
         if len(row) >= 12:
@@ -103,8 +105,8 @@ def _number_rows(path: Path) -> list[tuple[int, list[float]]]:
     rows = []
     with open_lines(path) as lines:
         while (line := lines.next_content()) is not None:
-            try:
-                rows.append((lines.number, list(map(float, line.replace(",", " ").split()))))
-            except ValueError:
-                raise InputError(f"line {lines.number} is not numbers: {shown(line)}.") from None
+            values = list(map(Dialect().number, line.replace(",", " ").split()))
+            if None in values:
+                raise InputError(f"line {lines.number} is not numbers: {shown(line)}.")
+            rows.append((lines.number, [value for value in values if value is not None]))
     return rows

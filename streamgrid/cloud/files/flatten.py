@@ -1,4 +1,4 @@
-"""Attributes as the named scalar columns that files store; `columns.to_cloud` undoes it."""
+"""Attributes as the named columns that files store; `columns.to_cloud` undoes it."""
 
 import re
 from collections.abc import Sequence
@@ -12,8 +12,13 @@ from streamgrid.errors import InputError
 COLOR_PARTS = ("red", "green", "blue")
 
 
-def scalar_columns(points: np.ndarray, attributes: Columns, normal: Sequence[str]) -> Columns:
-    """x, y, z and every attribute, with the names that viewers know. Formats differ in `normal`."""
+def file_columns(
+    points: np.ndarray, attributes: Columns, normal: Sequence[str], *, vectors: bool = False
+) -> Columns:
+    """x, y, z and every attribute, with the names that viewers know. Formats differ in `normal`.
+
+    In a format that has `vectors`, only normals and colours are taken apart.
+    """
     columns = list(zip("xyz", points.T, strict=True))
     for given, values in splats.to_file_names(attributes).items():
         name = re.sub(r"[\s#]+", "_", given) or "unnamed"
@@ -34,6 +39,9 @@ def scalar_columns(points: np.ndarray, attributes: Columns, normal: Sequence[str
             parts = normal
         elif len(parts) == 3 and name == "color" and values.dtype == np.uint8:
             parts = COLOR_PARTS
+        elif vectors and parts:
+            columns.append((name, values))
+            continue
         columns += zip(parts, values.T, strict=True)
     check_distinct([name for name, _ in columns])
     return dict(columns)

@@ -11,7 +11,7 @@ import numpy as np
 from streamgrid.cloud.files import splats
 from streamgrid.cloud.files.options import ReadOptions
 from streamgrid.cloud.pointcloud import PointCloud
-from streamgrid.errors import InputError
+from streamgrid.errors import InputError, ToolError
 
 # Suffix to module and function. A module is imported on first use, with whatever it depends on.
 READERS = {
@@ -25,8 +25,8 @@ READERS = {
     ".npz": "npy.read_npz",
 } | dict.fromkeys([".xyz", ".xyzn", ".xyzrgb", ".csv", ".tsv", ".pts", ".asc", ".txt"], "text.read")
 # Files of many frames. Such a reader takes a path and the options, and gives a sequence whose
-# frames are read on access. It should hold no frame, and keep no file open between two of them.
-RECORDINGS: dict[str, str] = {}
+# frames are read on access. It holds no frame, and no file stays open for each recording.
+RECORDINGS = {".e57": "e57.read"} | dict.fromkeys([".bag", ".mcap", ".db3"], "bags.read")
 WRITERS = {
     ".ply": "ply.write",
     ".pcd": "pcd.write",
@@ -40,7 +40,11 @@ def function_for(path: Path, table: dict[str, str]) -> Callable[..., Any]:
     if path.suffix.lower() not in table:
         action, known = ("written", table) if table is WRITERS else ("read", READERS | RECORDINGS)
         raise InputError(f"its suffix is not one that can be {action}: {' '.join(known)}.")
-    module, function = table[path.suffix.lower()].split(".")
+    return _imported(table[path.suffix.lower()])
+
+
+def _imported(name: str) -> Callable[..., Any]:
+    module, function = name.split(".")
     return getattr(import_module(f"{__package__}.{module}"), function)
 
 
@@ -63,13 +67,30 @@ def read_file(path: Path, options: ReadOptions) -> PointCloud:
         reader = function_for(path, READERS)
         _check_filled(path)
         cloud = reader(path, options)
-        return PointCloud(cloud.points, cloud.offsets, splats.from_file_names(cloud.attributes))
+        cloud.attributes = splats.from_file_names(cloud.attributes)
+        return cloud
+
+
+def is_recording(path: Path) -> bool:
+    """Whether `path` has a recording's suffix, or is the folder of a ROS 2 bag."""
+    if not path.is_dir():
+        return path.suffix.lower() in RECORDINGS
+    parts = (part for pattern in ("*.db3*", "*.mcap*") for part in path.glob(pattern))
+    return (path / "metadata.yaml").is_file() and any(parts)
 
 
 def open_recording(path: Path, options: ReadOptions) -> Sequence[PointCloud]:
     with blaming(path):
-        _check_filled(path)
-        return function_for(path, RECORDINGS)(path, options)
+        if not path.is_dir():
+            _check_filled(path)
+        try:
+            reader = _imported(RECORDINGS[".db3" if path.is_dir() else path.suffix.lower()])
+        except ModuleNotFoundError as error:
+            raise ToolError(
+                f"reading {path} needs the package {error.name}. "
+                "Install it with: pip install 'streamgrid[sensors]'"
+            ) from error
+        return reader(path, options)
 
 
 def _check_filled(path: Path) -> None:

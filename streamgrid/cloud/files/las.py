@@ -2,6 +2,7 @@
 
 import io
 import math
+import re
 import struct
 import warnings
 from pathlib import Path
@@ -11,8 +12,9 @@ import laspy
 import numpy as np
 
 from streamgrid.cloud.files.columns import Columns, to_cloud
-from streamgrid.cloud.files.flatten import COLOR_PARTS, scalar_columns
+from streamgrid.cloud.files.flatten import COLOR_PARTS, file_columns
 from streamgrid.cloud.files.options import ReadOptions, check_count
+from streamgrid.cloud.header import GeoTiffKeys, Header
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.errors import InputError
 
@@ -20,6 +22,10 @@ from streamgrid.errors import InputError
 _BLOCK_BYTES = 1 << 20
 _SHORTEST_HEADER = 227
 _VLR_HEADER = 54
+_PROJECTION = "LASF_Projection"
+_WKT_RECORD = 2112
+_GEOTIFF_RECORDS = (34735, 34736, 34737)
+_DEGREES_A_STEP = 0.006  # of the scan angle, from point format 6 on
 _LONGEST_NAME = 32
 _UNCHUNKED = 1  # the first LASzip compressor
 # An attribute that its standard field cannot hold goes in extra bytes, under this prefix.
@@ -44,15 +50,26 @@ def read(path: Path, options: ReadOptions) -> PointCloud:
             check_count(reader.header.point_count)
             if not reader.header.are_points_compressed:
                 _check_length(path, reader.header)
+            elif reader.header.point_count and _is_unchunked(reader.header):
+                # The decoder takes this file's chunk size, which means nothing, for a real one.
+                laszip = reader.header.vlrs.get("LasZipVlr")[0]
+                data = laszip.record_data
+                laszip.record_data = data[:12] + struct.pack("<I", 2**32 - 2) + data[16:]
             elif reader.header.point_count:
                 # Given too large a count, the decoder would make points out of the chunk table.
                 table = _chunk_table_start(path, reader.header)
                 reader.read_points(0)  # it reads that table first
                 file.end = table
             columns = _read_points(reader)
+            standard_time = bool(reader.header.global_encoding.gps_time_type)
     except (InputError, MemoryError, KeyboardInterrupt, SystemExit):
         raise
     except BaseException as error:  # the decoder's panics are not even an Exception
+        if re.search("(?i)(un|not )supported", repr(error)):
+            raise InputError(
+                f"it is a version of LAS or LAZ that laspy cannot read ({error!r}). "
+                "Convert it to LAS 1.4 with LASzip or PDAL."
+            ) from error
         raise InputError(
             f"it is truncated or damaged, or holds fewer points than its header promises "
             f"({error}). Copy or export the file again."
@@ -60,7 +77,36 @@ def read(path: Path, options: ReadOptions) -> PointCloud:
     for name in list(columns):
         if name.startswith(_EXACT) and name.removeprefix(_EXACT) in columns:
             columns[name.removeprefix(_EXACT)] = columns.pop(name)
-    return to_cloud(columns, owned=True)
+    header = Header(_reference_system(path, reader.header), standard_time and "gps_time" in columns)
+    return to_cloud(columns, header, owned=True)
+
+
+def _reference_system(path: Path, header: laspy.LasHeader) -> str | GeoTiffKeys | None:
+    """From the records before the points or after them. laspy would load waveforms as well."""
+    found: dict[int, bytes] = {}
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        header_size, _, count = struct.unpack("<94xHII", file.read(104))
+        for position, records, layout in [
+            (header_size, count, struct.Struct("<2x16sHH32x")),
+            (header.start_of_first_evlr, header.number_of_evlrs, struct.Struct("<2x16sHQ32x")),
+        ]:
+            for _ in range(records):
+                if position + layout.size > size:
+                    warnings.warn(f"{path}: it ends before its last records.", stacklevel=2)
+                    break
+                file.seek(position)
+                owner, number, length = layout.unpack(file.read(layout.size))
+                position += layout.size + length
+                if owner.startswith(_PROJECTION.encode()) and position <= size:
+                    found[number] = file.read(length)
+    keys = tuple((number, found[number]) for number in _GEOTIFF_RECORDS if number in found)
+    wkt = found.get(_WKT_RECORD, b"").rstrip(b"\0").decode(errors="surrogateescape")
+    return (wkt if wkt and (header.global_encoding.wkt or not keys) else keys) or None
+
+
+def _is_unchunked(header: laspy.LasHeader) -> bool:
+    return header.vlrs.get("LasZipVlr")[0].record_data[0] == _UNCHUNKED
 
 
 def _check_layout(path: Path) -> None:
@@ -98,8 +144,6 @@ def _chunk_table_start(path: Path, header: laspy.LasHeader) -> int:
     def integer(dtype: str, offset: int) -> int:
         return np.fromfile(path, dtype, 1, offset=offset).item()
 
-    if header.vlrs.get("LasZipVlr")[0].record_data[0] == _UNCHUNKED:
-        return size
     start = integer("<i8", header.offset_to_point_data)
     if start == -1:  # a writer that could not seek puts it last
         start = integer("<i8", size - 8)
@@ -127,15 +171,16 @@ def _read_points(reader: laspy.LasReader) -> Columns:
     return columns
 
 
-def write_las(file: BinaryIO, points: np.ndarray, attributes: Columns) -> None:
-    _build(points, attributes).write(file, do_compress=False)
+def write_las(file: BinaryIO, points: np.ndarray, attributes: Columns, header: Header) -> None:
+    _build(points, attributes, header).write(file, do_compress=False)
 
 
-def write_laz(file: BinaryIO, points: np.ndarray, attributes: Columns) -> None:
-    _build(points, attributes).write(file, do_compress=True, laz_backend=laspy.LazBackend.Lazrs)
+def write_laz(file: BinaryIO, points: np.ndarray, attributes: Columns, header: Header) -> None:
+    las = _build(points, attributes, header)
+    las.write(file, do_compress=True, laz_backend=laspy.LazBackend.Lazrs)
 
 
-def _build(points: np.ndarray, attributes: Columns) -> laspy.LasData:
+def _build(points: np.ndarray, attributes: Columns, facts: Header) -> laspy.LasData:
     finite = np.isfinite(points).all(axis=1)
     if not finite.all():
         warnings.warn(
@@ -143,7 +188,7 @@ def _build(points: np.ndarray, attributes: Columns) -> laspy.LasData:
             stacklevel=2,
         )
         points, attributes = points[finite], {n: v[finite] for n, v in attributes.items()}
-    columns = scalar_columns(points, attributes, normal=("NormalX", "NormalY", "NormalZ"))
+    columns = file_columns(points, attributes, normal=("NormalX", "NormalY", "NormalZ"))
     axes = {axis: columns.pop(axis) for axis in "xyz"}
     if "time" in columns and "gps_time" not in columns:
         columns["gps_time"] = columns.pop("time")
@@ -151,9 +196,9 @@ def _build(points: np.ndarray, attributes: Columns) -> laspy.LasData:
     if has_color:
         columns |= {part: columns[part] * np.uint16(257) for part in COLOR_PARTS}
 
-    header = laspy.LasHeader(version="1.4", point_format=7 if has_color else 6)
-    header.global_encoding.wkt = True  # required of these point formats
-    header.generating_software = "StreamGrid"
+    header = _las_header(columns, has_color, facts)
+    if header.point_format.id >= 6 and "scan_angle_rank" in columns:
+        columns.setdefault("scan_angle", np.rint(columns["scan_angle_rank"] / _DEGREES_A_STEP))
     header.offsets, header.scales = _grid(points)
     standard = {dimension.name: dimension for dimension in header.point_format.dimensions}
     fields: Columns = {}
@@ -179,6 +224,23 @@ def _build(points: np.ndarray, attributes: Columns) -> laspy.LasData:
     return las
 
 
+def _las_header(columns: Columns, has_color: bool, facts: Header) -> laspy.LasHeader:
+    system = facts.reference_system
+    if isinstance(system, tuple) and "scan_angle" not in columns:
+        # Only the older point formats may have GeoTIFF keys.
+        version, point_format = "1.2", ("gps_time" in columns) + 2 * has_color
+    else:
+        version, point_format = "1.4", 6 if not has_color else 8 if "nir" in columns else 7
+    header = laspy.LasHeader(version=version, point_format=point_format)
+    header.generating_software = "StreamGrid"
+    header.global_encoding.gps_time_type = laspy.header.GpsTimeType(int(facts.standard_time))
+    if not isinstance(system, tuple):
+        header.global_encoding.wkt = True
+        system = ((_WKT_RECORD, system.encode(errors="surrogateescape") + b"\0"),) if system else ()
+    header.vlrs.extend(laspy.VLR(_PROJECTION, number, record_data=data) for number, data in system)
+    return header
+
+
 def _fits(values: np.ndarray, dimension: laspy.DimensionInfo) -> bool:
     if dimension.kind == laspy.DimensionKind.FloatingPoint:
         return values.dtype.kind == "f"
@@ -188,13 +250,14 @@ def _fits(values: np.ndarray, dimension: laspy.DimensionInfo) -> bool:
 
 
 def _grid(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """An origin, and the finest decimal step with which 32 bits reach every point from it."""
+    """An origin, and the finest decimal steps with which 32 bits reach every point from it."""
     bounds = np.array([points.min(axis=0), points.max(axis=0)] if len(points) else [[0] * 3], float)
     origin = bounds.mean(axis=0).round()
-    reach = float(abs(bounds - origin).max())
-    if reach > 2e6:
+    reach = abs(bounds - origin).max(axis=0)
+    if reach.max() > 2e6:
         raise InputError(
-            f"the points span {2 * reach:.3g} m, but LAS covers 4,000 km at a millimetre. "
+            f"the points span {2 * reach.max():.3g} m, but LAS covers 4,000 km at a millimetre. "
             "Save as .ply, .pcd or .npy."
         )
-    return origin, np.full(3, 10.0 ** math.ceil(math.log10(max(reach, 2) / 2e9)))
+    reach[:2] = reach[:2].max()  # z has a step of its own, since x and y may be degrees
+    return origin, np.array([10.0 ** math.ceil(math.log10(max(each, 2) / 2e9)) for each in reach])

@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import TextIO
 
 from streamgrid.errors import InputError
 
@@ -17,6 +16,7 @@ from streamgrid.errors import InputError
 _HASH = r"#(?!N/A|VALUE!|DIV/0!|NUM!|REF!|NAME\?|NULL!)"
 _COMMENT = re.compile(rf"^\s*\"?(?:{_HASH}|//|%)|\s(?:{_HASH}|//)")
 _WINDOWS_NAN = re.compile(r"[+-]?(nan\(\w+\)|1\.#(QNAN|IND)0*)", re.IGNORECASE)
+_WINDOWS_INFINITY = re.compile(r"1\.#INF0*$")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([,'’ \xa0\u202f]\d{3})+(\.\d*)?")
 _SWAP_MARKS = str.maketrans(".,", ",.")
 
@@ -24,7 +24,7 @@ _SWAP_MARKS = str.maketrans(".,", ",.")
 class Lines:
     """Hands out lines in order. `number` is that of the last line handed out."""
 
-    def __init__(self, file: TextIO) -> None:
+    def __init__(self, file: Iterator[str]) -> None:
         self._file = file
         self._ahead: list[str] = []
         self.number = 0
@@ -101,6 +101,8 @@ class Dialect:
         """The value of `cell`; None if it is not a number."""
         text = cell.translate(_SWAP_MARKS) if self.decimal == "," else cell
         text = text.replace("\N{MINUS SIGN}", "-")
+        if "#" in text:
+            text = _WINDOWS_INFINITY.sub("inf", text)
         if self.grouping and _GROUPED.fullmatch(text):
             text = re.sub(r"[^\d.+-]", "", text)
         try:

@@ -12,6 +12,7 @@ import numpy as np
 
 from streamgrid.cloud.files.columns import Columns, guess_names, named, to_cloud, to_color
 from streamgrid.cloud.files.options import ReadOptions, check_count
+from streamgrid.cloud.header import Header
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.errors import InputError
 
@@ -184,7 +185,7 @@ def _is_batch(grid: tuple[int, ...], layout: str | None) -> bool:
     )
 
 
-def write(file: BinaryIO, points: np.ndarray, attributes: Columns) -> None:
+def write(file: BinaryIO, points: np.ndarray, attributes: Columns, header: Header) -> None:
     """A plain N × 3 array, or a structured one if there are attributes to name."""
     if not attributes:
         np.save(file, points)

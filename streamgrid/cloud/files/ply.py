@@ -10,11 +10,12 @@ import numpy as np
 
 from streamgrid.cloud.files import splats
 from streamgrid.cloud.files.columns import Columns, check_distinct, to_cloud
-from streamgrid.cloud.files.flatten import scalar_columns
+from streamgrid.cloud.files.flatten import file_columns
 from streamgrid.cloud.files.lines import Dialect, Lines, open_lines, shown
 from streamgrid.cloud.files.options import ReadOptions, check_count
 from streamgrid.cloud.files.records import Records, write_records
 from streamgrid.cloud.files.table import Table, as_declared, check_finished, ends_early, parse_count
+from streamgrid.cloud.header import Header
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.errors import InputError
 
@@ -31,6 +32,7 @@ _TYPE_NAMES = {
 _TYPES = {alias: name for name, alias in _TYPE_NAMES.items()} | {
     name: name for name in [*_TYPE_NAMES, "int64", "uint64", "float16"]
 }
+_LOW_BITS = "_low_bits"
 _BYTE_ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
 
 
@@ -78,7 +80,7 @@ def read(path: Path, options: ReadOptions) -> PointCloud:
         return splats.unpack(columns, tables.get("chunk", {}), tables.get("sh", {}))
     if lists := [item.name for item in vertex.properties if item.name not in columns]:
         warnings.warn(f"{path}: left out the per-vertex lists {', '.join(lists)}.", stacklevel=2)
-    return to_cloud(columns)
+    return to_cloud(_with_low_bits(columns))
 
 
 def _read_header(lines: Lines) -> tuple[bool, list[_Element]]:
@@ -129,16 +131,18 @@ def _read_text(lines: Lines, element: _Element, wanted: bool) -> Columns:
             if line is None:
                 raise ends_early(lines, row, element.count, element.rows)
             if wanted or row in (0, element.count - 1):
-                rows.append(_text_scalars(line, lines.number, element))
-        table = list(np.array(rows).reshape(len(rows), len(scalars)).T)
+                rows.append(" ".join(_text_scalars(line, lines.number, element)))
+        table = Table(len(scalars)).read(Lines(iter(rows))) if wanted and scalars else []
+    if not wanted:
+        return {}
     pairs = zip(scalars, table, strict=True)
-    return {item.name: as_declared(values, item.dtype) for item, values in pairs} if wanted else {}
+    return {item.name: as_declared(values, item.dtype) for item, values in pairs}
 
 
-def _text_scalars(line: str, number: int, element: _Element) -> list[float]:
-    """The values of a row that are not in lists."""
-    values = []
-    for column, cell in enumerate(line.split(), 1):
+def _text_scalars(line: str, number: int, element: _Element) -> list[str]:
+    """The cells of a row that are not in lists."""
+    cells, values = line.split(), []
+    for column, cell in enumerate(cells, 1):
         if (value := Dialect().number(cell)) is None:
             raise InputError(f"line {number}, column {column}: {shown(cell)} is not a number.")
         values.append(value)
@@ -147,7 +151,7 @@ def _text_scalars(line: str, number: int, element: _Element) -> list[float]:
         value = values[position] if position < len(values) else 0.0
         position += 1
         if item.length_dtype is None:
-            scalars.append(value)
+            scalars += cells[position - 1 : position]
         else:
             position += int(value) if value >= 0 and value.is_integer() else len(values)
     if position != len(values):
@@ -228,20 +232,38 @@ def _is_big(dtype: np.dtype) -> bool:
     return dtype.str.startswith(">")
 
 
-def write(file: BinaryIO, points: np.ndarray, attributes: Columns) -> None:
-    columns = scalar_columns(points, attributes, normal=("nx", "ny", "nz"))
-    columns = {name: _narrowed(name, values) for name, values in columns.items()}
-    header = ["ply", "format binary_little_endian 1.0", f"element vertex {len(points)}"]
-    header += [f"property {_TYPE_NAMES[c.dtype.name]} {name}" for name, c in columns.items()]
-    file.write("\n".join([*header, "end_header\n"]).encode())
-    write_records(file, columns)
+def write(file: BinaryIO, points: np.ndarray, attributes: Columns, header: Header) -> None:
+    columns = file_columns(points, attributes, normal=("nx", "ny", "nz"))
+    parts = [part for name, values in columns.items() for part in _narrowed(name, values)]
+    check_distinct([name for name, _ in parts])
+    lines = ["ply", "format binary_little_endian 1.0", f"element vertex {len(points)}"]
+    lines += [f"property {_TYPE_NAMES[values.dtype.name]} {name}" for name, values in parts]
+    file.write("\n".join([*lines, "end_header\n"]).encode())
+    write_records(file, dict(parts))
 
 
-def _narrowed(name: str, values: np.ndarray) -> np.ndarray:
-    """PLY has no 64-bit integers."""
+def _narrowed(name: str, values: np.ndarray) -> list[tuple[str, np.ndarray]]:
+    """The properties that hold a column. PLY has no 64-bit integers."""
     if values.dtype.name in _TYPE_NAMES:
-        return values
+        return [(name, values)]
     size = max(-int(values.min(initial=0)), int(values.max(initial=0)))
-    if size > 2**53:
-        raise InputError(f"PLY cannot hold the 64-bit values of {name!r}. Use .pcd, .las or .npy.")
-    return values.astype(np.int32 if size < 2**31 else np.float64)
+    if size <= 2**53:
+        return [(name, values.astype(np.int32 if size < 2**31 else np.float64))]
+    warnings.warn(
+        f"PLY has no 64-bit integers, so {name!r} is a double and its last 11 bits are in "
+        f"{name + _LOW_BITS!r}. StreamGrid joins them again; .pcd, .las and .npy hold them whole.",
+        stacklevel=2,
+    )
+    low = values & 0x7FF
+    return [(name, (values - low).astype(np.float64)), (name + _LOW_BITS, low.astype(np.uint16))]
+
+
+def _with_low_bits(columns: Columns) -> Columns:
+    """Join the 64-bit integers that `_narrowed` has split."""
+    joined = dict(columns)
+    for name, high in columns.items():
+        low = columns.get(name + _LOW_BITS)
+        if low is not None and low.dtype == np.uint16 and (high % 0x800 == 0).all():
+            dtype = np.int64 if high.max(initial=0) < 2.0**63 else np.uint64
+            joined[name] = high.astype(dtype) + joined.pop(name + _LOW_BITS)
+    return joined

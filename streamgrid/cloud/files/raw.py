@@ -1,5 +1,6 @@
 """Headerless rows of float32, as KITTI and nuScenes store their scans in `.bin` files."""
 
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +25,24 @@ def read(path: Path, options: ReadOptions) -> PointCloud:
         )
     check_count(size // (4 * width))
     table = list(np.fromfile(path, "<f4").reshape(-1, width).T)
-    return to_cloud(named(table, options.column_names or _names(table)))
+    cloud = to_cloud(named(table, options.column_names or _names(table)))
+    scans = path.absolute().parent
+    labels = scans.parent / "labels" / f"{path.stem}.label"
+    if scans.name == "velodyne" and labels.is_file():
+        _add_semantic(cloud, labels)
+    return cloud
+
+
+def _add_semantic(cloud: PointCloud, labels: Path) -> None:
+    """SemanticKITTI has a uint32 for each point: its class, and in the high half its instance."""
+    if labels.stat().st_size == 4 * len(cloud.points):
+        cloud.attributes.setdefault("semantic", np.fromfile(labels, "<u4").astype(np.uint16))
+    else:
+        warnings.warn(
+            f"{labels}: left out, since it has {labels.stat().st_size // 4:,} labels for "
+            f"{len(cloud.points):,} points. It is truncated, or belongs to another scan.",
+            stacklevel=2,
+        )
 
 
 def _names(table: list[np.ndarray]) -> list[str]:

@@ -1,5 +1,7 @@
 """Binary records that follow a text header, as in PLY, PCD and OFF."""
 
+import re
+from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
@@ -7,6 +9,7 @@ import numpy as np
 
 from streamgrid.errors import InputError
 
+_LINE = re.compile(rb"([^\r\n]*)(\r\n?|\n|\Z)")
 _WRITE_ROWS = 1 << 18
 
 
@@ -14,16 +17,17 @@ class Records:
     """Reads on from the end of a header of `header_lines` lines, whose last has `last_word`."""
 
     def __init__(self, path: Path, header_lines: int, last_word: str) -> None:
-        with path.open("rb") as file:
-            header = [file.readline() for _ in range(header_lines)]
-            self.position = file.tell()
-        if last_word.encode() not in header[-1].lower():
+        # Mapped, so that what a header promises costs nothing until it is found to be there.
+        self.data = np.memmap(path, np.uint8, mode="r").view(np.ndarray)
+        *above, last = islice(_LINE.finditer(self.data.data), header_lines)
+        self.position = last.end()
+        if above and above[-1][2] == b"\r" and last[2] == b"\r\n":
+            self.position -= 1  # where lines end in CR alone, this LF is data
+        if last_word.encode() not in last[1].lower():
             raise InputError(
                 f"its binary data does not start after line {header_lines}. It may have been "
                 "saved as text, which damages it; copy or export it again."
             )
-        # Mapped, so that what a header promises costs nothing until it is found to be there.
-        self.data = np.memmap(path, np.uint8, mode="r").view(np.ndarray)
 
     @property
     def left(self) -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from itertools import islice
 from pathlib import Path
@@ -13,17 +13,20 @@ from typing import overload
 import numpy as np
 
 from streamgrid.checks import whole
+from streamgrid.cloud.arrays import to_numpy
 from streamgrid.cloud.files.formats import (
     READERS,
     RECORDINGS,
     blaming,
     function_for,
+    is_recording,
     open_recording,
     read_file,
 )
 from streamgrid.cloud.files.options import AnyPath, ReadOptions
 from streamgrid.cloud.files.paths import expand, files_in, without_results
 from streamgrid.cloud.files.rgbd_folder import is_rgbd_folder, rgbd_frames
+from streamgrid.cloud.header import Header, shared_header
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.errors import InputError
 
@@ -69,13 +72,13 @@ def find_frames(paths: Iterable[AnyPath], limit: int | None, options: ReadOption
         return frames_in_array(path)[index]
 
     def frames_at(path: Path) -> Iterator[_Frame]:
-        if path.is_dir() and is_rgbd_folder(path):
+        if is_recording(path):
+            yield from _recorded(path, options)
+        elif path.is_dir() and is_rgbd_folder(path):
             yield from (_Frame(frame.load, frame.paths) for frame in rgbd_frames(path, options))
         elif path.is_dir():
             for file in _clouds_in(path):
                 yield from frames_at(file)
-        elif path.suffix.lower() in RECORDINGS:
-            yield from _recorded(path, options)
         elif path.suffix.lower() in (".npy", ".npz"):
             for index in range(len(frames_in_array(path))):
                 yield _Frame(partial(frame_in_array, path, index), (path,))
@@ -97,8 +100,10 @@ def _recorded(path: Path, options: ReadOptions) -> Iterator[_Frame]:
             return recording[index]
 
     # The files that describe the sensor decide the points too.
-    described = filter(None, [options.metadata or path.with_suffix(".json"), options.calibration])
-    paths = (path, *(file for file in map(Path, described) if file.is_file()))
+    beside = path.parent / f"{path.stem}.json"
+    described = map(Path, filter(None, [options.metadata or beside, options.calibration]))
+    own = files_in(path, [".db3", ".mcap", ".zstd"]) if path.is_dir() else [path]
+    paths = (*own, *(file for file in described if file.is_file()))
     return (_Frame(partial(load, index), paths) for index in range(len(recording)))
 
 
@@ -112,7 +117,25 @@ def joined(frames: Iterable[PointCloud]) -> PointCloud:
         warnings.warn(f"left out {listed}, which only some of the frames have.", stacklevel=3)
     attributes = {name: _joined_attribute(name, [f[name] for f in frames]) for name in shared}
     offsets = np.cumsum([0, *(length for frame in frames for length in frame.lengths)])
-    return PointCloud(np.concatenate([frame.points for frame in frames]), offsets, attributes)
+    points = np.concatenate([frame.points for frame in frames])
+    return PointCloud(points, offsets, attributes, [h for frame in frames for h in frame.headers])
+
+
+def with_headers_of(frames: Sequence[PointCloud], result: PointCloud) -> PointCloud:
+    """A `result` in the coordinates of `frames` takes their headers, unless it has its own."""
+    if set(result.headers) != {Header()}:
+        return result
+    if result.frame_count == len(frames):
+        headers = [
+            frame.headers[0]
+            if np.array_equal(frame.points, to_numpy(made.points), equal_nan=True)
+            else replace(frame.headers[0], image_shape=None)
+            for frame, made in zip(frames, result.frames(), strict=True)
+        ]
+    else:
+        headers = [shared_header([frame.headers[0] for frame in frames])] * result.frame_count
+        headers = [replace(header, image_shape=None) for header in headers]
+    return PointCloud(result.points, result.offsets, result.attributes, headers)
 
 
 def _joined_attribute(name: str, parts: list[np.ndarray]) -> np.ndarray:

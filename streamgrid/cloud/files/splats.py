@@ -13,6 +13,8 @@ from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.errors import InputError
 
 _SH_CONSTANT = 0.28209479177387814
+# Many viewers take the properties by their place, whatever the header calls them.
+_FILE_ORDER = ("normal", "f_dc", "f_rest", "opacity", "scale", "rot")
 _CHUNK = 256
 _PACKED = ("packed_position", "packed_rotation", "packed_scale", "packed_color")
 _OPACITY_MARGIN = 1e-4  # keeps the logits of 0 and 255 finite
@@ -38,7 +40,8 @@ def to_file_names(attributes: Columns) -> Columns:
     rest = {"rot" if name == "rotation" else name: values for name, values in attributes.items()}
     sh = rest.pop("sh")
     higher = sh[:, 1:].transpose(0, 2, 1).reshape(len(sh), 3 * (sh.shape[1] - 1))
-    return {"f_dc": sh[:, 0], "f_rest": higher} | rest
+    named = {"f_dc": sh[:, 0], "f_rest": higher} | rest
+    return {name: named[name] for name in _FILE_ORDER if name in named} | named
 
 
 def unpack(vertex: Columns, chunk: Columns, sh: Columns) -> PointCloud:

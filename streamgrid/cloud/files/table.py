@@ -29,6 +29,7 @@ class Table:
         """The columns of the next `count` rows, or of all that are left."""
         blocks = [np.empty((0, self.width))]
         words: dict[int, list[str]] = {column: [] for column in self.text}
+        large: dict[int, list[int | None]] = {}
         rows = 0
         while count is None or rows < count:
             first = lines.number + 1
@@ -37,12 +38,26 @@ class Table:
                 break
             values = self._parse_plain(block)
             blocks.append(self._parse_by_cell(block, first, words) if values is None else values)
+            self._note_large(block, blocks[-1], large)
             rows += len(blocks[-1])
             check_count(rows)
         if count is not None and rows < count:
             raise ends_early(lines, rows, count, "points")
-        table = np.concatenate(blocks).T
+        table = list(np.concatenate(blocks).T)
+        for column, integers in large.items():
+            table[column] = _exact(table[column], integers, column)
         return [np.array(words[i], str) if i in words else table[i] for i in range(self.width)]
+
+    def _note_large(
+        self, block: list[str], values: np.ndarray, large: dict[int, list[int | None]]
+    ) -> None:
+        """Parse again, as integers, the cells that are too large for float64 to hold exactly."""
+        rows, columns = np.nonzero(_is_large(values))
+        cells = list(filter(None, map(self.dialect.cells, block))) if len(rows) else []
+        for row, column in zip(rows.tolist(), columns.tolist(), strict=True):
+            cell = cells[row][column]
+            is_integer = cell.lstrip("+-").isdecimal()
+            large.setdefault(column, []).append(int(cell) if is_integer else None)
 
     def _parse_plain(self, block: list[str]) -> np.ndarray | None:
         """numpy's fast parser; None if the block has anything but full rows of numbers."""
@@ -94,6 +109,31 @@ class Table:
         if self.dialect.delimiter and other.number(cell) is not None:
             hint = f" If {other.decimal!r} is the file's decimal mark, use --decimal."
         raise InputError(f"{place}: {shown(cell)} is not a number. Correct or remove it.{hint}")
+
+
+def _is_large(values: np.ndarray) -> np.ndarray:
+    return (abs(values) >= 2.0**53) & (abs(values) <= 2.0**64)
+
+
+def _exact(values: np.ndarray, large: list[int | None], column: int) -> np.ndarray:
+    """`values` as 64-bit integers if they all are. `large` has each large one exactly."""
+    integers = [value for value in large if value is not None]
+    if not integers:
+        return values
+    small = np.where(_is_large(values), 0, values)
+    low, high = min(*integers, float(small.min())), max(*integers, float(small.max()))
+    dtype = np.int64 if high < 2**63 else np.uint64
+    fits = np.iinfo(dtype).min <= low and high <= np.iinfo(dtype).max
+    if fits and len(integers) == len(large) and (small == small.round()).all():
+        exact = small.astype(dtype)
+        exact[_is_large(values)] = np.array(integers, dtype)
+        return exact
+    if any(value != float(value) for value in integers):
+        warnings.warn(
+            f"rounded the 64-bit integers in column {column + 1}, as it holds other values too.",
+            stacklevel=2,
+        )
+    return values
 
 
 def ends_early(lines: Lines, found: int, promised: int, what: str) -> InputError:

@@ -17,6 +17,12 @@ from streamgrid.errors import InputError
 
 _SAMPLE_LINES = 1000
 _ALWAYS_NUMBERS = ("intensity", "ring", "red", "green", "blue", "nx", "ny", "nz")
+# What a sentence has and a list of column names has not.
+_PROSE = re.compile(
+    r"(?i)^(the|an|of|by|from|with|for|in|on|at|to|and|is|are|this|my|file|data|cloud|points"
+    r"|[a-z]{3,}ted|v?[\d.:/-]+)$|[:=.!]$|="
+)
+_NOT_X = re.compile(r"(?i)(lat|latitude|north|northing|r|rho|range|azimuth|theta|time|y|z)\b")
 _NAME_THEM = "Name the columns with --columns, such as --columns _,x,y,z (_ skips one)."
 
 
@@ -53,7 +59,8 @@ def read(path: Path, options: ReadOptions) -> PointCloud:
             columns = table.read(lines)
         else:
             columns = _read_counted(table, lines, preamble.count)
-    return to_cloud(named(columns, _final_names(columns, names)))
+    is_pts = path.suffix.lower() == ".pts" or preamble.count is not None
+    return to_cloud(named(columns, _final_names(columns, names, is_pts)))
 
 
 def _find_preamble(
@@ -70,6 +77,7 @@ def _find_preamble(
             names = _header_in(sample[index], index + 1, first, delimiter)
     if names is None and options.column_names is None and first is not None:
         _refuse_unknown_header(split[:start], first, delimiter)
+        _refuse_commented_header(sample[:start], first, delimiter)
     return _Preamble(start, names, count)
 
 
@@ -103,12 +111,7 @@ def _header_in(
 ) -> list[str] | None:
     """The column names in `line`, if it has any. Many tools write them as a comment."""
     is_comment = not without_comment(line).strip()
-    text = re.sub(r"^\s*[#/%]+(\s*\w+:)?", "", line)
-    if delimiter is None or delimiter not in text.strip():
-        text = re.sub(r"\s+(?=[(\[])", "", text)  # a unit belongs to the name before it
-        names = Dialect().cells(re.sub("[,;]", " ", text))
-    else:
-        names = Dialect(delimiter).cells(text)
+    names = _words_in(line, delimiter)
     axes = _axes_in(names)
     if len(axes) < (3 if is_comment else 2):
         return None
@@ -128,6 +131,14 @@ def _header_in(
     return names[: max(_trimmed(names), len(first or []))]
 
 
+def _words_in(line: str, delimiter: str | None) -> list[str]:
+    text = re.sub(r"^\s*[#/%]+(\s*\w+:)?", "", line)
+    if delimiter is not None and delimiter in text.strip():
+        return Dialect(delimiter).cells(text)
+    text = re.sub(r"\s+(?=[(\[])", "", text)  # a unit belongs to the name before it
+    return Dialect().cells(re.sub("[,;]", " ", text))
+
+
 def _trimmed(cells: Sequence[str]) -> int:
     """The number of cells up to the last that is not empty."""
     return max((index + 1 for index, cell in enumerate(cells) if cell), default=0)
@@ -143,6 +154,24 @@ def _refuse_unknown_header(
             raise InputError(
                 f"line {number} looks like a header, but does not name x, y and z: "
                 f"{shown(' '.join(cells))}. {_NAME_THEM}"
+            )
+
+
+def _refuse_commented_header(above: Sequence[str], first: list[str], delimiter: str | None) -> None:
+    """A comment that lists the columns overrules the guess that the first three are x, y and z."""
+    width = sum(map(bool, first))
+    for number, line in enumerate(above, 1):
+        words = [word for word in _words_in(line, delimiter) if word]
+        if without_comment(line).strip() or len(words) < 3 or any(map(_PROSE.search, words)):
+            continue
+        if len(_axes_in(words)) == 3:
+            doubtful = standard_names(words)[:3] != ["x", "y", "z"]
+        else:
+            doubtful = len(words) == width and (width > 3 or bool(_NOT_X.match(words[0])))
+        if doubtful:
+            raise InputError(
+                f"the comment on line {number} seems to name the columns, and x, y and z are not "
+                f"its first: {shown(' '.join(words))}. {_NAME_THEM}"
             )
 
 
@@ -195,7 +224,7 @@ def _read_counted(table: Table, lines: Lines, count: int) -> list[np.ndarray]:
         count = parse_count(following, lines.number)
 
 
-def _final_names(columns: Sequence[np.ndarray], given: list[str] | None) -> list[str]:
+def _final_names(columns: Sequence[np.ndarray], given: list[str] | None, is_pts: bool) -> list[str]:
     """A name for every column; `_` for one that has neither a name nor values."""
     names = [f"column{index + 1}" for index in range(len(columns))]
     for index, column in enumerate(columns):
@@ -207,7 +236,8 @@ def _final_names(columns: Sequence[np.ndarray], given: list[str] | None) -> list
     table = [columns[index] for index in numeric]
     if _starts_with_row_numbers(table):
         raise InputError(f"its first column could be x or a point number. {_NAME_THEM}")
-    for index, name in zip(numeric, guess_names(table), strict=True):
+    # PTS defines its order: the intensity comes before the colour.
+    for index, name in zip(numeric, guess_names(table, strict=not is_pts), strict=True):
         if not name.startswith("column"):
             names[index] = name
     return names

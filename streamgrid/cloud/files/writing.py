@@ -5,6 +5,7 @@ import uuid
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
@@ -14,8 +15,15 @@ from streamgrid.cloud.arrays import to_numpy
 from streamgrid.cloud.files.columns import Columns
 from streamgrid.cloud.files.formats import WRITERS, blaming, function_for
 from streamgrid.cloud.files.options import AnyPath
+from streamgrid.cloud.header import Header, shared_header, warn_of_losses
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.errors import InputError
+
+_HEADER_FACTS = {
+    ".pcd": ("viewpoint", "image_shape"),
+    ".las": ("reference_system", "standard_time"),
+    ".laz": ("reference_system", "standard_time"),
+}
 
 
 def check_writable(path: AnyPath) -> None:
@@ -47,8 +55,19 @@ def write(path: AnyPath, cloud: PointCloud) -> None:
         raise InputError(f"write takes a PointCloud, not {type(cloud).__name__}. Wrap it in one.")
     with blaming(path):
         attributes = _storable(cloud, keep_text=path.suffix.lower() == ".npy")
+    header = _one_header(cloud)
+    warn_of_losses(header, _HEADER_FACTS.get(path.suffix.lower(), ()), path.suffix)
     with replacing(path) as file:
-        function_for(path, WRITERS)(file, to_numpy(cloud.points), attributes)
+        function_for(path, WRITERS)(file, to_numpy(cloud.points), attributes, header)
+
+
+def _one_header(cloud: PointCloud) -> Header:
+    """Images of one width make one taller image, which a `frame` attribute divides again."""
+    header = shared_header(cloud.headers)
+    height, width = header.image_shape or (0, 0)
+    height *= cloud.frame_count
+    is_image = height * width == len(cloud.points) > 0
+    return replace(header, image_shape=(height, width) if is_image else None)
 
 
 @contextmanager

@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from streamgrid.cloud.files import read
 from streamgrid.errors import InputError
 
 
@@ -45,3 +46,13 @@ def test_columns_that_look_alike_need_the_option(load):
 def test_other_bytes_are_not_taken_for_float32(load):
     with pytest.raises(InputError, match="do not look like"):
         load(".bin", np.random.default_rng(0).normal(size=(301, 4)).tobytes())
+
+
+def test_semantic_kitti_labels_give_their_class(tmp_path):
+    for name, values in [("velodyne/0.bin", np.ones(8, "<f4")), ("labels/0.label", [40, 0x7000A])]:
+        (tmp_path / name).parent.mkdir()
+        np.asarray(values, None if "bin" in name else "<u4").tofile(tmp_path / name)
+    assert read(tmp_path, columns=4)["semantic"].tolist() == [40, 10]
+    (tmp_path / "labels/0.label").write_bytes(bytes(4))
+    with pytest.warns(UserWarning, match="1 labels for 2 points"):
+        assert "semantic" not in read(tmp_path / "velodyne/0.bin", columns=4)
