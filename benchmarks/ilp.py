@@ -14,7 +14,7 @@ import numpy as np
 
 from streamgrid import Graph, Stream, declared
 from streamgrid.dataflow.schedule.plan import schedule
-from streamgrid.pipelines.denoise import Denoise
+from streamgrid.pipelines.denoise.pipeline import Denoise
 
 STAGES = 100
 CHUNKS = (10**4, 10**7)

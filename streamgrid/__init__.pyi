@@ -1,6 +1,7 @@
 from . import declared as declared
 from . import extend as extend
 from . import geometry as geometry
+from . import host as host
 from . import training as training
 from .cloud.approximation import Approximation as Approximation
 from .cloud.files import info as info
@@ -32,11 +33,13 @@ from .dataflow.operators.source import source as source
 from .dataflow.operators.voxelize import voxelize as voxelize
 from .dataflow.schedule.target import Target as Target
 from .dataflow.stream import Stream as Stream
+from .dataflow.tracing.expressions import Record as Record
 from .dataflow.tracing.expressions import Vector as Vector
 from .dataflow.tracing.expressions import maximum as maximum
 from .dataflow.tracing.expressions import minimum as minimum
 from .dataflow.tracing.expressions import parameter as parameter
 from .dataflow.tracing.expressions import where as where
+from .dataflow.tracing.values import Value as Value
 from .dataflow.types import fixed as fixed
 from .driver.decoding import decode as decode
 from .driver.encoding import Placed as Placed
@@ -48,6 +51,7 @@ from .errors import InputError as InputError
 from .errors import StreamGridError as StreamGridError
 from .errors import ToolError as ToolError
 from .host.loading import bundled_pipelines as bundled_pipelines
+from .host.network import NetworkPipeline as NetworkPipeline
 from .host.pipeline import Pipeline as Pipeline
 from .sim.backend import Backend as Backend
 

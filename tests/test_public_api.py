@@ -16,6 +16,12 @@ PUBLIC = {
         bundled_pipelines compare declared decode dense encode explore extend fixed gather geometry
         info interpolate knn maximum minimum multiplier_and_shift parameter plan range_search read
         read_frames run sample sort source synth training voxelize weight_image where write
+        NetworkPipeline Record Value host
+    """,
+    "streamgrid.host": """
+        Arrays Frames Lazy bounding_box draw_cloud draw_marked found_slots joined positive slots_of
+        quick_backend
+        split_of street_scan to_numpy whole window_of
     """,
     "streamgrid.declared": "global_op reduction source stencil",
     "streamgrid.extend": """
@@ -31,6 +37,7 @@ PUBLIC = {
         Architecture FeaturePropagation Level Network PointNet2 SetAbstraction ball_query export
         farthest_point_sample group integer_forward knn load_data load_model normalized sort
         three_nn train
+        class_scores part_scores predicted
     """,
     "streamgrid.pipelines.splat": """
         Camera Splat differentiable fine_tune orbit psnr read_cameras render
@@ -53,12 +60,15 @@ def test_every_name_has_a_docstring_and_is_in_the_manual(module):
         assert name in manual
 
 
-def test_docs_and_examples_import_only_public_names():
+def test_docs_examples_and_bundled_pipelines_import_only_public_names():
     imports = re.compile(
         r"^ *(?:from|import) (streamgrid[\w.]*)(?: import (\(.*?\)|[^\n]*))?", re.M | re.S
     )
-    for path in [*PAGES, *ROOT.glob("examples/**/*.py")]:
+    bundled = list(ROOT.glob("streamgrid/pipelines/**/*.py"))
+    for path in [*PAGES, *ROOT.glob("examples/**/*.py"), *bundled]:
         for module, names in imports.findall(path.read_text("utf-8")):
+            if path in bundled and module.startswith("streamgrid.pipelines"):
+                continue
             assert module in PUBLIC, path
             imported = re.findall(r"\w+", re.sub(r" as \w+|#.*", "", names))
             assert set(imported) <= set(PUBLIC[module].split()), path

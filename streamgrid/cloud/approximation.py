@@ -149,11 +149,13 @@ class Approximation:
 
 
 def split_of(approximation: Approximation) -> Split:
+    """The split that it names, which is `serial` while that is still on `auto`."""
     split = Serial() if approximation.split == AUTO else split_named(approximation.split)
     return split.configured(approximation) if isinstance(split, Grid) else split
 
 
 def window_of(approximation: Approximation) -> Window:
+    """The chunks that a search sees around its own."""
     if isinstance(split := split_of(approximation), Grid):
         return GridWindow.on(split.cells, approximation.window)
     return Window.sliding(approximation.window)

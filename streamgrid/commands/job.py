@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
-from itertools import count
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -16,27 +15,23 @@ import numpy as np
 
 from streamgrid import __version__
 from streamgrid.checks import whole
+from streamgrid.cloud.arrays import to_numpy
 from streamgrid.cloud.files import read_frames
 from streamgrid.cloud.pointcloud import PointCloud
-from streamgrid.commands.targeting import (
-    Workload,
-    longest_periods,
-    planned_rates,
-    sketch,
-    workload_of,
-)
+from streamgrid.commands.targeting import FrameLoad, frame_load, longest_periods, planned_rates
 from streamgrid.dataflow.graph import Graph
 from streamgrid.dataflow.schedule.plan import Plan, schedule
 from streamgrid.dataflow.schedule.target import Target
 from streamgrid.errors import InputError
+from streamgrid.host.graphs import PipelineGraph, graphs_of
 from streamgrid.host.loading import STORED_SCRIPT, Loaded, PipelineLike, blaming_script, load
 from streamgrid.host.normalizing import normalized
-from streamgrid.host.pipeline import Frames, Pipeline
+from streamgrid.host.pipeline import Frames, Pipeline, Settings
 from streamgrid.host.profiling import profiled
 from streamgrid.report.staging import file_hash
 from streamgrid.report.stored import FORMAT
 from streamgrid.rtl_templates.names import TOP, check_top
-from streamgrid.sim.backend import Backend
+from streamgrid.sim.backend import Backend, Tally
 
 Input = str | PathLike[str] | PointCloud | np.ndarray
 Inputs = Input | Sequence[Input] | None
@@ -56,7 +51,7 @@ class DesignOptions:
     def __post_init__(self) -> None:
         check_top(self.top)
 
-    def planner(self, graph: Graph, longest_period: int | None = None, prefix: str = "") -> Plan:
+    def plan(self, graph: Graph, longest_period: int | None = None, prefix: str = "") -> Plan:
         """A forced depth may name its buffer with the graph's `prefix`, as reports do."""
         plan = schedule(
             graph,
@@ -82,64 +77,67 @@ class Job:
     input_files: Sequence[Path] = ()
 
     @cached_property
-    def _sketch(self) -> Backend:
-        return sketch(self.pipeline, self.frames)
+    def graphs(self) -> dict[str, PipelineGraph]:
+        with self.blaming():
+            return graphs_of(self.pipeline, self.frames)
 
     @cached_property
-    def workload(self) -> Workload | None:
+    def frame_load(self) -> FrameLoad | None:
         """The frame that the target's rate is for. A stored design keeps its own."""
-        target, stored = self.options.target, self.loaded.workload
+        target, stored = self.options.target, self.loaded.frame_load
         if not target.has_rate and target.clock is None:
             return None
         unchanged = self.pipeline.settings() == self.loaded.pipeline.settings()
         if stored and unchanged and target.points in (None, stored["points"]):
-            return Workload(**stored)
-        points = target.points or (stored or {}).get("points")
+            return FrameLoad(**stored)
+        points, graphs = target.points or (stored or {}).get("points"), self.graphs.values()
         with self.blaming():
-            return workload_of(self.pipeline, self.frames, self._sketch, points)
+            return frame_load(self.pipeline, list(graphs), self.frames, points)
 
-    def _planner(self) -> Callable[[Graph], Plan]:
-        """For the pipeline's graphs, in the order in which it plans them."""
-        numbers, periods = count(), {}
-        if self.workload is not None and self.options.target.has_rate:
+    @cached_property
+    def plans(self) -> dict[str, Plan]:
+        """Each graph's plan, which every backend of this job shares."""
+        graphs = {name: each.resolved for name, each in self.graphs.items()}
+        periods: Mapping[str, int] = {}
+        if self.frame_load is not None and self.options.target.has_rate:
+            periods = longest_periods(self.options.target, self.frame_load, graphs)
+        plans, known = {}, set[str]()
+        for number, (name, graph) in enumerate(graphs.items()):
             with self.blaming():
-                graphs = self._sketch.tallies
-            periods = dict(enumerate(longest_periods(self.options.target, self.workload, graphs)))
-
-        def planner(graph: Graph) -> Plan:
-            number = next(numbers)
-            return self.options.planner(graph, periods.get(number), f"{number}/")
-
-        return planner
+                plans[name] = self.options.plan(graph, periods.get(name), f"{number}/")
+            known |= {prefix + b for prefix in ("", f"{number}/") for b in plans[name].depths}
+        if unknown := [name for name in self.options.depths if name not in known]:
+            buffers = ", ".join(name for plan in plans.values() for name in plan.depths)
+            raise InputError(f"--depth: there is no buffer {unknown[0]!r}, only {buffers}.")
+        self._keep_sources(plans.values())
+        return plans
 
     def target_figures(self, plans: Sequence[Plan]) -> dict[str, Any]:
         """The report's `target`, if there is a clock, a rate or a latency."""
         target = self.options.target
-        planned = planned_rates(target, self.workload, plans) if self.workload else {}
+        planned = planned_rates(target, self.frame_load, plans) if self.frame_load else {}
         if target.latency is not None:
             planned["latency"] = max(plan.latency for plan in plans)
         return {"target": {"asked": target.given(), "planned": planned}} if planned else {}
 
-    def backend(self, kind: type[Backend] = Backend, **options: Any) -> Backend:
-        """A backend on which every graph of the pipeline is planned."""
-        chosen = self.pipeline.approximation
+    def backend(
+        self,
+        kind: type[Backend] = Backend,
+        plans: Mapping[str, Plan] | None = None,
+        /,
+        **options: Any,
+    ) -> Backend:
+        """A backend that runs each graph by its plan: the job's own, or else that in `plans`."""
+        chosen, graphs = self.pipeline.approximation, self.graphs
         backend = kind(
-            planner=self._planner(),
-            split=chosen.split,
-            resolution=chosen.resolution,
-            **options,
+            planner=self.options.plan, split=chosen.split, resolution=chosen.resolution, **options
         )
-        with self.blaming():
-            plans = self.pipeline.plan(backend, self.frames)
-        self._keep_sources(plans)
-        known = [name for plan in plans for name in plan.depths]
-        numbered = [f"{i}/{name}" for i, plan in enumerate(plans) for name in plan.depths]
-        for name in self.options.depths:
-            if name not in known + numbered:
-                raise InputError(f"--depth: there is no buffer {name!r}, only {', '.join(known)}.")
+        with backend.timed("plan"):
+            plans = plans or self.plans
+        backend.tallies |= {each.written: Tally(plans[name]) for name, each in graphs.items()}
         return backend
 
-    def _keep_sources(self, plans: Sequence[Plan]) -> None:
+    def _keep_sources(self, plans: Iterable[Plan]) -> None:
         """A stored script needs the Verilog files that lay beside it."""
         if script := self.loaded.files.get(STORED_SCRIPT):
             folder = script.resolve().parent
@@ -161,7 +159,7 @@ class Job:
             "format": FORMAT,
             "pipeline": self.loaded.name,
             "settings": self.pipeline.settings(),
-            "design": design | ({"workload": asdict(self.workload)} if self.workload else {}),
+            "design": design | ({"workload": asdict(self.frame_load)} if self.frame_load else {}),
             "provenance": dict(self.provenance),
             "frames": [{"points": points, "skipped": points - used} for points, used in counts],
         }
@@ -171,7 +169,7 @@ def prepare(
     pipeline: PipelineLike,
     inputs: Inputs = None,
     *,
-    settings: Mapping[str, Any] | None = None,
+    settings: Settings | None = None,
     limit: int | None = None,
     seed: int = 0,
     reading: Mapping[str, Any] | None = None,
@@ -238,7 +236,5 @@ def _frames(
 
 
 def _on_host(frame: PointCloud) -> PointCloud:
-    from streamgrid.cloud.arrays import to_numpy
-
     attributes = {name: to_numpy(values) for name, values in frame.attributes.items()}
     return PointCloud(to_numpy(frame.points), attributes=attributes)

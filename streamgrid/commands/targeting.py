@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
 from streamgrid.dataflow.graph import Graph
 from streamgrid.dataflow.schedule.folding import foldings_of, period_of, slowest_stage
-from streamgrid.dataflow.schedule.plan import Plan, schedule
+from streamgrid.dataflow.schedule.plan import Plan
 from streamgrid.dataflow.schedule.target import Target
 from streamgrid.errors import CheckError, InputError
+from streamgrid.host.graphs import PipelineGraph, quick_backend
 from streamgrid.host.pipeline import Frames, Pipeline
 from streamgrid.sim.backend import Backend
 
 
 @dataclass(frozen=True)
-class Workload:
+class FrameLoad:
     """A frame of `points` streams as `slots` tokens, and takes `periods` periods of each graph."""
 
     periods: Sequence[int]
@@ -25,47 +26,35 @@ class Workload:
     slots: int
 
     def cycles(self, periods: Iterable[int]) -> int:
-        """For a frame among others, back to back, if the graphs have these `periods`."""
+        """The cycles of one of many frames in a row, if the graphs have these `periods`."""
         return sum(count * period for count, period in zip(self.periods, periods, strict=True))
 
 
-def sketch(pipeline: Pipeline, frames: Frames) -> Backend:
-    """A backend with the pipeline's graphs, at their own folding and with no search for buffers."""
-    chosen = pipeline.approximation
-    backend = Backend(planner=_quick_plan, split=chosen.split, resolution=chosen.resolution)
-    pipeline.plan(backend, frames)
-    return backend
-
-
-def workload_of(
-    pipeline: Pipeline, frames: Frames, backend: Backend, points: int | None
-) -> Workload:
-    """Only a host function knows how often it runs each graph, so one is tried on `backend`."""
-    graphs = list(backend.tallies)
+def frame_load(
+    pipeline: Pipeline, graphs: Sequence[PipelineGraph], frames: Frames, points: int | None
+) -> FrameLoad:
+    """Only a host function knows how often it runs each graph, so a pipeline's own is tried."""
+    first_graph = graphs[0].written
     sizes = [int(pipeline.approximation.usable(frame.points).sum()) for frame in frames]
-    chunk = min(stage.operator.type.tokens for stage in graphs[0].point_sources)
+    chunk = min(stage.operator.type.tokens for stage in first_graph.point_sources)
     points = points or max(sizes) or chunk
-    if type(pipeline).host is Pipeline.host:
-        if points > chunk and not _has_open_frames(graphs[0]):
+    if not pipeline.own_host:
+        if points > chunk and not _has_open_frames(first_graph):
             raise InputError(f"a frame has {chunk:,} slots, too few for {points:,} points.")
         periods = math.ceil(points / chunk)
-        return Workload([periods], points, periods * chunk)
+        return FrameLoad([periods], points, periods * chunk)
 
     # The first frame may be unlike those after it, so a frame costs the more of the two.
     start = max(sizes.index(max(sizes)) - 1, 0)
-    tried = frames[start : start + 2]
+    tried, backend = frames[start : start + 2], quick_backend(pipeline, graphs)
     alone = _periods(pipeline, backend, tried[:1])
     both = _periods(pipeline, backend, tried) if len(tried) > 1 else alone
     scale = Fraction(points, max(sizes) or points)
     counts = [
-        math.ceil(max(first, two - first, 1) * (scale if _has_open_frames(graph) else 1))
+        math.ceil(max(first, two - first, 1) * (scale if _has_open_frames(graph.written) else 1))
         for graph, first, two in zip(graphs, alone, both, strict=True)
     ]
-    return Workload(counts, points, points)
-
-
-def _quick_plan(graph: Graph) -> Plan:
-    return schedule(graph, seconds=0)
+    return FrameLoad(counts, points, points)
 
 
 def _has_open_frames(graph: Graph) -> bool:
@@ -79,38 +68,38 @@ def _periods(pipeline: Pipeline, backend: Backend, frames: Frames) -> list[int]:
     return [tally.periods for tally in backend.tallies.values()]
 
 
-def longest_periods(target: Target, workload: Workload, graphs: Iterable[Graph]) -> list[int]:
+def longest_periods(target: Target, load: FrameLoad, graphs: Mapping[str, Graph]) -> dict[str, int]:
     """Each graph's period at the target's rate. Raises `CheckError` if that is out of reach.
 
     From the least hardware, the graph that takes longest is sped up until the frame fits.
     """
-    allowed = target.frame_cycles(workload.slots)
-    ladders = [list(foldings_of(graph)) for graph in graphs]
+    allowed = target.frame_cycles(load.slots)
+    ladders = [list(foldings_of(graph)) for graph in graphs.values()]
     options = [sorted({period_of(graph) for graph in ladder}) for ladder in ladders]
-    while workload.cycles(periods[-1] for periods in options) > allowed:
-        times = {i: workload.periods[i] * periods[-1] for i, periods in enumerate(options)}
+    while load.cycles(periods[-1] for periods in options) > allowed:
+        times = {i: load.periods[i] * periods[-1] for i, periods in enumerate(options)}
         movable = [i for i in times if len(options[i]) > 1]
         if not movable:
             stage = slowest_stage(ladders[max(times, key=times.__getitem__)][-1])
             reason = "its rate is fixed" if stage.folding is None else "it can fold no further"
             raise CheckError(
-                f"the target is out of reach: a frame of {workload.points:,} points may take "
+                f"the target is out of reach: a frame of {load.points:,} points may take "
                 f"{math.floor(allowed):,} cycles and needs {sum(times.values()):,}. The bottleneck "
                 f"is stage {stage.name!r}, at {stage.operator.busy_cycles():,} cycles a period; "
-                f"{reason}. The best is {target.rate_text(sum(times.values()), workload.slots)}. "
+                f"{reason}. The best is {target.rate_text(sum(times.values()), load.slots)}. "
                 "Ask for that, or give this stage less work."
             )
         options[max(movable, key=times.__getitem__)].pop()
-    return [periods[-1] for periods in options]
+    return {name: periods[-1] for name, periods in zip(graphs, options, strict=True)}
 
 
-def planned_rates(target: Target, workload: Workload, plans: Sequence[Plan]) -> dict[str, float]:
-    """What the plans give, in frames that follow each other."""
-    cycles = workload.cycles(plan.period for plan in plans)
+def planned_rates(target: Target, load: FrameLoad, plans: Sequence[Plan]) -> dict[str, float]:
+    """The rates that the plans give when frames follow each other."""
+    cycles = load.cycles(plan.period for plan in plans)
     planned: dict[str, float] = {
-        "points": workload.points,
+        "points": load.points,
         "cycles_per_frame": cycles,
-        "cycles_per_point": cycles / workload.slots,
+        "cycles_per_point": cycles / load.slots,
     }
     if target.clock is not None:
         planned["fps"] = target.clock / cycles

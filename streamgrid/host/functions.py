@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from streamgrid.cloud.approximation import Approximation
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.dataflow.graph import Graph
 from streamgrid.errors import InputError
-from streamgrid.host.pipeline import Frames, Pipeline
+from streamgrid.host.pipeline import Frames, Pipeline, Settings
 
 _HOST_SIDE = ("split", "resolution")
 
@@ -26,12 +26,12 @@ class FunctionPipeline(Pipeline):
     `resolution` still are, for the sources that leave them on `auto`.
     """
 
-    function: Callable[..., Any]
-    arguments: Mapping[str, Any] = field(default_factory=dict)
+    function: Callable[..., object]
+    arguments: Settings = field(default_factory=dict)
     takes_approximation: bool = False
 
     @classmethod
-    def of(cls, function: Callable[..., Any]) -> FunctionPipeline:
+    def of(cls, function: Callable[..., object]) -> FunctionPipeline:
         arguments = {
             name: argument.default
             for name, argument in inspect.signature(function).parameters.items()
@@ -70,13 +70,13 @@ class FunctionPipeline(Pipeline):
         declared = self.graph().only_declared_sources
         return [PointCloud(np.empty((0, 3)))] if declared else super().scene(seed)
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> Settings:
         shared = Pipeline(approximation=self.approximation).settings()
         if not self.takes_approximation:
             shared = {name: shared[name] for name in _HOST_SIDE}
         return {**shared, **self.arguments}
 
-    def with_settings(self, settings: Mapping[str, Any]) -> Self:
+    def with_settings(self, settings: Settings) -> Self:
         self._check_known(settings)
         own = {name: settings.get(name, value) for name, value in self.arguments.items()}
         shared = {name: value for name, value in settings.items() if name not in own}

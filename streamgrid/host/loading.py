@@ -21,18 +21,19 @@ from streamgrid.host.pipeline import Pipeline
 from streamgrid.host.stage_file import StageFile
 from streamgrid.report.stored import read_report
 from streamgrid.training.network.folder import NETWORK
+from streamgrid.training.network.stored import Network
 
 PipelineLike = str | PathLike[str] | Pipeline | type[Pipeline] | Graph | Callable[..., Graph]
 BUNDLED = {
-    "denoise": "streamgrid.pipelines.denoise:Denoise",
+    "denoise": "streamgrid.pipelines.denoise.pipeline:Denoise",
     "knn": "streamgrid.pipelines.knn:Knn",
     "range": "streamgrid.pipelines.range:Range",
-    "voxelize": "streamgrid.pipelines.voxelize:Voxelize",
+    "voxelize": "streamgrid.pipelines.voxelize.pipeline:Voxelize",
     "classify": "streamgrid.pipelines.pointnet:Classify",
     "segment": "streamgrid.pipelines.pointnet:Segment",
     "odometry": "streamgrid.pipelines.odometry.pipeline:Odometry",
     "splat": "streamgrid.pipelines.splat.pipeline:Splat",
-    "rgbd": "streamgrid.pipelines.rgbd:Rgbd",
+    "rgbd": "streamgrid.pipelines.rgbd.pipeline:Rgbd",
 }
 STORED_SCRIPT = "pipeline.py"
 STORED_STAGES = "pipeline.toml"
@@ -42,9 +43,9 @@ STORED_STAGES = "pipeline.toml"
 class Loaded:
     """A pipeline, and what a folder of results must keep to give the same design again.
 
-    `recipe` is how to load it from there, or None if it has no file; `files` are the copies that
-    this needs; `options` are a stored design's, such as forced depths, and `workload` is the frame
-    that its target was for.
+    `recipe` is how to load it from there, or None if it has no file. `files` are the copies that
+    this needs. `options` are a stored design's, such as forced depths, and `frame_load` is the
+    frame that its target was for.
     """
 
     pipeline: Pipeline
@@ -52,7 +53,7 @@ class Loaded:
     recipe: str | None = None
     files: dict[str, Path] = field(default_factory=dict)
     options: Mapping[str, Any] = field(default_factory=dict)
-    workload: Mapping[str, Any] | None = None
+    frame_load: Mapping[str, Any] | None = None
 
 
 def bundled_pipelines() -> dict[str, Pipeline]:
@@ -75,10 +76,7 @@ def load(given: PipelineLike) -> Loaded:
     if path.suffix.lower() == ".toml":
         return Loaded(StageFile.read(path), path.name, STORED_STAGES, {STORED_STAGES: path})
     if path.suffix == ".npz" and path.is_file():
-        from streamgrid.pipelines.pointnet import trained
-
-        network = trained(path)
-        return Loaded(network, network.task, NETWORK, {NETWORK: path})
+        return _from_network(path)
     raise InputError(
         f"there is no pipeline {text!r}. Use {', '.join(BUNDLED)}, a file.py[:function], "
         "a .toml of declared stages, or a folder that a command wrote."
@@ -99,6 +97,14 @@ def _from_object(given: Any) -> Loaded:
     return Loaded(FunctionPipeline.of(given), getattr(given, "__name__", "function"))
 
 
+def _from_network(path: Path) -> Loaded:
+    network = Network.load(path)
+    task = "segment" if network.architecture.ups else "classify"
+    kind = plugins.find("pipeline", task, BUNDLED)
+    pipeline = kind(network=network, approximation=network.searches.approximation)
+    return Loaded(pipeline, task, NETWORK, {NETWORK: path})
+
+
 def _from_folder(folder: Path) -> Loaded:
     report = read_report(folder)
     match report:
@@ -111,8 +117,9 @@ def _from_folder(folder: Path) -> Loaded:
     loaded = load(recipe if recipe in BUNDLED else str(folder / recipe))
     settings = {name: as_setting(value) for name, value in report["settings"].items()}
     pipeline = loaded.pipeline.with_settings(settings)
-    stored = {"options": design["options"], "workload": design.get("workload")}
-    return replace(loaded, pipeline=pipeline, name=report["pipeline"], **stored)
+    options, frame_load = design["options"], design.get("workload")
+    name = report["pipeline"]
+    return replace(loaded, pipeline=pipeline, name=name, options=options, frame_load=frame_load)
 
 
 def as_setting(value: Any) -> Any:

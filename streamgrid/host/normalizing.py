@@ -49,7 +49,7 @@ def normalized(pipeline: Pipeline, frames: Frames, variant: str | None) -> Frame
         return frames
     if variant not in POINTMAP_VARIANTS:
         raise InputError(f"--normalize {variant} is unknown. Use {', '.join(POINTMAP_VARIANTS)}.")
-    if not getattr(pipeline, "normalizable", type(pipeline).host is Pipeline.host):
+    if not pipeline.normalizable:
         raise InputError(
             f"the outputs of {type(pipeline).__name__} cannot be mapped back frame by frame. "
             "Leave out --normalize."

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from streamgrid.cloud.approximation import Approximation
 from streamgrid.cloud.files import joined
@@ -21,6 +22,8 @@ from streamgrid.host.spool import copy_rows
 from streamgrid.sim.backend import Arrays, Backend
 
 Frames = Sequence[PointCloud]
+# A setting's type is for its pipeline to choose and to check.
+Settings = Mapping[str, Any]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +31,7 @@ class Pipeline:
     """Subclass it as a frozen dataclass. Its fields and its approximation's are its settings.
 
     Most pipelines give only `graph`, which then runs once a frame. One that runs several graphs,
-    or iterates, gives `plan` and `host` instead.
+    or iterates, gives `graphs` and `host` instead.
     """
 
     approximation: Approximation = Approximation()
@@ -39,23 +42,42 @@ class Pipeline:
     least_frames: ClassVar[int] = 1
     # Whether quality cannot fall when a search sees more, which lets `explore` prune.
     monotone: ClassVar[bool] = False
+    # Whether each frame's outputs can be mapped back on their own, as `--normalize` needs.
+    normalizable: ClassVar[bool] = True
+    # A subclass declares these by giving `host` and `plan`.
+    own_host: ClassVar[bool] = False
+    own_plan: ClassVar[bool] = False
+
+    def __init_subclass__(cls, **options: object) -> None:
+        super().__init_subclass__(**options)
+        cls.own_plan = cls.plan is not Pipeline.plan
+        if cls.host is not Pipeline.host and not cls.own_host:
+            cls.own_host, cls.normalizable = True, vars(cls).get("normalizable", False)
 
     def graph(self) -> Graph:
         """The graph for these settings."""
-        raise InputError(f"{type(self).__name__} needs a graph() method, or plan() and host().")
+        raise InputError(f"{type(self).__name__} needs a graph() method, or graphs() and host().")
 
-    def parameters(self, frame: PointCloud) -> Mapping[str, Any]:
+    def graphs(self) -> Mapping[str, Graph]:
+        """Every graph that `host` runs, by name."""
+        return {"graph": self.graph()}
+
+    def parameters(self, frame: PointCloud) -> Mapping[str, ArrayLike]:
         """The values of the graph's parameters for one frame."""
         return {}
 
     def plan(self, backend: Backend, frames: Frames) -> list[Plan]:
-        """Plans every graph through `backend`, without running any."""
-        return [backend.plan(self.graph(), frames)]
+        """Plans every graph through `backend`, without running any.
+
+        A subclass may give this in place of `graphs`. Its graphs are then named 0, 1 and so on.
+        """
+        return [backend.plan(graph, frames) for graph in self.graphs().values()]
 
     def host(self, backend: Backend, frames: Frames, *graphs: Graph) -> Arrays:
-        """Runs the `graphs` that `plan` planned, and gives the arrays of `outputs.npz`."""
-        (graph,) = graphs
-        return packed(graph, backend.stream(graph, frames, self.parameters))
+        """Takes the values of `graphs()`, runs them, and gives the arrays of `outputs.npz`."""
+        if len(graphs) != 1:
+            raise InputError(f"{type(self).__name__} needs a host() method to run its graphs.")
+        return packed(graphs[0], backend.stream(graphs[0], frames, self.parameters))
 
     def resolved(self, frames: Frames) -> Self:
         """With every `auto` setting chosen, once for all `frames`."""
@@ -69,7 +91,7 @@ class Pipeline:
         """What to tell the user about a poor result."""
         return []
 
-    def space(self, frames: Frames) -> dict[str, list[Any]]:
+    def space(self, frames: Frames) -> Mapping[str, Sequence[object]]:
         """The values of each setting that `explore` searches by default."""
         if self.approximation.chunks is not None:
             deadline = self.approximation.deadline or 256
@@ -112,24 +134,28 @@ class Pipeline:
         }
         return PointCloud(cloud.points, cloud.offsets, {**cloud.attributes, **extra})
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> Settings:
         """Every setting's value, by the name that `--set` takes."""
         own = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "approximation"}
         shared = {n: v for n, v in asdict(self.approximation).items() if n not in self.unused}
         return own | {name: value for name, value in shared.items() if name not in own}
 
-    def with_settings(self, settings: Mapping[str, Any]) -> Self:
+    def with_settings(self, settings: Settings) -> Self:
         """A copy with some settings changed."""
         self._check_known(settings)
         own = {f.name: settings[f.name] for f in fields(self) if f.name in settings}
         shared = {name: value for name, value in settings.items() if name not in own}
         return replace(self, approximation=replace(self.approximation, **shared), **own)
 
-    def _check_known(self, settings: Mapping[str, Any]) -> None:
+    def _check_known(self, settings: Settings) -> None:
         known = self.settings()
         for name in settings:
             if name not in known:
                 raise InputError(f"{name} is not a setting here. Use {', '.join(known) or 'none'}.")
+
+    def usable_points(self, frame: PointCloud) -> np.ndarray:
+        """The points of `frame` that stream, as float64."""
+        return frame.points[self.approximation.usable(frame.points)].astype(np.float64)
 
     def per_frame(
         self, frames: Frames, values: np.ndarray

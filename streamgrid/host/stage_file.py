@@ -10,7 +10,7 @@ import tomllib
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -20,10 +20,10 @@ from streamgrid.dataflow.graph import Graph, check_stage_count
 from streamgrid.dataflow.operator import blaming
 from streamgrid.dataflow.stream import Stream
 from streamgrid.errors import GraphError, InputError
-from streamgrid.host.pipeline import Frames, Pipeline
+from streamgrid.host.pipeline import Frames, Pipeline, Settings
 
 FORMAT = 1
-Tables = Mapping[str, Mapping[str, Any]]
+Tables = Mapping[str, Settings]
 
 _KINDS: dict[str, Callable[..., Stream]] = {
     "source": declared.source,
@@ -40,7 +40,7 @@ class StageFile(Pipeline):
     """Its settings are named `stage.key`, and replace what the file says."""
 
     stages: Tables
-    changes: Mapping[str, Any] = field(default_factory=dict)
+    changes: Settings = field(default_factory=dict)
 
     @classmethod
     def read(cls, path: Path) -> StageFile:
@@ -58,10 +58,10 @@ class StageFile(Pipeline):
             stages[name][key] = value
         return _graph(stages)
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> Settings:
         return dict(self.changes)
 
-    def with_settings(self, settings: Mapping[str, Any]) -> Self:
+    def with_settings(self, settings: Settings) -> Self:
         for setting in settings:
             if setting.rpartition(".")[0] not in self.stages or "." not in setting:
                 example = f"{next(iter(self.stages))}.bits"
@@ -76,7 +76,7 @@ class StageFile(Pipeline):
         return [PointCloud(np.empty((0, 3)))]
 
 
-def _document(path: Path) -> dict[str, Any]:
+def _document(path: Path) -> Settings:
     try:
         data = path.read_bytes()
         wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
@@ -93,7 +93,7 @@ def _document(path: Path) -> dict[str, Any]:
         raise InputError(f"it is not valid TOML: {error}.") from error
 
 
-def _stage_tables(document: Mapping[str, Any]) -> Tables:
+def _stage_tables(document: Settings) -> Tables:
     version = document.get("format")
     if type(version) is int and version > FORMAT:
         raise InputError(f"it has format = {version}; upgrade StreamGrid to read it.")
@@ -124,7 +124,7 @@ def _graph(stages: Tables) -> Graph:
     return Graph(**{name: streams[name] for name in stages if name not in read})
 
 
-def _checked_inputs(table: Mapping[str, Any], stages: Tables) -> list[str]:
+def _checked_inputs(table: Settings, stages: Tables) -> list[str]:
     kind, inputs = table.get("kind"), table.get("inputs", [])
     if kind is None:
         _check_keys(table, {*_STAGE_KEYS, *_SOURCE_KEYS})

@@ -5,10 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from streamgrid import Graph, range_search, source
-from streamgrid.checks import positive
-from streamgrid.host.pipeline import Frames
+from streamgrid.host import Arrays, Frames, positive
 from streamgrid.pipelines.knn import Knn
-from streamgrid.sim.backend import Arrays
+from streamgrid.pipelines.search_scoring import recall
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,4 +27,4 @@ class Range(Knn):
         )
 
     def quality(self, frames: Frames, outputs: Arrays) -> dict[str, float]:
-        return {"recall": self._recall(frames, outputs["neighbors"], self.radius)}
+        return {"recall": recall(self, frames, outputs["neighbors"], self.radius)}

@@ -102,14 +102,14 @@ def run_figures(backend: Backend, technology: Technology) -> dict[str, Any]:
     cycles = {"predicted": sum(tally.predicted for tally in tallies)}
     if any(tally.simulated for tally in tallies):
         cycles["simulated"] = sum(tally.simulated for tally in tallies)
-    measured = "measured in RTL" if backend.name == "rtl" else "modelled"
+    basis = backend.basis
     energy = total_energy(tallies, technology)
     on_host = {
         n: 8 * moved * technology.dram_bit_pj for n, moved in backend.host_steps.bytes.items()
     }
     figures = {
         "backend": backend.name,
-        "basis": {"cycles": measured, "peak": measured, "energy": "modelled", "area": "modelled"},
+        "basis": {"cycles": basis, "peak": basis, "energy": "modelled", "area": "modelled"},
         "cycles": cycles,
         "activity": dict(activity),
         "energy_pj": energy.figures(),

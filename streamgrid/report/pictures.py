@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 _MOST_POINTS = 300_000
 _MOST_CLASSES = 10
@@ -49,6 +51,9 @@ def draw_marked(points: np.ndarray, marked: np.ndarray, label: str, path: Path) 
 
 def _view(points: np.ndarray, inches: tuple[float, float]) -> tuple[Figure, Axes, np.ndarray]:
     """Empty axes, and the points as across, up and depth."""
+    # Matplotlib is slow to load, and most commands draw nothing.
+    from matplotlib.figure import Figure
+
     figure = Figure(figsize=inches, layout="constrained")
     axes = figure.subplots()
     depth = int(np.argmin(points.std(axis=0, dtype=np.float64))) if len(points) else 2

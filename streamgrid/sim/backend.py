@@ -7,10 +7,11 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, TypedDict, overload
+from typing import ClassVar, Generic, TypedDict, TypeVar, overload
 
 import numpy as np
 from numba.core.event import install_timer
+from numpy.typing import ArrayLike
 
 from streamgrid.cloud.approximation import AUTO
 from streamgrid.cloud.pointcloud import PointCloud
@@ -26,8 +27,11 @@ from streamgrid.rtl_templates.verilog import Rtl
 from streamgrid.sim.cost.host_steps import HostSteps
 
 Arrays = dict[str, np.ndarray]
-ParameterValues = Mapping[str, Any] | Callable[[Any], Mapping[str, Any]] | None
+ParameterValues = Mapping[str, ArrayLike]
 Progress = Callable[[str, float, float | None], None]
+Item = TypeVar("Item")
+Computed = TypeVar("Computed")
+AnyFrame = TypeVar("AnyFrame", bound=Frame)
 
 MOST_LATENCY = 10**10
 
@@ -78,11 +82,15 @@ class Options(TypedDict, total=False):
 class Backend:
     """Plans each graph once, and runs it. This one computes values alone, with the kernels.
 
-    A host function calls `plan`, `run`, `stream` and `host_steps.add`; the other members are for
+    A host function calls `plan`, `run`, `stream` and `host_steps`; the other members are for
     the simulators. `split` and `resolution` stand in for sources that are still on `auto`.
     """
 
-    name = "kernel"
+    name: ClassVar[str] = "kernel"
+    # Whether it follows the hardware cycle by cycle, and counts its activity for the energy.
+    simulates: ClassVar[bool] = False
+    # What the report says of its cycles and its buffers' peaks.
+    basis: ClassVar[str] = "modelled"
 
     def __init__(
         self,
@@ -100,7 +108,7 @@ class Backend:
         self._progress: Progress = progress or (lambda task, done, total: None)
 
     def plan(self, graph: Graph, frames: Sequence[Frame] = ()) -> Plan:
-        """The graph's one plan; the first call's `frames` settle its `auto` settings."""
+        """Plans a graph on the first call, whose `frames` settle its `auto` settings."""
         if isinstance(frames, PointCloud | Placed | Mapping):
             raise InputError("frames must be a list. Give [frame], or list(cloud.frames()).")
         if graph not in self.tallies:
@@ -111,13 +119,19 @@ class Backend:
         return self.tallies[graph].plan
 
     def run(
-        self, graph: Graph, frames: Sequence[Frame], parameters: ParameterValues = None
+        self,
+        graph: Graph,
+        frames: Sequence[AnyFrame],
+        parameters: ParameterValues | Callable[[AnyFrame], ParameterValues] | None = None,
     ) -> list[Arrays]:
         """Each frame's outputs. `parameters` is a mapping, or a function from a frame to one."""
         return list(self.stream(graph, frames, parameters))
 
     def stream(
-        self, graph: Graph, frames: Sequence[Frame], parameters: ParameterValues = None
+        self,
+        graph: Graph,
+        frames: Sequence[AnyFrame],
+        parameters: ParameterValues | Callable[[AnyFrame], ParameterValues] | None = None,
     ) -> Iterator[FrameArrays]:
         """As `run`, holding one frame at a time. The frames go in back to back.
 
@@ -125,7 +139,7 @@ class Backend:
         """
         plan = self.plan(graph, frames)
         tally, periods = self.tallies[graph], 0
-        if self.name != Backend.name and plan.latency > MOST_LATENCY:
+        if self.simulates and plan.latency > MOST_LATENCY:
             raise InputError(
                 f"one period takes {plan.latency:,} cycles to pass, and a simulation's limit is "
                 f"{MOST_LATENCY:,}. Use a smaller chunk or deadline, or more units."
@@ -133,7 +147,7 @@ class Backend:
 
         check_fill(plan.graph, frames)
 
-        def encoded(frame: Frame) -> Encoded:
+        def encoded(frame: AnyFrame) -> Encoded:
             return encode(
                 plan.graph, frame, parameters(frame) if callable(parameters) else parameters
             )
@@ -159,7 +173,7 @@ class Backend:
         graph = tally.plan.graph
         counted: dict[str, Counted] = {}
         with self.timed("simulate"):
-            outputs = evaluate(graph, frame.tokens, counted, for_energy=self.name != Backend.name)
+            outputs = evaluate(graph, frame.tokens, counted, for_energy=self.simulates)
         for name, work in counted.items():
             tally.counted[name].update({event: int(n) for event, n in work.activity.items()})
         beats = {stage: frame.beats(stage) for stage in graph.sources}
@@ -186,23 +200,23 @@ class Backend:
                 self.seconds[name] = self.seconds.get(name, 0.0) + seconds
 
 
-class Lazy(Sequence[Any]):
+class Lazy(Sequence[Computed], Generic[Item, Computed]):
     """`function` of each item, computed on access so that frames need not be held."""
 
-    def __init__(self, items: Sequence[Any], function: Callable[[Any], Any]) -> None:
+    def __init__(self, items: Sequence[Item], function: Callable[[Item], Computed]) -> None:
         self._items, self._function = items, function
 
     def __len__(self) -> int:
         return len(self._items)
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Computed]:
         return map(self._function, self._items)
 
     @overload
-    def __getitem__(self, index: int) -> Any: ...
+    def __getitem__(self, index: int) -> Computed: ...
     @overload
-    def __getitem__(self, index: slice) -> Lazy: ...
-    def __getitem__(self, index: int | slice) -> Any:
+    def __getitem__(self, index: slice) -> Lazy[Item, Computed]: ...
+    def __getitem__(self, index: int | slice) -> Computed | Lazy[Item, Computed]:
         if isinstance(index, slice):
             return Lazy(self._items[index], self._function)
         return self._function(self._items[index])

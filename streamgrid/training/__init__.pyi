@@ -1,6 +1,9 @@
 from .datasets import load_data as load_data
 from .datasets.shapes import normalized as normalized
 from .fit.loop import train as train
+from .fit.scores import class_scores as class_scores
+from .fit.scores import part_scores as part_scores
+from .fit.scores import predicted as predicted
 from .fit.weights import load_model as load_model
 from .functional import ball_query as ball_query
 from .functional import farthest_point_sample as farthest_point_sample

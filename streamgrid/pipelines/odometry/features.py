@@ -4,14 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from streamgrid import Approximation, Graph, Placed, PointCloud, Stream, fixed, source
-from streamgrid.dataflow.tracing.expressions import Vector
+from streamgrid import (
+    Approximation,
+    Backend,
+    Graph,
+    Placed,
+    PointCloud,
+    Record,
+    Stream,
+    Value,
+    Vector,
+    fixed,
+    source,
+)
 from streamgrid.pipelines.odometry.rings import rings_of
-from streamgrid.sim.backend import Backend
 
 SIDE = 5
 CHUNK = 512
@@ -56,7 +65,7 @@ def features_graph(approximation: Approximation, spacing: int) -> Graph:
     return Graph(**outputs)
 
 
-def _bend(window: Any) -> dict[str, Any]:
+def _bend(window: Record) -> dict[str, Value]:
     centre = Vector(axis[SIDE] for axis in window.xyz)
     bend = Vector((axis - axis[SIDE]).sum() for axis in window.xyz)
     return {

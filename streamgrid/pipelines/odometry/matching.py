@@ -8,12 +8,24 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from streamgrid import Approximation, Graph, Stream, fixed, gather, knn, parameter, source, where
-from streamgrid.dataflow.tracing.expressions import Vector
+from streamgrid import (
+    Approximation,
+    Graph,
+    Record,
+    Stream,
+    Value,
+    Vector,
+    fixed,
+    gather,
+    knn,
+    parameter,
+    source,
+    where,
+)
 from streamgrid.pipelines.odometry.features import QUERY_SHARE
 
 # In metres: how far a query's neighbours may be, and how far from their plane or line.
@@ -44,7 +56,7 @@ class Equations:
 
 
 def query_slots(approximation: Approximation) -> int:
-    """Queries in a chunk."""
+    """The number of queries that a chunk has room for."""
     granule = math.lcm(approximation.leaf, approximation.group)
     return math.ceil(approximation.chunk * _QUERY_ROOM / QUERY_SHARE / granule) * granule
 
@@ -73,7 +85,7 @@ def matching_graph(approximation: Approximation, k: int, units: int | None) -> G
 
 def pose_parameters(
     pose: np.ndarray, scale: float, weakest: np.ndarray, approximation: Approximation
-) -> dict[str, Any]:
+) -> dict[str, ArrayLike]:
     """A residual of `scale` metres gets no weight. `weakest` is the motion that planes may face."""
     rotation, step = pose[:3, :3], float(approximation.resolution)
     return {
@@ -86,7 +98,7 @@ def pose_parameters(
 
 
 def equations_from(sums: np.ndarray, approximation: Approximation) -> Equations:
-    """From the graph's output, which has no row if no query matched."""
+    """Unpacks the graph's output, which has no row if no query matched."""
     products, counts = np.split(sums[0] if len(sums) else np.zeros(len(_PAIRS) + 3), [-3])
     table, units = np.zeros((7, 7)), _units(approximation)
     table[np.triu_indices(7)] = products
@@ -100,11 +112,11 @@ def _units(approximation: Approximation) -> np.ndarray:
     return np.array([step * 2.0 ** (approximation.bits - _LEVER_BITS)] * 3 + [1] * 3 + [step])
 
 
-def _in_steps(point: Any) -> dict[str, Any]:
+def _in_steps(point: Record) -> dict[str, Value]:
     return dict(zip("xyz", point.xyz.steps(), strict=True))
 
 
-def _moved(query: Any, bits: int) -> dict[str, Any]:
+def _moved(query: Record, bits: int) -> dict[str, Value | Vector]:
     rotation = parameter("rotation", fixed(18, 16, signed=True, count=9))
     translation = parameter("translation", fixed(bits + 4, 4), unit="position")
     turned = Vector(rotation[3 * i : 3 * i + 3].dot(query.xyz).floor(4) for i in range(3))
@@ -144,7 +156,7 @@ def _shapes(neighbors: Stream, k: int, reach: int) -> Stream:
     )
 
 
-def _fits(shape: Any, edge: Any, thickness: float) -> Any:
+def _fits(shape: Record, edge: Value, thickness: float) -> Value:
     """Whether the neighbours of an edge lie on a line, or those of a planar query on a plane."""
     area, length = _length(shape.normal), _length(shape.line)
     is_line = area < length * thickness
@@ -153,19 +165,19 @@ def _fits(shape: Any, edge: Any, thickness: float) -> Any:
     return where(edge, is_line, ~is_line & is_wide & (shape.thickness < area * thickness))
 
 
-def _direction(shape: Any, offset: Any, edge: Any) -> Any:
-    """Straight from the line or plane to the query, shifted down so that dividers are short."""
+def _direction(shape: Record, offset: Vector, edge: Value) -> Vector:
+    """The way from the line or plane to the query, shifted down so that dividers are short."""
     vector = where(edge, _cross(_cross(shape.line, offset), shape.line), shape.normal).floor()
     for shift in (16, 8, 4, 2, 1):
         vector = where(abs(vector).max() >= 2 ** (9 + shift), vector >> shift, vector)
     return vector.clip(*_signed(10))
 
 
-def _unit(vector: Any) -> Any:
+def _unit(vector: Vector) -> Vector:
     return vector.divide(_length(vector).floor(), _NORMAL_FRACTION).clip(-1, 1)
 
 
-def _row(normal: Any, offset: Any, query: Any, reach: int) -> dict[str, Any]:
+def _row(normal: Vector, offset: Vector, query: Record, reach: int) -> dict[str, Value | Vector]:
     """The query's row of the Jacobian and its distance from the plane or line, both weighted."""
     distance = normal.dot(offset).floor(2).clip(-reach, reach)
     # Tukey's biweight, as its square root on both factors of each product.
@@ -178,21 +190,21 @@ def _row(normal: Any, offset: Any, query: Any, reach: int) -> dict[str, Any]:
         "turn": (turn * weight).floor(2),
         "shift": (normal * weight).floor(_NORMAL_FRACTION),
         "distance": (distance * weight).floor(4),
-        "counts": [share < 1, faces, faces & (share < 1)],
+        "counts": Vector([share < 1, faces, faces & (share < 1)]),
     }
 
 
-def _products(row: Any) -> list[Any]:
+def _products(row: Record) -> list[Value]:
     factors = [*row.turn, *row.shift, row.distance]
     return [*(factors[i] * factors[j] for i, j in _PAIRS), *row.counts.steps()]
 
 
-def _cross(a: Any, b: Any) -> Vector:
+def _cross(a: Vector, b: Vector) -> Vector:
     return Vector(a[i] * b[j] - a[j] * b[i] for i, j in ((1, 2), (2, 0), (0, 1)))
 
 
-def _length(vector: Any) -> Any:
-    """From 3% under to 14% over the true length, with no root. It only sets weights and limits."""
+def _length(vector: Vector) -> Value:
+    """A length with no root, from 3% under to 14% over. It only sets weights and limits."""
     sizes = abs(vector)
     return (sizes.max() * 5 + sizes.sum() * 3) / 8
 

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamgrid.cloud.pointcloud import PointCloud
-from streamgrid.errors import InputError
+from streamgrid import InputError, PointCloud
 
 _ELEVATION_BIN = np.radians(0.02)
 # Where beams may start, in metres above the scan's zero.

@@ -8,8 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from streamgrid import Approximation, Placed, PointCloud
-from streamgrid.cloud.approximation import split_of, window_of
-from streamgrid.cloud.splits import slots_of
+from streamgrid.host import slots_of, split_of, window_of
 from streamgrid.pipelines.odometry.matching import query_slots
 
 

@@ -9,11 +9,10 @@ from enum import IntEnum
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from streamgrid import Approximation, Graph
+from streamgrid import Approximation, Backend, Graph
 from streamgrid.pipelines.odometry.features import Features
 from streamgrid.pipelines.odometry.matching import Equations, equations_from, pose_parameters
 from streamgrid.pipelines.odometry.routing import routed
-from streamgrid.sim.backend import Backend
 
 FEWEST_MATCHES = 50
 # The share of the matches' weight that opposes the weakest motion: too little, and beyond doubt.

@@ -8,8 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 from numba import njit
 
-from streamgrid.cloud.pointcloud import PointCloud
-from streamgrid.errors import InputError
+from streamgrid import InputError, PointCloud
 from streamgrid.pipelines.splat.cameras import Camera
 from streamgrid.pipelines.splat.gaussians import check_gaussians
 from streamgrid.pipelines.splat.projection import (

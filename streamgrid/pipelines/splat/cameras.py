@@ -6,14 +6,16 @@ import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from streamgrid.checks import positive, whole
-from streamgrid.errors import InputError
+from streamgrid import InputError
+from streamgrid.host import positive, whole
+
+Point = Sequence[float] | np.ndarray
 
 MAX_SIDE = 8192
 MAX_FOV = 160
@@ -65,10 +67,10 @@ class Camera:
     @classmethod
     def looking_at(
         cls,
-        eye: Any,
-        target: Any,
+        eye: Point,
+        target: Point,
         *,
-        up: Any = UP,
+        up: Point = UP,
         width: int = LONGER_SIDE,
         height: int = LONGER_SIDE,
         fov: float = 50,
@@ -93,7 +95,7 @@ class Camera:
         return replace(self, width=width, height=height, fx=fx, fy=fy)
 
 
-def point(name: str, value: Any) -> np.ndarray:
+def point(name: str, value: Point) -> np.ndarray:
     numbers = np.asarray(value)
     if numbers.shape != (3,) or numbers.dtype.kind not in "fiu" or not (abs(numbers) < 1e30).all():
         raise InputError(f"{name}={value} is impossible. Use three numbers, X,Y,Z.")
@@ -110,7 +112,7 @@ def _unit(vector: np.ndarray, otherwise: str) -> np.ndarray:
     return vector / length
 
 
-def upward(given: Any) -> np.ndarray:
+def upward(given: Point) -> np.ndarray:
     return _unit(point("up", given), "up has no direction. Use one such as 0,-1,0.")
 
 
@@ -118,9 +120,9 @@ def orbit(
     points: np.ndarray,
     views: int = 1,
     *,
-    eye: Any = None,
-    target: Any = None,
-    up: Any = UP,
+    eye: Point | None = None,
+    target: Point | None = None,
+    up: Point = UP,
     width: int | None = None,
     height: int | None = None,
     fov: float = 50,
@@ -146,14 +148,14 @@ def orbit(
     else:
         first = point("eye", eye) - target
 
-    lens = {"up": up, "width": width, "height": height, "fov": fov}
+    looking_at = partial(Camera.looking_at, up=up, width=width, height=height, fov=fov)
     cameras = []
     for angle in np.arange(whole("orbit", views, most=10_000)) * 2 * math.pi / views:
         along = up * (first @ up)
         away = along + math.cos(angle) * (first - along) + math.sin(angle) * np.cross(up, first)
         if eye is None:
-            away *= _framing_distance(offsets, radii, Camera.looking_at(away, (0, 0, 0), **lens))
-        cameras.append(Camera.looking_at(target + away, target, **lens))
+            away *= _framing_distance(offsets, radii, looking_at(away, (0, 0, 0)))
+        cameras.append(looking_at(target + away, target))
     return cameras
 
 

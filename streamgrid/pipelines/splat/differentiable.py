@@ -6,9 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from streamgrid.cloud.arrays import to_numpy
-from streamgrid.cloud.pointcloud import PointCloud
-from streamgrid.errors import ToolError
+from streamgrid import PointCloud, ToolError
+from streamgrid.host import to_numpy
 from streamgrid.pipelines.splat.blending import BLACK, checked_order
 from streamgrid.pipelines.splat.cameras import Camera
 from streamgrid.pipelines.splat.gaussians import ATTRIBUTES, check_gaussians
@@ -46,7 +45,7 @@ def render(
     device = points.device
     tensors = {name: torch.as_tensor(scene[name], device=device) for name in ATTRIBUTES}
     rows = torch.as_tensor(checked_order(on_host.points, camera, order), device=device)
-    ellipses = project(PointCloud(points, attributes=tensors), rows, camera)
+    ellipses = project(PointCloud(points, attributes=tensors), rows, camera, torch)
     with torch.no_grad():
         boxes = torch.as_tensor(pixel_boxes(Ellipses(*map(to_numpy, ellipses)), camera)).to(device)
         bands = [_fragments(ellipses, boxes, top, camera) for top in range(0, camera.height, _BAND)]
@@ -62,7 +61,7 @@ def render(
 
 
 def _fragments(
-    ellipses: Ellipses, boxes: torch.Tensor, top: int, camera: Camera
+    ellipses: Ellipses[torch.Tensor], boxes: torch.Tensor, top: int, camera: Camera
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """The ellipse and the pixel of all that is blended in a band, by pixel and then in order."""
     first_rows, ends = boxes[:, 1].clamp(min=top), boxes[:, 3].clamp(max=top + _BAND)
@@ -82,7 +81,7 @@ def _fragments(
 
 
 def _alphas(
-    ellipses: Ellipses, owners: torch.Tensor, pixels: torch.Tensor, width: int
+    ellipses: Ellipses[torch.Tensor], owners: torch.Tensor, pixels: torch.Tensor, width: int
 ) -> torch.Tensor:
     columns = (*ellipses.center.T, *ellipses.conic.T, ellipses.opacity)
     x, y, xx, xy, yy, opacity = (column.index_select(0, owners) for column in columns)

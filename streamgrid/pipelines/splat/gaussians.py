@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from streamgrid.cloud.pointcloud import PointCloud
-from streamgrid.errors import InputError
+from streamgrid import InputError, PointCloud
 from streamgrid.pipelines.splat.projection import SH_CONSTANT
 
 ATTRIBUTES = ("sh", "opacity", "scale", "rotation")

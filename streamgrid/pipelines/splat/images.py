@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from streamgrid.errors import InputError
+from streamgrid import InputError
 
 # Equal images get this figure, since JSON has no infinity.
 MOST_PSNR = 100.0

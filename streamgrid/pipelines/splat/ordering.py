@@ -5,16 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 import streamgrid as sg
-from streamgrid.cloud.fixed_point import bounding_box
+from streamgrid.host import Lazy, bounding_box
 from streamgrid.pipelines.splat.cameras import Camera
 from streamgrid.pipelines.splat.cells import Cells
 from streamgrid.pipelines.splat.projection import BLUR, GUARD, MOST_DEVIATIONS
-from streamgrid.sim.backend import Backend, Lazy
 
 # A centre, a conic, an opacity and a colour.
 ELLIPSE_NUMBERS = 9
@@ -36,12 +35,12 @@ def splat_graph(approximation: sg.Approximation, sorts: bool, blend_cycles: int)
     slope_x, slope_y, stretch = (sg.parameter(n, _SLOPE) for n in ("slope_x", "slope_y", "stretch"))
     limits = sg.parameter("limits", sg.fixed(bits + _LIMIT_BITS, signed=True, count=5))
 
-    def in_view_axes(gaussian: Any) -> dict[str, Any]:
+    def in_view_axes(gaussian: sg.Record) -> dict[str, sg.Value]:
         offset = (gaussian.xyz - middle).steps().clip(-(2**bits), 2**bits - 1)
         right, down, depth = (offset.dot(axes[i : i + 3]).floor() for i in (0, 3, 6))
         return {"right": right, "down": down, "depth": depth, "reach": gaussian.reach}
 
-    def may_show(seen: Any) -> Any:
+    def may_show(seen: sg.Record) -> sg.Value:
         reach = (seen.reach * stretch).floor()
         wide, tall = ((seen.depth * slope).floor() + reach for slope in (slope_x, slope_y))
         across = (wide + seen.right >= limits[0]) & (wide - seen.right >= limits[1])
@@ -80,7 +79,7 @@ class SplitScene:
         self.cells = Cells(points, rows, grid)
 
     def orders(
-        self, backend: Backend, graph: sg.Graph, scales: np.ndarray, cameras: Sequence[Camera]
+        self, backend: sg.Backend, graph: sg.Graph, scales: np.ndarray, cameras: Sequence[Camera]
     ) -> Iterator[np.ndarray]:
         """The rows that each camera draws, in the order in which the hardware gives them."""
         with np.errstate(all="ignore"):
@@ -102,7 +101,7 @@ class SplitScene:
             else:
                 yield arrays["order"]
 
-    def _parameters(self, camera: Camera) -> dict[str, Any]:
+    def _parameters(self, camera: Camera) -> dict[str, ArrayLike]:
         """Bounds that keep every Gaussian which could colour a pixel, whatever was rounded."""
         blur = MOST_DEVIATIONS * math.sqrt(BLUR) / np.array([camera.fx, camera.fy])
         slopes = np.ceil((camera.slopes + blur) * 2**12) / 2**12

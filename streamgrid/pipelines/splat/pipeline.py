@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 
-from streamgrid import Approximation, Graph, Pipeline, PointCloud
-from streamgrid.checks import positive, whole
-from streamgrid.cloud.approximation import AUTO
-from streamgrid.cloud.files import joined
-from streamgrid.errors import InputError
-from streamgrid.host.pipeline import Frames
+from streamgrid import Approximation, Backend, Graph, InputError, Pipeline, PointCloud
+from streamgrid.host import Arrays, Frames, joined, positive, whole
 from streamgrid.pipelines.splat import cameras as optics
 from streamgrid.pipelines.splat.blending import BLACK, exact_order, render
 from streamgrid.pipelines.splat.cameras import Camera
@@ -24,7 +20,6 @@ from streamgrid.pipelines.splat.cells import MOST_ON_AXIS, auto_grid
 from streamgrid.pipelines.splat.gaussians import check_gaussians, knot_scene
 from streamgrid.pipelines.splat.images import psnr, write_png
 from streamgrid.pipelines.splat.ordering import ELLIPSE_NUMBERS, SplitScene, splat_graph
-from streamgrid.sim.backend import Arrays, Backend
 
 # Below this, the split costs a trained scene more than about 0.1 dB against its photographs.
 POOR_PSNR = 43.0
@@ -42,7 +37,7 @@ class Splat(Pipeline):
     """
 
     approximation: Approximation = Approximation(split="serial", chunk=512, window=4, bits=18)
-    grid: tuple[int, ...] | str = AUTO
+    grid: tuple[int, ...] | Literal["auto"] = "auto"
     sort: bool = True
     blend_cycles: int = 4
     cameras: str | None = None
@@ -60,8 +55,11 @@ class Splat(Pipeline):
         *("split", "chunks", "deadline", "engine", "leaf", "group", "banks", "elision"),
     )
 
+    def graph(self) -> Graph:
+        return splat_graph(self.approximation, self.sort, self.blend_cycles)
+
     def __post_init__(self) -> None:
-        if self.grid != AUTO:
+        if self.grid != "auto":
             if not isinstance(self.grid, tuple | list) or len(self.grid) != 3:
                 raise InputError(f"grid={self.grid} is impossible. Give three counts, as 80,60,75.")
             for count in self.grid:
@@ -84,15 +82,12 @@ class Splat(Pipeline):
         if self.orbit != 1 or self.eye is not None or self.target is not None:
             raise InputError("cameras gives the views. Leave out orbit, eye and target.")
 
-    def graph(self) -> Graph:
-        return splat_graph(self.approximation, self.sort, self.blend_cycles)
-
     def resolved(self, frames: Frames) -> Self:
         largest = np.empty((0, 3))
         for scene in frames:
             check_gaussians(scene)
             largest = max(largest, scene.points[self.approximation.usable(scene.points)], key=len)
-        grid = auto_grid(largest, optics.upward(self.up)) if self.grid == AUTO else self.grid
+        grid = auto_grid(largest, optics.upward(self.up)) if self.grid == "auto" else self.grid
         # Every view of every scene has the first one's size, so that they stack.
         views = self.views(frames[0])
         width, height = views[0].width, views[0].height
@@ -168,7 +163,7 @@ class Splat(Pipeline):
             f"finer grid, --set chunk={4 * self.approximation.chunk}, or fine-tuning."
         ]
 
-    def space(self, frames: Frames) -> dict[str, list[Any]]:
+    def space(self, frames: Frames) -> Mapping[str, Sequence[int]]:
         return {"chunk": [2**n for n in range(6, 13)], "window": [1, 2, 4]}
 
     def scene(self, seed: int) -> Frames:

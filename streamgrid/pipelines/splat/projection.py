@@ -6,15 +6,19 @@ The same code takes numpy arrays, and torch tensors with their gradients.
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from types import ModuleType
+from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from streamgrid.cloud.arrays import Array, library, like
-from streamgrid.cloud.pointcloud import PointCloud
+from streamgrid import PointCloud
 
 if TYPE_CHECKING:
+    import torch
+
     from streamgrid.pipelines.splat.cameras import Camera
+
+Array = TypeVar("Array", np.ndarray, "torch.Tensor")
 
 SH_CONSTANT = 0.5 / math.sqrt(math.pi)
 LEAST_ALPHA = 1 / 255
@@ -28,7 +32,7 @@ BLUR = 0.3
 GUARD = 1.3
 
 
-class Ellipses(NamedTuple):
+class Ellipses(NamedTuple, Generic[Array]):
     """Pixel (i, j) is at (i + 0.5, j + 0.5). `conic` is xx, xy, yy of the inverse covariance."""
 
     center: Array
@@ -37,21 +41,24 @@ class Ellipses(NamedTuple):
     color: Array
 
 
-def project(scene: PointCloud, rows: Array, camera: Camera) -> Ellipses:
-    """The Gaussians in `rows`, in float64. Those at or behind the near plane get no opacity."""
-    xp = library(scene.points)
+def project(scene: PointCloud, rows: Array, camera: Camera, xp: ModuleType = np) -> Ellipses[Array]:
+    """The Gaussians in `rows`, in float64. Those at or behind the near plane get no opacity.
+
+    `xp` is the scene's library, numpy or torch.
+    """
 
     def taken(values: Array) -> Array:
-        return np.asarray(values[rows], np.float64) if xp is np else values[rows].double()
+        own = values[rows]
+        return own.astype(np.float64) if isinstance(own, np.ndarray) else own.double()
 
     sight = taken(scene.points)
-    sight = sight - like(camera.position, sight)
-    axes = like(camera.rotation, sight)
+    sight = sight - xp.asarray(camera.position, dtype=xp.float64, device=sight.device)
+    axes = xp.asarray(camera.rotation, dtype=xp.float64, device=sight.device)
     seen = sight @ axes
     in_front = seen[:, 2] > camera.near
     depth = seen[:, 2].clip(camera.near, None)
 
-    own_axes, sizes = _rotation_columns(taken(scene["rotation"])), xp.exp(taken(scene["scale"]))
+    own_axes, sizes = _rotation_columns(taken(scene["rotation"]), xp), xp.exp(taken(scene["scale"]))
     sized = [(own @ axes) * sizes[:, i, None] for i, own in enumerate(own_axes)]
     centers, shadows = [], []
     for i, (focal, side) in enumerate(((camera.fx, camera.width), (camera.fy, camera.height))):
@@ -75,7 +82,7 @@ def project(scene: PointCloud, rows: Array, camera: Camera) -> Ellipses:
     )
 
 
-def pixel_boxes(ellipses: Ellipses, camera: Camera) -> np.ndarray:
+def pixel_boxes(ellipses: Ellipses[np.ndarray], camera: Camera) -> np.ndarray:
     """Left, top, right and bottom of the pixels that each may colour; the last two exclusive."""
     xx, xy, yy = ellipses.conic.T
     drawn = ellipses.opacity >= LEAST_ALPHA
@@ -91,26 +98,26 @@ def _unit(vectors: Array) -> Array:
     return vectors / ((vectors * vectors).sum(1)[:, None] + 1e-100) ** 0.5
 
 
-def _rotation_columns(quaternions: Array) -> list[Array]:
+def _rotation_columns(quaternions: Array, xp: ModuleType) -> list[Array]:
     w, x, y, z = _unit(quaternions).T
     columns = (
         (0.5 - y * y - z * z, x * y + w * z, x * z - w * y),
         (x * y - w * z, 0.5 - x * x - z * z, y * z + w * x),
         (x * z + w * y, y * z - w * x, 0.5 - x * x - y * y),
     )
-    return [2 * library(quaternions).stack(column, 1) for column in columns]
+    return [2 * xp.stack(column, 1) for column in columns]
 
 
 def sh_basis(x: Array, y: Array, z: Array) -> list[Array]:
     """The real spherical harmonics up to degree 3 of a unit vector, by degree and then order."""
     xx, yy, zz = x * x, y * y, z * z
     # Each polynomial with the square of its factor, relative to the constant's.
-    terms = [
+    terms: list[tuple[float, Array]] = [
         (1, 0 * x + 1),
-        *((3, -y), (3, z), (3, -x)),
-        *((15, x * y), (15, -y * z), (5 / 4, 3 * zz - 1), (15, -x * z), (15 / 4, xx - yy)),
-        *((35 / 8, y * (yy - 3 * xx)), (105, x * y * z), (21 / 8, y * (1 - 5 * zz))),
+        (3, -y), (3, z), (3, -x),
+        (15, x * y), (15, -y * z), (5 / 4, 3 * zz - 1), (15, -x * z), (15 / 4, xx - yy),
+        (35 / 8, y * (yy - 3 * xx)), (105, x * y * z), (21 / 8, y * (1 - 5 * zz)),
         (7 / 4, z * (5 * zz - 3)),
-        *((21 / 8, x * (1 - 5 * zz)), (105 / 4, z * (xx - yy)), (35 / 8, x * (3 * yy - xx))),
-    ]
+        (21 / 8, x * (1 - 5 * zz)), (105 / 4, z * (xx - yy)), (35 / 8, x * (3 * yy - xx)),
+    ]  # fmt: skip
     return [SH_CONSTANT * math.sqrt(square) * polynomial for square, polynomial in terms]

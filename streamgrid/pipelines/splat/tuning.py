@@ -9,17 +9,14 @@ from pathlib import Path
 
 import numpy as np
 
-from streamgrid.checks import whole
-from streamgrid.cloud.arrays import to_numpy
-from streamgrid.cloud.pointcloud import PointCloud
-from streamgrid.errors import InputError
+from streamgrid import Backend, InputError, PointCloud
+from streamgrid.host import to_numpy, whole
 from streamgrid.pipelines.splat import differentiable
 from streamgrid.pipelines.splat.blending import render
 from streamgrid.pipelines.splat.cameras import Camera
 from streamgrid.pipelines.splat.differentiable import torch
 from streamgrid.pipelines.splat.images import read_image
 from streamgrid.pipelines.splat.pipeline import Splat
-from streamgrid.sim.backend import Backend
 
 # Adam's first step sizes, which fall to nothing along a cosine.
 _RATES = {"sh": 0.005, "opacity": 0.05, "scale": 0.01, "rotation": 0.002}

@@ -16,21 +16,30 @@ _SORT_BYTES = 4 * 8 * 2
 
 
 class HostSteps:
-    """Modelled bytes to and from the host's memory, by step."""
+    """Modelled bytes to and from the host's memory, by step.
+
+    `unsplit_bytes` has only the steps that a design with no split would need too.
+    """
 
     def __init__(self) -> None:
         self.bytes: Counter[str] = Counter()
+        self.unsplit_bytes: Counter[str] = Counter()
 
-    def add(self, step: str, bytes_moved: float) -> None:
-        """Counts more bytes for `step`, under which name the report lists them."""
+    def add(self, step: str, bytes_moved: float, *, for_split: bool = False) -> None:
+        """Counts more bytes for `step`, under which name the report lists them.
+
+        `for_split` says that the host does this only for the sake of a split.
+        """
         self.bytes[step] += math.ceil(bytes_moved)
+        if not for_split:
+            self.unsplit_bytes[step] += math.ceil(bytes_moved)
 
     def add_sort(self, step: str, points: int) -> None:
-        """Making a key from each of `points`, and sorting the keys."""
-        self.add(step, points * (_POINT_BYTES + _SORT_BYTES))
+        """Counts making a key from each of `points` and sorting the keys, for a split."""
+        self.add(step, points * (_POINT_BYTES + _SORT_BYTES), for_split=True)
 
     def add_frame(self, frame: Encoded) -> None:
-        """What `encode` and `decode` do to one frame."""
+        """Counts what `encode` and `decode` do to one frame."""
         graph = frame.graph
         for source in graph.point_sources:
             if source in graph.declared_sources:
@@ -40,11 +49,11 @@ class HostSteps:
             self.add("quantise", placement.points * _POINT_BYTES + points * port.token_bytes)
             if split_of(graph.approximations[source.name]).sorts_on_host:
                 self.add_sort("sort", points)
-                self.add("sort", 2 * points * port.token_bytes)
+                self.add("sort", 2 * points * port.token_bytes, for_split=True)
         for output in graph.outputs:
             given = output.operator.type
             behind = source_behind(graph, given.order.of)
             sorted_here = behind and split_of(graph.approximations[behind]).sorts_on_host
             if given.shuffled or sorted_here:
                 tokens = frame.periods * given.tokens
-                self.add("restore order", 2 * tokens * port_of(output).token_bytes)
+                self.add("restore order", 2 * tokens * port_of(output).token_bytes, for_split=True)

@@ -25,6 +25,7 @@ class CycleBackend(Backend):
     """
 
     name = "cycle"
+    simulates = True
 
     def __init__(
         self,

@@ -47,6 +47,8 @@ class RtlBackend(Backend):
     """
 
     name = "rtl"
+    simulates = True
+    basis = "measured in RTL"
 
     def __init__(
         self,

@@ -16,6 +16,7 @@ def predicted(logits: np.ndarray, answered: np.ndarray, among: Sequence[int] = (
 
 
 def class_scores(guesses: np.ndarray, labels: np.ndarray) -> dict[str, float]:
+    """`accuracy` is the share of right guesses, and `class_accuracy` its mean over classes."""
     right = guesses == labels
     return {"accuracy": float(right.mean()), "class_accuracy": _class_mean(right, labels)}
 

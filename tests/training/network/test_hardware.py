@@ -11,8 +11,9 @@ from torch import nn
 import streamgrid as sg
 from streamgrid import InputError, PointCloud
 from streamgrid.driver.decoding import arrays_of
+from streamgrid.host.loading import load
 from streamgrid.kernels.evaluate import evaluate
-from streamgrid.pipelines.pointnet import Classify, Segment, trained
+from streamgrid.pipelines.pointnet import Classify, Segment
 from streamgrid.report.stored import read_report
 from streamgrid.sim.backend import Backend
 from streamgrid.training import (
@@ -75,7 +76,7 @@ def test_a_models_folder_runs_to_the_scores_that_training_gave(task, models, tmp
     assert np.array_equal(result.outputs["logits"] * 256, expected)
     assert result.report["quality"] == read_report(models / task)["quality"]
     assert result.report["warnings"] == []
-    assert trained(tmp_path / "network.npz").task == task
+    assert load(tmp_path / "network.npz").pipeline.task == task
 
 
 @pytest.mark.parametrize("task", TASKS)
@@ -121,7 +122,7 @@ def test_frames_of_any_size_and_with_skipped_rows_are_segmented(models):
 
 
 def test_settings_change_the_approximation_of_a_trained_model(models):
-    pipeline = trained(models / "classify" / "network.npz")
+    pipeline = load(models / "classify" / "network.npz").pipeline
     assert pipeline.with_settings(pipeline.settings()) == pipeline
     assert pipeline.with_settings({"chunks": 8}).approximation.chunk == 8
     profiled = pipeline.with_settings(PAPER).resolved(frames())
@@ -152,7 +153,7 @@ def test_labels_that_are_not_class_numbers_are_not_scored(task, value, models):
     labels = np.full(tiny.POINTS, value)
     cloud = PointCloud(frames()[0].points, None, {"label": labels, "part": labels})
     outputs = {"labels": np.zeros(tiny.POINTS if task == "segment" else 1, int)}
-    assert trained(models / task / "network.npz").quality([cloud], outputs) == {}
+    assert load(models / task / "network.npz").pipeline.quality([cloud], outputs) == {}
 
 
 def test_the_integer_pass_takes_what_the_model_takes(models):

@@ -125,17 +125,14 @@ class Split(Baseline):
         ours = self.study.job
         pipeline = ours.pipeline.with_settings(self._own_settings())
         job = replace(ours, pipeline=pipeline, options=DesignOptions())
-        plans, chosen = iter(self.study.result.plans), pipeline.approximation
-
-        def planner(graph: Graph) -> Plan:
-            return schedule(_folded_like(next(plans).graph, graph), seconds=_SOLVER_SECONDS)
-
-        backend = kind(planner=planner, split=chosen.split, resolution=chosen.resolution, **options)
-        with adjusting(lambda search: self._exact(search, engine)), job.blaming():
-            # Whatever the pipeline has to say, it said on our design's run.
-            with warnings.catch_warnings(action="ignore"):
-                pipeline.plan(backend, job.frames)
-        return job, backend
+        # Whatever the pipeline has to say, it said on our design's run.
+        with adjusting(lambda s: self._exact(s, engine)), warnings.catch_warnings(action="ignore"):
+            graphs = {name: each.resolved for name, each in job.graphs.items()}
+        plans = {
+            name: schedule(_folded_like(ours.plans[name].graph, graph), seconds=_SOLVER_SECONDS)
+            for name, graph in graphs.items()
+        }
+        return job, job.backend(kind, plans, **options)
 
     def _exact(self, search: Search, engine: str) -> Search:
         """With no deadline, and with our design's distance units or the most that fit."""

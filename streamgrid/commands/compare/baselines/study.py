@@ -42,6 +42,7 @@ class Study:
         assert isinstance(backend, RecordingBackend)
         self.result: Result = simulated(job, backend, self.technology)
         self.workloads: list[Workload] = list(backend.workloads.values())
+        self.host_steps = backend.host_steps
         self.quality = quality_of(self.result.report, backend)
         self._designs: dict[type[Baseline], Design | NotApplicable] = {}
 

@@ -20,8 +20,6 @@ from streamgrid.driver.beats import port_of
 from streamgrid.sim.cost.energy import Energy, leakage_energy
 
 AXIS_BITS = 2
-# What the host does only for the sake of a split.
-_SPLITTING = ("sort", "route", "restore order", "order cells", "grid the scene (once)")
 
 
 class Unsplit(Baseline):
@@ -58,9 +56,7 @@ class Unsplit(Baseline):
             energy_pj={part: pj for part, pj in energy.figures().items() if part != "total"},
             dram_bits=activity["dram_bits"],
             quality=self.quality(),
-            host_bytes={
-                s["name"]: s["bytes"] for s in report["host_steps"] if s["name"] not in _SPLITTING
-            },
+            host_bytes=study.host_steps.unsplit_bytes,
             activity=+activity,
         )
 

@@ -1,20 +1,18 @@
-"""The `rgbd` pipeline."""
+"""The graph of `voxelize`, with a host function that merges all frames into one map."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 
-from streamgrid import Approximation, Graph, PointCloud
-from streamgrid.cloud.rgbd_scene import room_frames
-from streamgrid.cloud.voxel_map import VoxelMap
-from streamgrid.errors import InputError
-from streamgrid.host.pipeline import Frames
-from streamgrid.pipelines.voxelize import Voxelize
-from streamgrid.sim.backend import Arrays, Backend
+from streamgrid import Approximation, Backend, Graph, InputError
+from streamgrid.host import Arrays, Frames
+from streamgrid.pipelines.rgbd.scene import room_frames
+from streamgrid.pipelines.voxelize import merging, scoring
+from streamgrid.pipelines.voxelize.pipeline import Voxelize
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,19 +35,16 @@ class Rgbd(Voxelize):
             raise InputError(f"deferred={self.deferred} is impossible. Use true or false.")
 
     def host(self, backend: Backend, frames: Frames, *graphs: Graph) -> Arrays:
-        emitted = self._emitted(backend, frames, graphs[0])
-        merged = self._merged(backend, emitted, self.deferred)
+        emitted = merging.emitted(backend, graphs[0], frames)
+        merged = merging.merged(backend, emitted, float(self.voxel), self.color, self.deferred)
         return merged | {"offsets": np.array([0, len(merged["centers"])])}
 
-    def _exact_maps(self, frames: Frames) -> Iterator[VoxelMap]:
-        exact = VoxelMap(float(self.voxel))
-        for frame in frames:
-            exact.insert(self._usable(frame))
-        yield exact
+    def quality(self, frames: Frames, outputs: Arrays) -> dict[str, float]:
+        return scoring.scores([map(self.usable_points, frames)], float(self.voxel), outputs)
 
     def warnings(self, quality: Mapping[str, float]) -> list[str]:
-        """None: frames overlap, so voxels are meant to come out more than once."""
+        """Frames overlap, so a voxel that comes out more than once is no cause for a warning."""
         return []
 
-    def scene(self, seed: int) -> list[PointCloud]:
+    def scene(self, seed: int) -> Frames:
         return room_frames(seed)

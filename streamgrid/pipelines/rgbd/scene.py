@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from streamgrid.cloud.pointcloud import PointCloud
-from streamgrid.cloud.rgbd import Intrinsics, unproject
+from streamgrid import PointCloud
+from streamgrid.geometry import unproject
 
 _ROOM = np.array([[-2.5, -1.3, -1.0], [2.5, 1.2, 4.0]])
 _NO_READING = 0.02
@@ -19,7 +19,7 @@ def room_frames(
     corners[:, 1] = _ROOM[1, 1] - sizes[:, 1]
     boxes = np.stack([corners, corners + sizes], 1)
     paints = random.uniform(60, 255, (len(boxes) + 1, 3))
-    camera = Intrinsics(0.8 * width, 0.8 * width, (width - 1) / 2, (height - 1) / 2)
+    camera = (0.8 * width, 0.8 * width, (width - 1) / 2, (height - 1) / 2)
     sight = unproject(np.ones((height, width)), camera).points
 
     clouds = []

@@ -1,0 +1,175 @@
+"""A PointNet++ that `train` wrote, as a pipeline. It needs no torch."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import ClassVar, Literal, Self
+
+import numpy as np
+
+from streamgrid.cloud.approximation import Approximation
+from streamgrid.cloud.pointcloud import PointCloud
+from streamgrid.dataflow.graph import Graph
+from streamgrid.errors import InputError
+from streamgrid.host.pipeline import Frames, Pipeline, Settings
+from streamgrid.sim.backend import Backend
+from streamgrid.training.datasets.generated import CLASSES, PARTS, generated
+from streamgrid.training.datasets.shapes import normalized, passes
+from streamgrid.training.network.approximations import IMPLIED, approximation_for, changed
+from streamgrid.training.network.architecture import Architecture
+from streamgrid.training.network.design import multiply_accumulates
+from streamgrid.training.network.formats import LOGIT_STEP
+from streamgrid.training.network.searches import Searches
+from streamgrid.training.network.stored import Network, untrained
+
+# `multipliers=auto` aims at a frame in this many cycles, up to the most multipliers.
+_FRAME_CYCLES = 2**15
+_MOST_MULTIPLIERS = 2048
+_PROFILED_FRAMES = 32
+_POINT_BYTES = 12
+
+
+@dataclass(frozen=True, kw_only=True)
+class NetworkPipeline(Pipeline):
+    """Runs a `network`, or else the seeded, untrained weights of `preset`, on each frame.
+
+    A subclass names its `task`, and gives a `host` that makes its outputs from `answers`.
+    `deadlines` are those of the searches in turn, once a share has been profiled.
+    """
+
+    network: Network | None = None
+    preset: str = "small"
+    multipliers: int | Literal["auto"] | None = "auto"
+    weights: str = "preset"
+    deadlines: tuple[int | float | None, ...] | None = None
+
+    task: ClassVar[str]
+    unused: ClassVar[tuple[str, ...]] = IMPLIED
+
+    def graph(self) -> Graph:
+        searches = self._searches()
+        network = replace(self.network, searches=searches) if self.network else None
+        multipliers = None if self.multipliers == "auto" else self.multipliers
+        return (network or untrained(searches)).graph(multipliers, self.weights == "stream")
+
+    def graphs(self) -> Mapping[str, Graph]:
+        if self.network is None:
+            warnings.warn(
+                f"these weights are untrained. Run `streamgrid train {self.task} -o model`, and "
+                f"give `model` in place of `{self.task}`.",
+                stacklevel=1,
+            )
+        return super().graphs()
+
+    @staticmethod
+    def approximation_for(task: str) -> Approximation:
+        """The default for the preset network of `task`."""
+        return approximation_for(Architecture.preset(task).points, {}, task=task)
+
+    def __post_init__(self) -> None:
+        if self.weights not in ("preset", "stream"):
+            raise InputError(f"weights={self.weights} is unknown. Use preset or stream.")
+
+    @property
+    def architecture(self) -> Architecture:
+        if self.network:
+            return self.network.architecture
+        outputs = len(CLASSES if self.task == "classify" else PARTS)
+        return Architecture.preset(self.task, self.preset, outputs)
+
+    def settings(self) -> Settings:
+        hidden = ("network", "preset") if self.network else ("network",)
+        return {name: value for name, value in super().settings().items() if name not in hidden}
+
+    def with_settings(self, settings: Settings) -> Self:
+        self._check_known(settings)
+        shared = {n: v for n, v in settings.items() if n in Approximation.__dataclass_fields__}
+        own = {name: value for name, value in settings.items() if name not in shared}
+        chosen = changed(self.approximation, self.architecture.points, shared, self.task)
+        if chosen != self.approximation:
+            own.setdefault("deadlines", None)
+        return replace(self, approximation=chosen, **own)
+
+    def resolved(self, frames: Frames) -> Self:
+        chosen, searches = self, self._searches()
+        if isinstance(self.approximation.deadline, float):
+            sample = [frames[i] for i in range(min(len(frames), _PROFILED_FRAMES))]
+            searches = searches.profiled([shape for *_, shape in self._passes(sample)])
+            steps = tuple(searches.deadlines().values())
+            approximation = replace(self.approximation, deadline=steps[0])
+            chosen = replace(chosen, approximation=approximation, deadlines=steps)
+        if self.multipliers == "auto":
+            tokens = [stream.type.tokens for stream in searches.streams().points]
+            work = sum(multiply_accumulates(self.architecture, tokens).values())
+            count = min(math.ceil(work / _FRAME_CYCLES), _MOST_MULTIPLIERS)
+            chosen = replace(chosen, multipliers=count)
+        return chosen
+
+    def _searches(self) -> Searches:
+        """The searches as they were trained, unless another approximation replaces them all."""
+        trained = self.network.searches if self.network else None
+        if self.deadlines is None and trained and trained.approximation == self.approximation:
+            return trained
+        searches = Searches(self.architecture, self.approximation)
+        if self.deadlines is None:
+            return searches
+        names = searches.names()
+        if not isinstance(self.deadlines, tuple | list) or len(self.deadlines) != len(names):
+            raise InputError(f"deadlines needs a number of steps for each of {', '.join(names)}.")
+        # Deadlines alone leave a layer the rest of its own approximation.
+        kept: Mapping[str, Approximation] = {}
+        deadline = self.approximation.deadline
+        if trained and replace(trained.approximation, deadline=deadline) == self.approximation:
+            kept = trained.own
+        own = {
+            name: replace(kept.get(name, self.approximation), deadline=steps)
+            for name, steps in zip(names, self.deadlines, strict=True)
+        }
+        return replace(searches, own=own)
+
+    def warnings(self, quality: Mapping[str, float]) -> list[str]:
+        return [] if self.network else ["the labels mean nothing: the weights are untrained."]
+
+    def scene(self, seed: int) -> Frames:
+        shapes = generated(len(CLASSES), self.architecture.points, (3, seed))
+        assert shapes.parts is not None
+        labelled = self.network and self.network.labels.names in (CLASSES, PARTS)
+        return [
+            PointCloud(
+                points,
+                None,
+                {"label": np.full(len(points), label), "part": parts} if labelled else {},
+            )
+            for points, label, parts in zip(shapes.points, shapes.labels, shapes.parts, strict=True)
+        ]
+
+    def _passes(self, frames: Frames) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+        """For each pass through the hardware: its frame's number, its rows, and the shape."""
+        for number, frame in enumerate(frames):
+            points = np.asarray(frame.points)
+            usable = np.flatnonzero(self.approximation.usable(points))
+            draws = passes(len(usable), self.architecture.points)
+            for draw in draws if self.task == "segment" else draws[:1]:
+                rows = usable[draw]
+                yield number, rows, normalized(points[rows]) if len(rows) else points[rows]
+
+    def answers(
+        self, backend: Backend, frames: Frames, graph: Graph
+    ) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+        """For each pass through the hardware: its frame's number, its rows, and the logits.
+
+        A point that got no answer has NaN.
+        """
+        work = list(self._passes(frames))
+        backend.host_steps.add(
+            "normalise", 3 * _POINT_BYTES * sum(len(rows) for _, rows, _ in work)
+        )
+        results = backend.stream(graph, [shape for *_, shape in work])
+        for (number, rows, _), arrays in zip(work, results, strict=True):
+            logits = arrays["logits"] * LOGIT_STEP
+            if self.task == "segment":
+                logits[~arrays["logits_valid"]] = np.nan
+            yield number, rows, logits

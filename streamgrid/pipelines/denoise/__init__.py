@@ -1,0 +1,1 @@
+"""The `denoise` pipeline: drops stray LiDAR returns."""

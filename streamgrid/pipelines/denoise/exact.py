@@ -1,0 +1,23 @@
+"""What `denoise` measures of each point, in floats and by exact search."""
+
+from typing import Literal
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from streamgrid.host import bounding_box
+
+Sensor = tuple[float, ...] | Literal["auto", "centre"]
+
+
+def position_of(sensor: Sensor, points: np.ndarray) -> np.ndarray:
+    return bounding_box(points).mean(0) if sensor == "centre" else np.array(sensor)
+
+
+def spread_and_range(
+    points: np.ndarray, asking: np.ndarray, k: int, sensor: Sensor
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each of `asking`, among `points`. With fewer than k points the spread is infinite."""
+    distances = KDTree(points, balanced_tree=False).query(asking, k)[0]
+    spread = np.sqrt(np.mean(distances.reshape(len(asking), -1) ** 2, axis=1))
+    return spread, np.linalg.norm(asking - position_of(sensor, points), axis=1)

@@ -1,0 +1,99 @@
+"""The graph of `denoise`, and its settings."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import ClassVar, Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+import streamgrid as sg
+from streamgrid.host import Arrays, Frames, draw_marked, joined, positive, whole
+from streamgrid.pipelines.denoise import auto, scoring
+from streamgrid.pipelines.denoise.exact import Sensor, position_of
+
+
+@dataclass(frozen=True, kw_only=True)
+class Denoise(sg.Pipeline):
+    """Drop LiDAR returns whose neighbours are far away for their range.
+
+    A point's spread is the root mean square distance to its k nearest, itself included. It stays
+    if that is at most `slack` times its range from `sensor`, or at most `near`.
+    """
+
+    k: int = 16
+    slack: float | Literal["auto"] = "auto"
+    near: float | Literal["auto"] = "auto"
+    sensor: Sensor = "auto"
+    units: int | None = None
+
+    monotone: ClassVar[bool] = True
+
+    def graph(self) -> sg.Graph:
+        bits = self.approximation.bits
+        sensor = sg.parameter("sensor", sg.fixed(bits), unit="position")
+        slack = sg.parameter("slack", sg.fixed(16, 16))
+        near2 = sg.parameter("near2", sg.fixed(2 * bits), unit="area")
+
+        def allowance(point: sg.Record) -> sg.Value:
+            reach = ((point.xyz - sensor) * slack).floor(2)
+            return sg.maximum(reach.dot(reach).floor(), near2)
+
+        points = sg.source("points", self.approximation)
+        spread = sg.knn(points, k=self.k, units=self.units).distance2.mean()
+        allowed = points.map(allowance, name="allowed")
+        return sg.Graph(keep=spread <= allowed)
+
+    def __post_init__(self) -> None:
+        whole("k", self.k)
+        if self.slack != "auto" and positive("slack", self.slack, or_zero=True) >= 1:
+            raise sg.InputError(
+                f"slack={self.slack} is impossible. Use a share of the range, below 1."
+            )
+        if self.near != "auto":
+            positive("near", self.near, or_zero=True)
+        is_point = isinstance(self.sensor, tuple) and len(self.sensor) == 3
+        if self.sensor not in ("auto", "centre") and not (
+            is_point and all(isinstance(value, int | float) for value in self.sensor)
+        ):
+            raise sg.InputError(f"sensor={self.sensor} is impossible. Use X,Y,Z or centre.")
+
+    def parameters(self, frame: sg.PointCloud) -> Mapping[str, ArrayLike]:
+        points = self.usable_points(frame)
+        sensor = position_of(self.sensor, points) if len(points) else np.zeros(3)
+        return {"sensor": sensor, "slack": self.slack, "near2": float(self.near) ** 2}
+
+    def resolved(self, frames: Frames) -> Self:
+        chosen = super().resolved(frames)
+        if "auto" not in (self.sensor, self.slack, self.near):
+            return chosen
+        points = max(map(self.usable_points, frames), key=len)
+        sensor = auto.sensor(points) if self.sensor == "auto" else self.sensor
+        slack, near = auto.slack_and_near(points, self.k, sensor)
+        return replace(
+            chosen,
+            sensor=sensor,
+            slack=slack if self.slack == "auto" else self.slack,
+            near=near if self.near == "auto" else self.near,
+        )
+
+    def quality(self, frames: Frames, outputs: Arrays) -> dict[str, float]:
+        decided = (
+            (self.usable_points(frame), keep[self.approximation.usable(frame.points)])
+            for frame, _, keep in self.per_frame(frames, outputs["keep"])
+        )
+        return scoring.scores(decided, self.k, self.sensor, float(self.slack), float(self.near))
+
+    def warnings(self, quality: Mapping[str, float]) -> list[str]:
+        return scoring.warnings(quality, self.approximation)
+
+    def draw(self, frames: Frames, outputs: Arrays, folder: Path) -> None:
+        usable = self.approximation.usable(frames[0].points)
+        dropped = ~outputs["keep"][: len(usable)][usable]
+        draw_marked(frames[0].points[usable], dropped, "dropped", folder / "denoise.png")
+
+    def cloud(self, frames: Frames, outputs: Arrays) -> sg.PointCloud:
+        return joined(frames).select(outputs["keep"])

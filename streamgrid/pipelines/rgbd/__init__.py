@@ -1,0 +1,1 @@
+"""The `rgbd` pipeline: depth and colour frames to one voxel map."""

@@ -1,0 +1,1 @@
+"""The `voxelize` pipeline: one point for each occupied voxel."""

@@ -1,0 +1,42 @@
+"""How well the voxels agree with a plain floor, and how often the hardware gave each."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from streamgrid.geometry import VoxelMap
+from streamgrid.host import Arrays
+
+MANY_REPEATS = 2.0
+
+
+def scores(maps: Iterable[Iterable[np.ndarray]], voxel: float, outputs: Arrays) -> dict[str, float]:
+    """`maps` has, for each map in `outputs`, the points of the frames that went into it.
+
+    `agreement` is the share of voxels that both the pipeline and a plain floor give.
+    """
+    shared = either = 0
+    found = np.split(outputs["centers"], outputs["offsets"][1:-1])
+    for frames, centers in zip(maps, found, strict=True):
+        exact = VoxelMap(voxel)
+        for points in frames:
+            exact.insert(points)
+        wanted = len(exact)
+        exact.insert(centers)
+        shared, either = shared + wanted + len(centers) - len(exact), either + len(exact)
+    voxels, emitted = len(outputs["centers"]), int(outputs["emitted"].sum())
+    return {
+        "agreement": shared / either if either else 1.0,
+        "voxels": voxels,
+        "emitted": emitted,
+        "emitted_per_voxel": emitted / voxels if voxels else 1.0,
+    }
+
+
+def warnings(quality: Mapping[str, float], split: str) -> list[str]:
+    if quality["emitted_per_voxel"] <= MANY_REPEATS:
+        return []
+    return [
+        f"the hardware gave each voxel {quality['emitted_per_voxel']:.1f} times, and the host "
+        f"merged them. Try a larger chunk or window, or another split than {split}."
+    ]
