@@ -38,7 +38,17 @@ from .dataflow.tracing.expressions import Vector as Vector
 from .dataflow.tracing.expressions import maximum as maximum
 from .dataflow.tracing.expressions import minimum as minimum
 from .dataflow.tracing.expressions import parameter as parameter
+from .dataflow.tracing.expressions import table as table
 from .dataflow.tracing.expressions import where as where
+from .dataflow.tracing.functions import atan2 as atan2
+from .dataflow.tracing.functions import cos as cos
+from .dataflow.tracing.functions import exp as exp
+from .dataflow.tracing.functions import float32_fits as float32_fits
+from .dataflow.tracing.functions import from_float32 as from_float32
+from .dataflow.tracing.functions import reciprocal as reciprocal
+from .dataflow.tracing.functions import rsqrt as rsqrt
+from .dataflow.tracing.functions import sin as sin
+from .dataflow.tracing.functions import sqrt as sqrt
 from .dataflow.tracing.values import Value as Value
 from .dataflow.types import fixed as fixed
 from .driver.decoding import decode as decode

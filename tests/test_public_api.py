@@ -11,12 +11,13 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
 PUBLIC = {
     "streamgrid": """
-        Approximation Backend Baseline CheckError Design Graph GraphError InputError NotApplicable
-        Pipeline Placed PointCloud Result Split Stream StreamGridError Target ToolError Vector build
-        bundled_pipelines compare declared decode dense encode explore extend fixed gather geometry
-        info interpolate knn maximum minimum multiplier_and_shift parameter plan range_search read
-        read_frames run sample sort source synth training voxelize weight_image where write
-        NetworkPipeline Record Value host
+        Approximation Backend Baseline CheckError Design Graph GraphError InputError NetworkPipeline
+        NotApplicable Pipeline Placed PointCloud Record Result Split Stream StreamGridError Target
+        ToolError Value Vector atan2 build bundled_pipelines compare cos declared decode dense
+        encode exp explore extend fixed float32_fits from_float32 gather geometry host info
+        interpolate knn maximum minimum multiplier_and_shift parameter plan range_search read
+        read_frames reciprocal rsqrt run sample sin sort source sqrt synth table training voxelize
+        weight_image where write
     """,
     "streamgrid.host": """
         Arrays Frames Lazy bounding_box draw_cloud draw_marked found_slots joined positive slots_of

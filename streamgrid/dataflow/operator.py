@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from streamgrid.dataflow.joins import InStep, check_join
+from streamgrid.dataflow.table import Table
 from streamgrid.dataflow.timing import Loops, Timing, span_of
 from streamgrid.dataflow.types import StreamType
 from streamgrid.errors import GraphError, InputError
@@ -197,6 +198,10 @@ class Operator:
     def memories(self, live: Set[str]) -> list[Memory]:
         """The memories inside it; its input buffers are the plan's."""
         return []
+
+    def loaded_tables(self, live: Set[str]) -> Sequence[Table]:
+        """The tables that `s_axis_weights` fills after a reset, each under a name of its own."""
+        return ()
 
     def activity(self, live: Set[str]) -> Mapping[str, int]:
         """Events in one period, such as `distance_evaluations`."""

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, NoReturn
 
 from streamgrid.dataflow.operator import Operator, StageError
-from streamgrid.dataflow.tracing.expressions import Arithmetic, Record, Vector
+from streamgrid.dataflow.tracing.expressions import METHODS, Arithmetic, Record, Vector
 from streamgrid.dataflow.tracing.values import Value
 from streamgrid.dataflow.types import SLOT, StreamType
 
@@ -24,7 +25,8 @@ class _NoSuchField(StageError, AttributeError):
 class Stream(Arithmetic):
     """The tokens that an operator writes, or some of their fields: `s.x`, `s["x", "y"]`.
 
-    Reading a stream twice forks it. Python's operators on streams of one field make a `map`.
+    Reading a stream twice forks it. On streams of one field, Python's operators and the methods of
+    traced values make a `map`.
     """
 
     def __init__(self, producer: Operator, names: tuple[str, ...] | None = None) -> None:
@@ -48,10 +50,26 @@ class Stream(Arithmetic):
                 )
         return Stream(self.producer, wanted)
 
-    def __getattr__(self, name: str) -> Stream:
+    def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name in ("producer", "names"):
             raise AttributeError(name)
-        return self[name]
+        if name in self.names or name not in METHODS or len(self.names) > 1:
+            return self[name]
+
+        def method(*args: Stream | Computed, **options: object) -> Stream:
+            def call(token: Token, *given: Computed) -> Computed:
+                return getattr(token, name)(*given, **options)
+
+            call.__name__ = name
+            return self._apply(call, self, *args)
+
+        return method
+
+    def __array_function__(self, function: Callable[..., object], *_: object) -> NoReturn:
+        raise self.producer.refuse(
+            f"numpy's {function.__name__} cannot take a stream. Use the operations in "
+            "docs/expressions.md."
+        )
 
     def __bool__(self) -> bool:
         raise self.producer.refuse(

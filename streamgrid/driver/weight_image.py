@@ -1,4 +1,4 @@
-"""The image that `s_axis_weights` takes after a reset, for layers whose numbers are loaded."""
+"""The image that `s_axis_weights` takes after a reset, for loaded layers and tables."""
 
 from __future__ import annotations
 
@@ -7,8 +7,7 @@ import math
 import numpy as np
 
 from streamgrid.dataflow.graph import Graph
-from streamgrid.dataflow.operators.dense import Dense
-from streamgrid.dataflow.operators.tiling import Table
+from streamgrid.dataflow.table import Table
 from streamgrid.driver.beats import Json, Port, port_of
 
 BEAT_BYTES = 8
@@ -29,8 +28,7 @@ def loaded_tables(graph: Graph) -> list[tuple[str, Table]]:
     tables = [
         (stage.name, table)
         for stage in graph.stages.values()
-        if isinstance(stage.operator, Dense) and stage.operator.layer.loaded
-        for table in stage.operator.tables()
+        for table in stage.operator.loaded_tables(stage.live)
     ]
     for source in graph.sources:
         if tables and port_of(source).name == WEIGHTS_PORT.name:

@@ -6,17 +6,30 @@ from collections.abc import Callable, Iterable, Mapping, Set
 
 import numpy as np
 
+from streamgrid.cloud.approximation import AUTO
 from streamgrid.dataflow.operators.map import Map
 from streamgrid.dataflow.tracing import nodes
+from streamgrid.dataflow.tracing.lookups import Lookup
 from streamgrid.dataflow.tracing.nodes import Computed, Input, Node, Operation
 from streamgrid.dataflow.types import Tokens
 from streamgrid.kernels.evaluate import kernel
+
+
+def _root(a: np.ndarray) -> np.ndarray:
+    """A float's square root is at most one off."""
+    root = np.sqrt(np.maximum(a, 0)).astype(np.int64)
+    rest = a - root * root
+    return root - (rest < 0) + (rest > 2 * root)
+
 
 KERNELS: dict[Operation, Callable[..., np.ndarray]] = {
     nodes.add: np.add,
     nodes.subtract: np.subtract,
     nodes.product: np.multiply,
     nodes.divide: lambda a, b: np.where(b > 0, a // np.maximum(b, 1), 0),
+    nodes.remainder: lambda a, b: a % np.maximum(b, 1),
+    nodes.root: _root,
+    nodes.shift_right: np.right_shift,
     nodes.shifted: lambda a, left: a << left if left > 0 else a >> -left,
     nodes.masked: np.bitwise_and,
     nodes.less: lambda a, b: np.less(a, b).astype(np.int64),
@@ -32,13 +45,20 @@ KERNELS: dict[Operation, Callable[..., np.ndarray]] = {
 
 
 def evaluate_nodes(
-    graph: Iterable[Node], leaf: Callable[[Input], np.ndarray]
+    graph: Iterable[Node], leaf: Callable[[Input], np.ndarray], step: float | str = AUTO
 ) -> dict[Node, np.ndarray]:
-    """The values of `graph`, which comes arguments first; `leaf` gives inputs and parameters."""
+    """The values of `graph`, which comes arguments first; `leaf` gives inputs and parameters.
+
+    Only a table of lengths or areas needs the `step`.
+    """
     values: dict[Node, np.ndarray] = {}
     for node in graph:
         if isinstance(node, Computed):
             values[node] = KERNELS[node.operation](*(values[arg] for arg in node.args))
+        elif isinstance(node, Lookup):
+            # The index of an invalid token may be anything.
+            column = node.table.raw(step)[:, node.column]
+            values[node] = column.take(values[node.args[0]], mode="clip")
         else:
             values[node] = leaf(node) if isinstance(node, Input) else np.array(node.low, np.int64)
     return values
@@ -56,7 +76,7 @@ def map_tokens(op: Map, inputs: Mapping[str, Tokens], live: Set[str]) -> Tokens:
         return held(field if node.element is None else field[:, node.element])
 
     copies = {name: source for name in live if (source := op.copied(name))}
-    values = evaluate_nodes(op.nodes(live - copies.keys()), leaf)
+    values = evaluate_nodes(op.nodes(live - copies.keys()), leaf, op.step)
     valid = np.logical_and.reduce([held(inputs[port].valid) for port in op.inputs])
     if op.keep:
         valid &= values[op.keep] == 1

@@ -12,8 +12,9 @@ from streamgrid.dataflow.operator import Memory, Operator, Read, Schedule, blami
 from streamgrid.dataflow.operators.gather import spread
 from streamgrid.dataflow.operators.layer import WEIGHT, Layer
 from streamgrid.dataflow.operators.rounding import output_range
-from streamgrid.dataflow.operators.tiling import Table, Tiling, tables_of
+from streamgrid.dataflow.operators.tiling import Tiling, tables_of
 from streamgrid.dataflow.stream import Broadcast, Computed, Stream, Token
+from streamgrid.dataflow.table import Table
 from streamgrid.dataflow.timing import Timing, greatest_delay
 from streamgrid.dataflow.tracing.expressions import Record
 from streamgrid.dataflow.types import MAX_WIDTH, SLOT, Field, check_field_name
@@ -137,6 +138,9 @@ class Dense(Operator):
 
     def tables(self) -> tuple[Table, Table]:
         return tables_of(self.layer, self.tiling)
+
+    def loaded_tables(self, live: Set[str]) -> Sequence[Table]:
+        return self.tables() if self.layer.loaded else ()
 
     @property
     def latency(self) -> int:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from streamgrid.checks import whole
 from streamgrid.dataflow.operator import (
     PARAMS,
+    Memory,
     Operator,
     Read,
     Schedule,
@@ -19,9 +20,11 @@ from streamgrid.dataflow.operator import (
 )
 from streamgrid.dataflow.operators.reorder import in_one_order, unshuffled
 from streamgrid.dataflow.stream import Broadcast, Computed, Stream, Token, Traced
+from streamgrid.dataflow.table import Table
 from streamgrid.dataflow.timing import Timing
 from streamgrid.dataflow.tracing import nodes
-from streamgrid.dataflow.tracing.expressions import Record, Vector
+from streamgrid.dataflow.tracing.expressions import Record, Vector, trace
+from streamgrid.dataflow.tracing.lookups import loaded_contents, tables_read
 from streamgrid.dataflow.tracing.nodes import Input, Node
 from streamgrid.dataflow.tracing.parameters import ParameterInput
 from streamgrid.dataflow.tracing.values import Value, as_flag, as_value
@@ -54,8 +57,8 @@ class Map(Operator):
             if lead.chunk % lanes:
                 raise GraphError(f"lanes={lanes} must divide the chunk of {lead.chunk} tokens.")
             tokens = [_traced_token(port, stream) for port, stream in self.inputs.items()]
-            results = _named(function(*tokens))
-            self.keep = as_flag(keep(*tokens)).node if keep else None
+            results = _named(trace(function, *tokens))
+            self.keep = as_flag(trace(keep, *tokens)).node if keep else None
             columns = {field: _column(field, value) for field, value in results.items()}
         if lead.shuffled:
             columns[SLOT] = _column(SLOT, _traced_field("in0", SLOT, lead.fields[SLOT]))
@@ -73,6 +76,8 @@ class Map(Operator):
             dict.fromkeys(n.parameter for n in used if isinstance(n, ParameterInput))
         )
         self.depth = max(node.ready for node in used)
+        with blaming(self.name):
+            self.loaded_tables(self.results.keys())
 
     def _join(self, first: Stream, others: tuple[Stream | Broadcast, ...]) -> None:
         """Sets the inputs, all in one order, and for how many tokens each one's token is held."""
@@ -155,6 +160,20 @@ class Map(Operator):
         ports = {port: Read.in_order(port, groups_of(reads, n)[0]) for port, n in holds.items()}
         return Schedule(ports, reads.delayed(1 + self.depth))
 
+    @property
+    def step(self) -> float | str:
+        return self.type.approximation.resolution
+
+    def loaded_tables(self, live: Set[str]) -> Sequence[Table]:
+        return loaded_contents(self.nodes(live), self.step)
+
+    def memories(self, live: Set[str]) -> list[Memory]:
+        reads = self.type.tokens // self.type.lanes
+        return self.type.lanes * [
+            Memory(table.depth, table.width, reads, 0, holds_weights=bool(table.name))
+            for table in tables_read(self.nodes(live))
+        ]
+
     def activity(self, live: Set[str]) -> Mapping[str, int]:
         counts: Counter[str] = Counter()
         for node in self.nodes(live):
@@ -214,5 +233,5 @@ def _column(name: str, result: Computed) -> tuple[Field, tuple[Node, ...]]:
         values = [value.from_zero().floor(fraction) for value in values]
     if len({value.unit for value in values}) != 1:
         raise GraphError(f"type mismatch: field {name!r} needs elements, all in one unit.")
-    low, high = min(v.node.low for v in values), max(v.node.high for v in values)
-    return Field(low, high, values[0].unit, len(values)), tuple(v.node for v in values)
+    both = Node(min(v.node.low for v in values), max(v.node.high for v in values))
+    return Field(both.low, both.high, values[0].unit, len(values)), tuple(v.node for v in values)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamgrid.dataflow.operators.layer import WEIGHT, Layer
+from streamgrid.dataflow.table import Table
 
 # Terms that one level of a row's adder tree sums between registers.
 TREE_RADIX = 4
@@ -49,19 +50,6 @@ class Tiling:
         return next(level for level in range(self.columns) if TREE_RADIX**level >= self.columns)
 
 
-@dataclass(frozen=True, eq=False)
-class Table:
-    """The content of a memory of `width` bits: a row of little-endian bytes for each word."""
-
-    name: str
-    width: int
-    words: np.ndarray
-
-    @property
-    def depth(self) -> int:
-        return len(self.words)
-
-
 def tables_of(layer: Layer, tiling: Tiling) -> tuple[Table, Table]:
     """A word of weights for each cycle of a token, and a word of channels for each pass.
 
@@ -73,11 +61,10 @@ def tables_of(layer: Layer, tiling: Tiling) -> tuple[Table, Table]:
     tiles = matrix.reshape(tiling.passes, tiling.rows, tiling.steps, tiling.columns).swapaxes(1, 2)
     weights = np.ascontiguousarray(tiles).reshape(tiling.cycles, -1).view(np.uint8)
     columns = [
-        np.pad(layer.channels[name], spare_outputs)[:, None] >> np.arange(format.width) & 1
+        (np.pad(layer.channels[name], spare_outputs), format.width)
         for name, format in layer.formats().items()
     ]
-    bits = np.hstack(columns).reshape(tiling.passes, -1)
     return (
         Table("weights", tiling.multipliers * WEIGHT.width, weights),
-        Table("channels", bits.shape[1], np.packbits(bits, axis=1, bitorder="little")),
+        Table.packed("channels", tiling.passes, columns),
     )

@@ -5,6 +5,7 @@ Each operation has its kernel in `kernels/map.py` and its logic in `rtl_template
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
@@ -103,6 +104,11 @@ def _quotient_bounds(a: Node, b: Node) -> Range:
     return min(a.low // max(b.low, 1), 0), max(a.high // max(b.low, 1), 0)
 
 
+def _remainder_bounds(a: Node, b: Node) -> Range:
+    most = max(b.high - 1, 0)
+    return 0, most if a.low < 0 else min(a.high, most)
+
+
 def _shift_bounds(a: Node, left: Node) -> Range:
     up, down = max(left.low, 0), max(-left.low, 0)
     return a.low << up >> down, a.high << up >> down
@@ -121,6 +127,22 @@ product = Operation(
 )
 # `a // b` for a `b` that is never negative, a bit a cycle; 0 where `b` is 0.
 divide = Operation(_quotient_bounds, latency=lambda n: min(n.args[0].width, n.width) + 1)
+# `a % b`, from the same divider; 0 where `b` is 0.
+remainder = Operation(
+    _remainder_bounds,
+    latency=lambda n: min(n.args[0].width, width_of(*_quotient_bounds(*n.args))) + 1,
+)
+# The floor of the square root of a number that is never negative, a bit a cycle.
+root = Operation(
+    lambda a: (math.isqrt(a.low), math.isqrt(a.high)),
+    latency=lambda n: n.width,
+    cost=lambda n: {"add_bits": (n.width + 2) * n.latency},
+)
+# `a >> count` for a `count` that varies and is never negative. Two multiplexers cost an adder.
+shift_right = Operation(
+    lambda a, count: (min(a.low, 0), max(a.high, 0)),
+    cost=lambda n: {"add_bits": n.width * n.args[1].width // 2},
+)
 # These two are wiring alone, since their second argument is a constant.
 shifted = Operation(_shift_bounds, latency=lambda n: 0)
 masked = Operation(lambda a, mask: (0, mask.high), latency=lambda n: 0)
@@ -156,6 +178,18 @@ def shift(a: Node, left: int) -> Node:
 def low_bits(a: Node, count: int) -> Node:
     """`a mod 2**count`."""
     return masked(a, constant(2**count - 1))
+
+
+def bit(a: Node, place: int) -> Node:
+    return low_bits(shift(a, -place), 1)
+
+
+def negated(a: Node) -> Node:
+    return subtract(constant(0), a)
+
+
+def is_negative(a: Node) -> Node:
+    return less(a, constant(0))
 
 
 def absolute(a: Node) -> Node:

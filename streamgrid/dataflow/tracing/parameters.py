@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from streamgrid.dataflow.operator import PARAMS
 from streamgrid.dataflow.tracing.nodes import Input, Node
-from streamgrid.dataflow.types import Field, Unit
+from streamgrid.dataflow.types import Field
 
 
 @dataclass(frozen=True)
@@ -21,13 +21,9 @@ class Parameter:
     count: int = 1
 
     @classmethod
-    def constant(cls, value: float, unit: Unit, like: Node) -> Parameter:
-        """A constant in the user's units, whose steps depend on the frame's step and origin.
-
-        It may lie outside the range of `like`, which it meets, by that range's size.
-        """
-        size = like.high - like.low
-        field = Field(like.low - size, like.high + size, unit)
+    def constant(cls, value: float, field: Field) -> Parameter:
+        """A constant in the user's units, whose steps depend on the frame's step and origin."""
+        unit = field.unit
         # The name is part of a stored design's ports, so this text must never change.
         text = (
             f"({value!r}, Field(low={field.low}, high={field.high}, unit=Unit("

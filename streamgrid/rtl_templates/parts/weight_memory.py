@@ -1,11 +1,11 @@
-"""A table of weights, preset or loaded, in a memory module of its own."""
+"""A table of weights or look-ups, preset or loaded, in a memory module of its own."""
 
 from __future__ import annotations
 
 import numpy as np
 from amaranth import Module, Signal, Value
 
-from streamgrid.dataflow.operators.tiling import Table
+from streamgrid.dataflow.table import Table
 from streamgrid.rtl_templates.parts.basics import counter
 from streamgrid.rtl_templates.parts.memories import Access, memory_module
 from streamgrid.rtl_templates.site import Site
@@ -24,8 +24,16 @@ _BLOCK = """  localparam [{bits}-1:0] BLOCK{start} = {bits}'h{digits};
 
 def words_in_turn(m: Module, site: Site, table: Table, read: Value) -> Signal:
     """Shows the next word of `table`, cyclically, from the cycle after each `read`."""
-    name, word = site.module_name(table.name), Signal(table.width, name=table.name)
-    reading = Access(read & site.enable, counter(m, read, table.depth, "address"), word)
+    return word_at(m, site, table.name, table, read, counter(m, read, table.depth, "address"))
+
+
+def word_at(m: Module, site: Site, part: str, table: Table, read: Value, address: Value) -> Signal:
+    """Adds a copy of `table`, and shows its word at `address` from the cycle after each `read`.
+
+    Copies with the same `part` share a module.
+    """
+    name, word = site.module_name(part), Signal(table.width, name=part)
+    reading = Access(read & site.enable, address, word)
     filling = site.weights.writes.get((site.stage.name, table.name)) or _preset(table)
     instance, site.library.tables[name] = memory_module(name, table.depth, reading, filling)
     m.submodules += instance

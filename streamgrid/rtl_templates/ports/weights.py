@@ -1,11 +1,11 @@
-"""The `s_axis_weights` port, which fills the memories of loaded layers after a reset."""
+"""The `s_axis_weights` port, which fills the memories of loaded layers and tables after a reset."""
 
 from __future__ import annotations
 
 from amaranth import C, Cat, Module, Signal, Value
 
 from streamgrid.dataflow.graph import Graph
-from streamgrid.dataflow.operators.tiling import Table
+from streamgrid.dataflow.table import Table
 from streamgrid.driver.weight_image import BEAT_BYTES, WEIGHTS_PORT, beats_per_word, loaded_tables
 from streamgrid.rtl_templates.parts.basics import delayed, strobe_after, wire
 from streamgrid.rtl_templates.parts.memories import Access

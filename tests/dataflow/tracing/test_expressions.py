@@ -1,3 +1,4 @@
+import math
 from fractions import Fraction
 from math import floor
 
@@ -8,6 +9,7 @@ from hypothesis import strategies as st
 
 import streamgrid as sg
 from streamgrid import Backend
+from tests.dataflow.tracing.columns import computed
 
 FORMATS = {"a": sg.fixed(7, 2, signed=True), "b": sg.fixed(5), "c": sg.fixed(6, 3, signed=True)}
 
@@ -127,3 +129,115 @@ def test_an_attribute_that_does_not_fit_is_refused():
     cloud = sg.PointCloud(np.eye(3), attributes={"b": np.array([1, 32, 2])})
     with pytest.raises(sg.InputError, match="attribute 'b' is 32"):
         run(lambda p: p.b, cloud, attributes={"b": FORMATS["b"]})
+
+
+@pytest.mark.parametrize("number", [1.7e9 + 1, 65_537.0, -(2.0**53) + 1, np.float32(16_777_215)])
+def test_a_whole_float_is_exact(number):
+    raw = int(number) + np.array([-1, 0, 1])
+    column = {"a": (sg.fixed(56, signed=True), raw)}
+    got = computed(lambda a: [a - number, a > number, sg.maximum(a, number) - a], **column)
+    assert got.tolist() == [[-1, 0, 1], [0, 0, 0], [1, 1, 0]]
+    product = computed(lambda a: a * number, a=(sg.fixed(2), [1, 3]))
+    assert product.tolist() == [int(number), 3 * int(number)]
+
+
+def test_a_large_float_keeps_its_fraction_in_sums_and_comparisons():
+    raw = np.array([1_700_000_000, 1_700_000_001])
+    got = computed(lambda a: [a - 1_700_000_000.25, a >= 1_700_000_000.1], a=(sg.fixed(32), raw))
+    assert got.tolist() == [[-0.25, 0], [0.75, 1]]
+
+
+def test_a_constants_parameter_keeps_its_released_name():
+    assert [p.key for p in (sg.source().z > 1.5).producer.parameters] == ["constant_c6e13d3c"]
+
+
+def test_casts_undo_steps_and_rounding_goes_to_the_nearest():
+    points = np.random.default_rng(0).uniform(-5, 5, (20, 3))
+    source = sg.source(resolution=0.01)
+    graph = sg.Graph(
+        given=source,
+        again=source.map(lambda p: p.xyz.steps().position()),
+        y=source.y.steps().position("y"),
+        span=(source.x.steps() * 0 + 150).length(),
+    )
+    (got,) = Backend().run(graph, [points])
+    np.testing.assert_array_equal(got["again"], got["given"])
+    np.testing.assert_array_equal(got["y"], got["given"][:, 1])
+    np.testing.assert_allclose(got["span"], 1.5)
+    raw = np.arange(-32, 32)
+    got = computed(lambda a: [a.round(n) for n in (-1, 0, 2, 5)], a=(FORMATS["c"], raw))
+    steps = 2.0 ** np.array([1, 0, -2, -5])
+    np.testing.assert_array_equal(got, np.floor(raw[:, None] / 8 / steps + 0.5) * steps)
+
+
+def test_a_field_named_like_a_method_is_still_a_field():
+    length = sg.source(attributes={"length": sg.fixed(4)}).length
+    assert length.names == length.length.names == ("length",)
+
+
+def without_end(a):
+    return without_end(a)
+
+
+LACKING = [
+    *(np.tan, np.floor, np.isnan, np.add.reduce, np.isfinite),
+    *(math.sqrt, math.floor, math.trunc, round, int, float),
+    lambda a: round(a, 2),
+    lambda a: np.add(a, 1, dtype=float),
+    lambda a: a**2000,
+    lambda a: (a > 1) ** 10**9,
+    lambda a: a**1.5,
+    lambda a: a**a,
+    lambda a: 2**a,
+    lambda a: pow(a, 2, 3),
+    lambda a: 1 << a,
+    lambda a: a << 10**12,
+    lambda a: a >> 0.5,
+    lambda a: a @ a,
+    lambda a: a + "1",
+    lambda a: a * None,
+    lambda a: a - 1j,
+    lambda a: a % 0,
+    lambda a: a + 10**400,
+    lambda a: a + 1e300,
+    lambda a: a["x", 1.5],
+    lambda a: a.floor("2"),
+    lambda a: a.round(1, 2),
+    lambda a: a.position("w"),
+    lambda a: a.length().length(),
+    lambda a: a.length() // a,
+    lambda a: a.sqrt(),
+    lambda a: sg.sqrt(a.length()),
+    lambda a: sg.sin(a.length()),
+    lambda a: sg.sin(a, 25),
+    lambda a: sg.cos(a << 30),
+    lambda a: sg.exp(a * 100),
+    lambda a: sg.atan2(a, a.length()),
+    lambda a: sg.from_float32(a << 30, 8, 16),
+]
+
+
+@pytest.mark.parametrize("function", LACKING)
+def test_what_is_lacking_is_refused_with_the_stages_name(function):
+    points = sg.source(attributes={"a": sg.fixed(4)})
+    vectors = points.a.map(lambda a: [a, a])
+    for stream in (points.a, vectors, points):
+        with pytest.raises(sg.GraphError, match=r"^stage 'mine': "):
+            stream.map(function, name="mine")
+        with pytest.raises(sg.GraphError, match=r"^stage '\w+'"):
+            function(stream)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        *(without_end, len, 3),
+        lambda a: [1, 2][a],
+        lambda a: np.arange(16)[a],
+        lambda a: a == [1, 2],
+        lambda a: [a << 59, -a],
+    ],
+)
+def test_pythons_own_refusals_name_the_stage(function):
+    with pytest.raises(sg.GraphError, match=r"^stage 'mine': "):
+        sg.source(attributes={"a": sg.fixed(4)}).a.map(function, name="mine")
