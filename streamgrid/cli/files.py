@@ -36,7 +36,7 @@ def add_reader_options(parser: argparse.ArgumentParser) -> None:
         group.add_argument(f"--{name.replace('_', '-')}", **details)
 
 
-def reader_options(args: argparse.Namespace) -> dict[str, Setting]:
+def reader_options(args: argparse.Namespace) -> dict[str, str | float]:
     """The reader options that were given, as keywords for `read` and `read_frames`."""
     given = {name: getattr(args, name, None) for name in _READER_OPTIONS}
     return {name: value for name, value in given.items() if value is not None}

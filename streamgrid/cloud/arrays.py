@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import sys
+from types import ModuleType
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from streamgrid.errors import InputError
 
@@ -25,7 +27,7 @@ def is_tracing() -> bool:
     return torch is not None and torch.compiler.is_compiling()
 
 
-def library(values: Array) -> Any:
+def library(values: Array) -> ModuleType:
     """The module, numpy or torch, whose functions take `values`."""
     return sys.modules["torch"] if is_tensor(values) else np
 
@@ -55,7 +57,7 @@ def _place(values: Array) -> str:
     return f"a torch tensor on {values.device}" if is_tensor(values) else "a numpy array"
 
 
-def as_array(values: Any, name: str, dtype: Any = None) -> Array:
+def as_array(values: ArrayLike, name: str, dtype: DTypeLike | None = None) -> Array:
     """An array or tensor as it is. Lists, which have no dtype of their own, take `dtype`."""
     if is_tensor(values):
         return values
@@ -68,7 +70,9 @@ def as_array(values: Any, name: str, dtype: Any = None) -> Array:
         raise InputError(f"{name} is not an array of numbers: {error}") from error
 
 
-def as_array_beside(values: Any, name: str, other: Array, dtype: Any = None) -> Array:
+def as_array_beside(
+    values: ArrayLike, name: str, other: Array, dtype: DTypeLike | None = None
+) -> Array:
     """Like `as_array`, for an argument that must be where the points, `other`, are."""
     if not is_tensor(values) and not isinstance(values, np.ndarray):
         return beside(as_array(values, name, dtype), other)
@@ -79,7 +83,7 @@ def as_array_beside(values: Any, name: str, other: Array, dtype: Any = None) -> 
     return as_array(values, name)
 
 
-def as_array_like(values: Any, name: str, other: Array) -> Array:
+def as_array_like(values: ArrayLike, name: str, other: Array) -> Array:
     """Like `as_array_beside`, for an argument that must have the points' dtype as well."""
     values = as_array_beside(values, name, other, dtype_name(other))
     if dtype_name(values) != dtype_name(other):
@@ -90,7 +94,7 @@ def as_array_like(values: Any, name: str, other: Array) -> Array:
     return values
 
 
-def as_coordinates(values: Any, name: str) -> Array:
+def as_coordinates(values: ArrayLike, name: str) -> Array:
     """An array of floats whose last axis is x, y, z."""
     values = as_array(values, name, np.float64)
     if dtype_name(values) not in ("float32", "float64"):

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from streamgrid.cloud.arrays import (
     Array,
@@ -24,6 +25,9 @@ from streamgrid.cloud.arrays import (
 from streamgrid.cloud.header import Header
 from streamgrid.errors import InputError
 
+if TYPE_CHECKING:
+    import torch
+
 
 class PointCloud:
     """Frame `b` is `points[offsets[b]:offsets[b + 1]]`; each attribute has one row per point.
@@ -36,8 +40,8 @@ class PointCloud:
     def __init__(
         self,
         points: Array,
-        offsets: Any = None,
-        attributes: Mapping[str, Any] | None = None,
+        offsets: ArrayLike | None = None,
+        attributes: Mapping[str, ArrayLike] | None = None,
         headers: Iterable[Header] | None = None,
     ) -> None:
         self.points: Array = as_coordinates(points, "points")
@@ -99,7 +103,7 @@ class PointCloud:
             rows = {name: values[start:stop] for name, values in self.attributes.items()}
             yield PointCloud(self.points[start:stop], attributes=rows, headers=[header])
 
-    def select(self, keep: Any) -> PointCloud:
+    def select(self, keep: ArrayLike) -> PointCloud:
         """The rows where the mask `keep` is true, with their attributes and in their frames."""
         keep = as_array_beside(keep, "keep", self.points, bool)
         if dtype_name(keep) != "bool" or tuple(keep.shape) != (len(self.points),):
@@ -116,7 +120,7 @@ class PointCloud:
         ]
         return PointCloud(self.points[keep], offsets.tolist(), rows, headers)
 
-    def astype(self, dtype: Any) -> PointCloud:
+    def astype(self, dtype: DTypeLike | torch.dtype) -> PointCloud:
         """The same cloud with its points, and only those, converted to `dtype`."""
         points = self.points.to(dtype) if is_tensor(self.points) else self.points.astype(dtype)
         return PointCloud(points, self.offsets, self.attributes, self._headers)
@@ -137,7 +141,9 @@ class PointCloud:
         )
 
     @classmethod
-    def from_dense(cls, points: Array, attributes: Mapping[str, Any] | None = None) -> PointCloud:
+    def from_dense(
+        cls, points: Array, attributes: Mapping[str, ArrayLike] | None = None
+    ) -> PointCloud:
         """B frames from (B, N, 3) points and (B, N, ...) attributes; views, if strides allow."""
         points = as_coordinates(points, "points")
         if points.ndim != 3:
@@ -154,7 +160,7 @@ class PointCloud:
 
     @classmethod
     def from_padded(
-        cls, points: Array, lengths: Any, attributes: Mapping[str, Any] | None = None
+        cls, points: Array, lengths: ArrayLike, attributes: Mapping[str, ArrayLike] | None = None
     ) -> PointCloud:
         """The first `lengths[b]` rows of each of the B frames in (B, N, 3) `points`."""
         dense = cls.from_dense(points, attributes)
@@ -204,7 +210,7 @@ def _offsets_of(lengths: np.ndarray) -> list[int]:
     return [0, *np.cumsum(lengths).tolist()]
 
 
-def _checked_offsets(offsets: Any, points: Array) -> Array:
+def _checked_offsets(offsets: ArrayLike, points: Array) -> Array:
     if is_tensor(offsets) and is_tracing():
         return offsets  # They have no values yet. The operator that reads them checks them.
     offsets = as_array_beside(offsets, "offsets", points)
@@ -228,7 +234,9 @@ def _checked_offsets(offsets: Any, points: Array) -> Array:
     return offsets
 
 
-def _checked_attributes(attributes: Mapping[str, Any] | None, points: Array) -> dict[str, Array]:
+def _checked_attributes(
+    attributes: Mapping[str, ArrayLike] | None, points: Array
+) -> dict[str, Array]:
     rows = tuple(points.shape[:-1])
     checked = {}
     for name, given in (attributes or {}).items():

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -29,7 +28,7 @@ class Intrinsics:
             )
 
     @classmethod
-    def of(cls, values: Sequence[Any] | np.ndarray) -> "Intrinsics":
+    def of(cls, values: Sequence[float | str] | np.ndarray) -> "Intrinsics":
         try:
             fx, fy, cx, cy = map(float, values)
         except (TypeError, ValueError):

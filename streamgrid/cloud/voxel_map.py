@@ -102,7 +102,7 @@ class VoxelMap:
 
     @property
     def firsts(self) -> np.ndarray:
-        """Each voxel's first row, counted through all that were inserted."""
+        """The number of the first point in each voxel, counting all rows ever inserted."""
         return self._merged().firsts.copy()
 
     def to_cloud(self) -> PointCloud:
@@ -121,7 +121,7 @@ class VoxelMap:
         return self._parts[0]
 
     def _reduce(self, rows: _Voxels) -> _Voxels:
-        """One row for each cell."""
+        """Merge the rows that fall in the same cell."""
         if not len(rows.cells):
             return rows
         order = _stable_order(rows.cells)
@@ -142,7 +142,7 @@ def _stable_order(cells: np.ndarray) -> np.ndarray:
 
 
 def _checked_colors(colors: Array, terms: np.ndarray) -> np.ndarray:
-    """Each row is the sum of as many colours as `terms` says."""
+    """`colors` as N × 3, checked to be in range. Each row is the sum of `terms` colours."""
     count = len(terms)
     if colors is None:
         return np.empty((count, 0))

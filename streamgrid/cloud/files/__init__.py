@@ -2,9 +2,8 @@
 
 from collections.abc import Iterable
 from os import PathLike
-from typing import Any
 
-from streamgrid.cloud.files.options import AnyPath, ReadOptions
+from streamgrid.cloud.files.options import AnyPath, Option, ReadOptions
 from streamgrid.cloud.files.sequence import Frames, find_frames, joined, with_headers_of
 from streamgrid.cloud.files.summary import Summary, summarize
 from streamgrid.cloud.files.writing import check_writable, write
@@ -24,20 +23,22 @@ __all__ = [
 ]
 
 
-def read(path: AnyPath | Iterable[AnyPath], **options: Any) -> PointCloud:
+def read(
+    path: AnyPath | Iterable[AnyPath], *, limit: int | None = None, **options: Option
+) -> PointCloud:
     """The cloud in a file, or the frames of a folder, glob or data set, packed end to end.
 
     Points keep the file's precision, and rows that are not finite keep their place. The
     options are those of `read_frames`.
     """
-    frames = list(read_frames(path, **options))
+    frames = list(read_frames(path, limit=limit, **options))
     if not frames:
         raise InputError("there is nothing to read: give at least one path.")
     return frames[0] if len(frames) == 1 else joined(frames)
 
 
 def read_frames(
-    paths: AnyPath | Iterable[AnyPath], *, limit: int | None = None, **options: Any
+    paths: AnyPath | Iterable[AnyPath], *, limit: int | None = None, **options: Option
 ) -> Frames:
     """The first `limit` frames behind files, folders and globs, each read on access.
 
@@ -50,6 +51,8 @@ def read_frames(
     return find_frames(paths, limit, ReadOptions.of(options))
 
 
-def info(path: AnyPath | Iterable[AnyPath], **options: Any) -> Summary:
+def info(
+    path: AnyPath | Iterable[AnyPath], *, limit: int | None = None, **options: Option
+) -> Summary:
     """What `streamgrid info` prints. It holds one frame at a time; options as for `read_frames`."""
-    return summarize(read_frames(path, **options))
+    return summarize(read_frames(path, limit=limit, **options))

@@ -6,7 +6,7 @@ import re
 import struct
 import warnings
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 import laspy
 import numpy as np
@@ -17,6 +17,9 @@ from streamgrid.cloud.files.options import ReadOptions, check_count
 from streamgrid.cloud.header import GeoTiffKeys, Header
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.errors import InputError
+
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
 
 # Each field is one strided pass over a block, so a block should stay in the cache.
 _BLOCK_BYTES = 1 << 20
@@ -37,7 +40,7 @@ class _FencedFile(io.FileIO):
 
     end = 2**63
 
-    def readinto(self, buffer: Any) -> int:
+    def readinto(self, buffer: "WriteableBuffer") -> int:
         return super().readinto(memoryview(buffer)[: max(self.end - self.tell(), 0)]) or 0
 
 
@@ -110,7 +113,7 @@ def _is_unchunked(header: laspy.LasHeader) -> bool:
 
 
 def _check_layout(path: Path) -> None:
-    """laspy trusts these sizes, and would read billions of empty records."""
+    """Refuse a header whose sizes pass the file's end. laspy would try to read that much."""
     with path.open("rb") as file:
         head = file.read(_SHORTEST_HEADER)
     if not head.startswith(b"LASF"):

@@ -5,9 +5,13 @@ from dataclasses import dataclass, fields
 from os import PathLike
 from typing import Any
 
+import numpy as np
+
 from streamgrid.errors import InputError
 
 AnyPath = str | PathLike[str]
+Option = float | AnyPath | Sequence[str] | Sequence[float] | np.ndarray | None
+"""The value of one of the `ReadOptions`."""
 
 MAX_POINTS = 250_000_000
 """The most points in one frame."""

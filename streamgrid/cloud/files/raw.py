@@ -72,7 +72,7 @@ def _find_width(path: Path, size: int) -> int:
 
 
 def _check_plausible(sample: np.ndarray) -> None:
-    """Any bytes decode as float32, but those of other data have wild exponents."""
+    """Refuse data that is not float32, which shows in its wild exponents."""
     size = abs(sample[np.isfinite(sample) & (sample != 0)])
     if np.count_nonzero((size > 1e19) | (size < 1e-19)) > max(0.1 * len(size), 1):
         raise InputError(

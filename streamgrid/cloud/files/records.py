@@ -14,7 +14,7 @@ _WRITE_ROWS = 1 << 18
 
 
 class Records:
-    """Reads on from the end of a header of `header_lines` lines, whose last has `last_word`."""
+    """The data after a header of `header_lines` lines. Its last line must contain `last_word`."""
 
     def __init__(self, path: Path, header_lines: int, last_word: str) -> None:
         # Mapped, so that what a header promises costs nothing until it is found to be there.
@@ -47,7 +47,7 @@ class Records:
         )
 
     def check_finished(self) -> None:
-        """Writers pad with zeros or end with a newline; more would be points left unread."""
+        """Refuse data past the last record, apart from zero padding or a final newline."""
         rest = self.data[self.position :]
         if len(rest) > 2 and rest.any():
             raise InputError(

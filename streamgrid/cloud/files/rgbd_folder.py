@@ -70,7 +70,7 @@ class RgbdFrame:
         if other and np.allclose([other.cy, other.cx], size / 2, rtol=0.25):
             zoom = np.array([other.fy / own.fy, other.fx / own.fx])
             shift = np.array([other.cy, other.cx]) - zoom * [own.cy, own.cx]
-        elif (other or zoom.min() >= 2) and np.isclose(*zoom, rtol=0.02):
+        elif (other or zoom.min() >= 2) and np.isclose(zoom[0], zoom[1], rtol=0.02):
             warnings.warn("took the colour images to show the depth images' view.", stacklevel=2)
             shift = (zoom - 1) / 2
         else:

@@ -28,7 +28,7 @@ _NAME_THEM = "Name the columns with --columns, such as --columns _,x,y,z (_ skip
 
 @dataclass(frozen=True)
 class _Preamble:
-    """What stands above the first point: so many lines, perhaps with names and a count."""
+    """The `length` lines above the first point, and the column names and count found in them."""
 
     length: int
     names: list[str] | None

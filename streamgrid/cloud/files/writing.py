@@ -62,7 +62,7 @@ def write(path: AnyPath, cloud: PointCloud) -> None:
 
 
 def _one_header(cloud: PointCloud) -> Header:
-    """Images of one width make one taller image, which a `frame` attribute divides again."""
+    """The header of a file that holds all the frames. Images of one shape are stacked."""
     header = shared_header(cloud.headers)
     height, width = header.image_shape or (0, 0)
     height *= cloud.frame_count
