@@ -8,6 +8,7 @@ variables, and the solver branches on small numbers alone.
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Mapping, Sequence
 from itertools import count
 
@@ -22,6 +23,9 @@ _TOLERANCE = 1e-3
 _WIDEST_RANGE = 10**6
 # Flooring at any common offset keeps difference constraints. This one is far from likely ties.
 _OFFSET = 0.381
+
+# A forked child has none of HiGHS's threads and would wait for them for ever, so they stop first.
+os.register_at_fork(before=lambda: highspy.Highs.resetGlobalScheduler(True))
 
 
 def least_depth(buffer: Buffer) -> int:
