@@ -22,7 +22,8 @@ class Greatest(wiring.Component):
     out_greatest: Out(18)
 
     def elaborate(self, platform):
-        m, count = Module(), Signal(3)
+        m = Module()
+        count = Signal(3)
         m.d.sync += self.out_strobe.eq(self.in_strobe & (count == 7))
         with m.If(self.in_strobe):
             takes = (count == 0) | (self.in_length > self.out_greatest)

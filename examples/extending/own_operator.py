@@ -39,7 +39,8 @@ def rise_kernel(op, inputs, live):
 @extend.hardware(Rise)
 def rise_hardware(op, site):
     m, port, result = Module(), site.ports["points"], site.output.token
-    before, place = Signal(op.bits - 1), Signal(range(op.type.chunk))
+    before = Signal(op.bits - 1)
+    place = Signal(range(op.type.chunk))
     m.d.sync += site.output.strobe.eq(port.strobe)
     with m.If(port.strobe):
         last = place == op.type.chunk - 1

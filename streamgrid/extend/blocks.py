@@ -180,7 +180,8 @@ def stitched(op: Block, site: Site) -> Module:
     m, contract, circuit = Module(), op.contract, op.contract.circuit
     lead, result = site.ports["in"], site.output.token
     valid = wire(m, Cat(port.token[VALID] for port in site.ports.values()).all())
-    word, seen = counter(m, lead.strobe, contract.group, "word"), Signal()
+    word = counter(m, lead.strobe, contract.group, "word")
+    seen = Signal()
     any_valid = wire(m, valid | (seen & (word != 0)))
     with m.If(lead.strobe):
         m.d.sync += seen.eq(any_valid)

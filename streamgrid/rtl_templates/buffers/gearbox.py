@@ -25,7 +25,8 @@ class Gearbox(wiring.Component):
 
     def _cursor(self, m: Module, step: Value, cells: int) -> list[tuple[Value, Value]]:
         """Gives the row and column of each of the next `cells`; `step` moves past them."""
-        row, column = Signal(range(max(self._rows, 2))), Signal(range(self._columns + 1))
+        row = Signal(range(max(self._rows, 2)))
+        column = Signal(range(self._columns + 1))
         length = wire(m, self._columns + (row < self._long_rows))
         next_row = wire(m, next_count(row, self._rows), row.shape())
         places = []

@@ -77,7 +77,8 @@ def _folded(m: Module, port: ReadPort, token: data.View, bits: int) -> Value:
 
 def _writes_in_frame(m: Module, site: Site, ready: Timing, most: int) -> Value:
     """Counts the cycles of `ready` that this frame has had so far, up to `most`."""
-    strobe, counted = site.strobe(m, ready), Signal(range(most + 1))
+    strobe = site.strobe(m, ready)
+    counted = Signal(range(most + 1))
     opens = counter(m, strobe, ready.tokens // ready.lanes, "in_period") == 0
     if site.stage.operator.type.open_frames:
         opens &= site.marks.is_last(m, site.start + ready.at(0), [-1])[0]

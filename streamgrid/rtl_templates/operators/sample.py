@@ -45,7 +45,8 @@ def sample_chunks(op: Sample, site: Site) -> Module:
     ]
     points = data.ArrayLayout(point, op.units)(read.data)
     pick = wire(m, points[best.lane], point, "pick")
-    origin, picked = Signal(point, reset_less=True), Signal.like(best, reset_less=True)
+    origin = Signal(point, reset_less=True)
+    picked = Signal.like(best, reset_less=True)
     with m.If(picking):
         m.d.sync += [origin.eq(pick), picked.eq(best)]
 

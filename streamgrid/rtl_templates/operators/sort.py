@@ -31,7 +31,8 @@ class Merge(wiring.Component):
         m = Module()
         level, run = self._level, 2**self._level
         arrived = counter(m, self.strobe, 2 * run, "arrived")
-        merging, take_second = Signal(), Signal()
+        merging = Signal()
+        take_second = Signal()
         finishing = counter(m, merging, 2 * run, "sent") == 2 * run - 1
         heads, spent = [], []
         for side in range(2):
@@ -39,7 +40,8 @@ class Merge(wiring.Component):
             writing = wire(m, self.strobe & (arrived[level] == side))
             taking = wire(m, merging & (take_second == side))
             # The next address waits in a register, so that no adder follows the comparison.
-            head, ahead = Signal(range(run + 1)), Signal(range(run + 1), init=1)
+            head = Signal(range(run + 1))
+            ahead = Signal(range(run + 1), init=1)
             taken = Signal(level + 1)
             with m.If(taking):
                 m.d.sync += [head.eq(ahead), ahead.eq(next_count(ahead, run + 1))]

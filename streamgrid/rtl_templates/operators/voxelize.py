@@ -48,10 +48,12 @@ def merge_voxels(op: MergeVoxels, site: Site) -> Module:
     for name in tokens.fields:
         pairs = zip(elements(fresh[name]), elements(tokens.token[name]), strict=True)
         m.d.comb += [wide.eq(number) for wide, number in pairs]
-    arriving, settled = Signal(state), Signal(state)
+    arriving = Signal(state)
+    settled = Signal(state)
     _accumulate(m, op, arriving, same_voxel, settled)
 
-    voxel, key = Signal.like(site.output.token), delayed(m, rank[:-1], 2)
+    voxel = Signal.like(site.output.token)
+    key = delayed(m, rank[:-1], 2)
     m.d.comb += voxel[VALID].eq(settled[COUNT] != 0)
     for name in site.stage.fields:
         m.d.comb += voxel[name].eq(key[XYZ.index(name) :: 3] if name in XYZ else settled[name])

@@ -45,7 +45,8 @@ class DistanceUnit(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        point, query = self.passed, Signal.like(self.query, reset_less=True)
+        point = self.passed
+        query = Signal.like(self.query, reset_less=True)
         m.d.comb += [point[name].eq(delayed(m, self.candidate[name])) for name in (*XYZ, "index")]
         m.d.comb += [point[name].eq(strobe_after(m, self.candidate[name])) for name in FLAGS]
         with m.If(self.candidate.first):

@@ -228,7 +228,8 @@ class _Step:
             )
             for turn in range(len(unit.points))
         ]
-        tree, walking = delayed(m, first_of(m, trees)), Signal()
+        tree = delayed(m, first_of(m, trees))
+        walking = Signal()
         m.d.sync += [
             unit.place.eq(Mux(following.exists, following.value, 0)),
             unit.turn.eq(Mux(following.exists, self.turn[_MOVE], tree.value)),

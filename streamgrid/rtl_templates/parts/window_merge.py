@@ -70,7 +70,8 @@ class WindowMerge(wiring.Component):
         """Holds the bank's next entry in a register, so that no comparison waits for a memory."""
         chunk = self._chunk
         head = Signal(self.taken.shape(), init={"age": bank, "bank": bank}, name="head")
-        holding, filled = Signal(), Signal()
+        holding = Signal()
+        filled = Signal()
         is_new = wire(m, admit & (head.age == 0))
         restarts = wire(m, is_new | (admit & filled)) if self._rewinds else is_new
         is_last = wire(m, head.position == chunk - 1)
