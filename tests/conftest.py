@@ -1,7 +1,13 @@
+import os
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+from streamgrid.tools import search_path
+
+# Tests run Yosys, Icarus and Verilator by name, wherever they were installed.
+os.environ["PATH"] = search_path()
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")

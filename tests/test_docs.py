@@ -51,9 +51,9 @@ def check_commands(text, capsys):
         if not words or any(re.search(r"\[|\.\.\.|\||^PIPELINE$", word) for word in words):
             check_synopsis(command, words, capsys)
             continue
-        needs_output = command != "info" and "-o" not in words
-        args = parse([command, *words, *["-o", "out"] * needs_output])
-        if command != "info":
+        has_output = command not in ("info", "tools")
+        args = parse([command, *words, *["-o", "out"] * (has_output and "-o" not in words)])
+        if has_output:
             written[args.output] = checked_pipeline(args, written)
 
 

@@ -23,6 +23,7 @@ def parse(arguments: Sequence[str] | None = None) -> argparse.Namespace:
     from streamgrid.cli.files import add_info_command
     from streamgrid.cli.listing import add_list_command
     from streamgrid.cli.synth import add_synth_command
+    from streamgrid.cli.tools import add_tools_command
     from streamgrid.cli.train import add_train_command
 
     parser = argparse.ArgumentParser(
@@ -37,6 +38,7 @@ def parse(arguments: Sequence[str] | None = None) -> argparse.Namespace:
     add_compare_command(commands)
     add_explore_command(commands)
     add_train_command(commands)
+    add_tools_command(commands)
     args, rest = parser.parse_known_args(arguments)
     # argparse stops collecting INPUTs at the first option.
     if rest and (not hasattr(args, "inputs") or any(word.startswith("-") for word in rest)):

@@ -61,12 +61,16 @@ def build(
     output: Folder = None,
     **options: Unpack[JobOptions],
 ) -> Result:
-    """As `plan`, and the Verilog in `rtl/`."""
+    """As `plan`, and the Verilog in `rtl/`, which Verilator checks if it is installed."""
+    from streamgrid.sim.rtl.verilator import check_verilog
+
     job = prepare(pipeline, inputs, **options)
     with workspace(output) as staged:
         backend = job.backend()
         with backend.timed("emit"), job.blaming():
             designs = [emit(tally.plan, job.options.top) for tally in backend.tallies.values()]
+        for rtl in designs:
+            check_verilog(rtl.sources, rtl.name)
         return store(job, planned(job, backend, technology_of(job)), staged, designs)
 
 

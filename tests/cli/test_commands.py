@@ -151,7 +151,8 @@ def test_a_missing_or_old_verilator_exits_2(cli, cloud, monkeypatch, banner, mes
     if banner:
         Path("bin/verilator").write_text(f"#!/bin/sh\necho Verilator {banner}\n")
         Path("bin/verilator").chmod(0o755)
-    monkeypatch.setenv("PATH", os.fspath(Path("bin").absolute()))
+    for variable in ("PATH", "XDG_CACHE_HOME", "STREAMGRID_CACHE"):
+        monkeypatch.setenv(variable, os.fspath(Path("bin").absolute()))
     status, _, errors = cli("run", "knn", cloud, "-o", "out")
     assert status == 2
     assert message in errors

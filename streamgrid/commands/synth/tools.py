@@ -11,21 +11,22 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from streamgrid.errors import ToolError
+from streamgrid.tools import INSTALL, find, search_path
 
 _SHOWN_LINES = 3
 
 
 @dataclass(frozen=True)
 class Tool:
-    """A program on PATH, or else its WebAssembly build from PyPI."""
+    """A program on PATH or in the cache, or else its WebAssembly build from PyPI."""
 
     name: str
     install: str
 
     def find(self) -> str:
         # pip puts a program beside Python, which is not on PATH unless the venv is active.
-        beside = os.pathsep.join([*os.get_exec_path(), sysconfig.get_path("scripts")])
-        program = shutil.which(self.name) or shutil.which(f"yowasp-{self.name}", path=beside)
+        beside = os.pathsep.join([search_path(), sysconfig.get_path("scripts")])
+        program = find(self.name) or shutil.which(f"yowasp-{self.name}", path=beside)
         if program is None:
             raise ToolError(f"{self.name} is not on PATH. Install it with `{self.install}`.")
         return str(Path(program).absolute())
@@ -48,5 +49,5 @@ class Tool:
             raise ToolError(f"{self.name} could not {task}: {cause}")
 
 
-YOSYS = Tool("yosys", "micromamba install -c conda-forge yosys")
+YOSYS = Tool("yosys", INSTALL)
 NEXTPNR = Tool("nextpnr-ecp5", 'pip install ".[route]"')

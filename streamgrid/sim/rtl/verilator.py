@@ -13,70 +13,87 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import cocotb_tools.config
 from cocotb_tools.check_results import get_results
 from cocotb_tools.runner import Verilator
 from filelock import FileLock, Timeout
-from platformdirs import user_cache_path
 
-from streamgrid.errors import ToolError
+from streamgrid.errors import CheckError, ToolError
+from streamgrid.tools import INSTALL, cache_folder, find, search_path
 
-OLDEST = (5, 36)
+_OLDEST = 5.036
 _KEPT_BUILDS = 200
-_INSTALL = "Install it with `micromamba install -c conda-forge verilator`, or use --backend cycle."
-_MOVE_CACHE = "Set STREAMGRID_CACHE to a folder of your own, with no space in its path."
-_FLAGS = ["--timing", "-Wno-fatal", "-Wno-lint", "-Wno-style", "--x-assign", "fast", "-O3"]
+_INSTALL = f"Install it with `{INSTALL}`, or use --backend cycle."
+_QUIET = ["-Wno-fatal", "-Wno-lint", "-Wno-style"]
+_FLAGS = ["--timing", *_QUIET, "--x-assign", "fast", "-O3"]
 # g++ takes far longer on one huge function than on its parts.
 _FLAGS += ["--output-split-cfuncs", "300"]
 _LARGE_DESIGN_BYTES = 4 * 2**20
 
 
+def find_verilator() -> str:
+    """Gives the first Verilator that cocotb can use, so that an old one on PATH hides no other."""
+    path = search_path()
+    found = filter(None, (shutil.which("verilator", path=each) for each in path.split(os.pathsep)))
+    refusals = []
+    for program in found:
+        version = _version_of(program, path)
+        if version >= _OLDEST:
+            return str(Path(program).absolute())
+        too_old = f"Verilator {version:.3f} is too old; cocotb needs {_OLDEST} or later."
+        refusals.append(too_old if version else f"Verilator at {program} does not run.")
+    raise ToolError(f"{refusals[0] if refusals else 'Verilator is not on PATH.'} {_INSTALL}")
+
+
 def verilator_version() -> str:
-    program = shutil.which("verilator")
-    if program is None:
-        raise ToolError(f"Verilator is not on PATH. {_INSTALL}")
-    for needed in ("make", os.environ.get("CXX", "g++").split()[0]):
-        if shutil.which(needed) is None:
-            version = _version_of(program)
+    """Gives the version, having checked that all else that a simulation needs is there too."""
+    version = f"{_version_of(find_verilator(), search_path()):.3f}"
+    for needed in ("make", _compiler().split()[0]):
+        if find(needed) is None:
             raise ToolError(
                 f"Verilator {version} needs {needed}, which is not on PATH. Install it."
             )
-    return _version_of(program)
-
-
-@cache
-def _version_of(program: str) -> str:
-    banner = subprocess.run([program, "--version"], capture_output=True, text=True, check=False)
-    found = re.search(r"Verilator (\d+)\.(\d+)", banner.stdout)
-    if found is None:
-        raise ToolError(f"Verilator at {program} does not run. {_INSTALL}")
-    version = f"{found[1]}.{found[2]}"
-    if (int(found[1]), int(found[2])) < OLDEST:
-        raise ToolError(f"Verilator {version} is too old; cocotb needs 5.036 or later. {_INSTALL}")
     return version
 
 
-def cache_folder() -> Path:
-    """`STREAMGRID_CACHE`, or the user's cache; make cannot build under a path with a space."""
-    folder = Path(os.environ.get("STREAMGRID_CACHE") or user_cache_path("streamgrid")).absolute()
-    if re.search(r"\s", str(folder)):
-        folder = Path(tempfile.gettempdir()) / f"streamgrid-{os.getuid()}"
-        # Builds are programs, and anyone can make a folder of this name first.
-        if os.path.lexists(folder) and folder.lstat().st_uid != os.getuid():
-            raise ToolError(f"the build cache {folder} belongs to another user. {_MOVE_CACHE}")
+@cache
+def _version_of(program: str, path: str) -> float:
+    """Gives 0 for a program that does not run. Verilator looks for Perl on `path`."""
     with suppress(OSError):
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if not (folder.is_dir() and os.access(folder, os.W_OK)):
-        raise ToolError(f"the build cache {folder} cannot be written. {_MOVE_CACHE}")
-    return folder
+        banner = _run([program, "--version"], path).stdout
+        if found := re.search(r"Verilator (\d+\.\d+)", banner):
+            return float(found[1])
+    return 0
+
+
+def _run(
+    command: Sequence[str], path: str, folder: str | None = None
+) -> subprocess.CompletedProcess[str]:
+    environment = {**os.environ, "PATH": path}
+    return subprocess.run(
+        command, cwd=folder, env=environment, capture_output=True, errors="replace", check=False
+    )
+
+
+def _compiler() -> str:
+    return os.environ.get("CXX") or "g++"
 
 
 class _Runner(Verilator):
     optimisation = "-O2"
 
-    def _build_command(self) -> Any:
+    def _simulator_in_path_build_only(self) -> None:
+        self.executable = find_verilator()
+
+    def _set_env_common(self) -> None:
+        try:
+            super()._set_env_common()
+        except ValueError as error:
+            raise ToolError(f"cocotb cannot use this Python: {error}.") from error
+        self.env["PATH"] = os.pathsep.join([self.env["PATH"], search_path()])
+
+    def _build_command(self) -> list[list[str]]:
         verilate, make = super()._build_command()
         links = self.build_dir.parent
         # Reach cocotb and Python through links, in case their own paths have a space.
@@ -84,16 +101,15 @@ class _Runner(Verilator):
         if re.search(r"\s", cocotb_folder):
             link = _link(links, "cocotb", cocotb_folder)
             verilate = [argument.replace(cocotb_folder, link) for argument in verilate]
-        compiler = os.environ.get("CXX", "g++")
         settings = {
             "PYTHON3": _link(links, "python", os.path.realpath(sys.executable)),
-            "CXX": compiler,
-            "LINK": compiler,
+            "CXX": _compiler(),
+            "LINK": _compiler(),
             "AR": "ar",
             "VM_PARALLEL_BUILDS": "0",
             "OPT_FAST": self.optimisation,
             "OPT_GLOBAL": "-O1",
-            "OBJCACHE": "ccache" if shutil.which("ccache") else "",
+            "OBJCACHE": "ccache" if find("ccache") else "",
         }
         return [verilate, [*make, *(f"{name}={value}" for name, value in settings.items())]]
 
@@ -114,8 +130,9 @@ def build(
     waves: bool = False,
     fast: bool = True,
 ) -> Path:
-    """The folder with the simulator of `files`. `fast` trades build time for speed of simulation.
+    """Gives the folder with the simulator of `files`, from the cache if it is there and whole.
 
+    `fast` trades build time for speed of simulation.
     Unless `public`, cocotb sees only what a .vlt file among `files` makes public.
     """
     flags = [*_FLAGS, *([] if public else ["--no-public-flat-rw"])]
@@ -130,18 +147,33 @@ def build(
     )
     folder = cache_folder() / f"build-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:24]}"
     with FileLock(f"{folder}.lock"):
-        if not (folder / "built").exists():
+        if not _is_whole(folder, top):
             _compile(folder, files, top, flags, waves=waves, fast=fast)
+            (folder / "built").write_bytes(_digest(folder / top))
             _forget_old_builds()
         (folder / "built").touch()
     return folder
 
 
+def _is_whole(folder: Path, top: str) -> bool:
+    """The file `built` holds the simulator's hash, which shows any damage since it was built."""
+    with suppress(OSError):
+        is_unchanged = (folder / "built").read_bytes() == _digest(folder / top)
+        return is_unchanged and os.access(folder / top, os.X_OK)
+    return False
+
+
+def _digest(path: Path) -> bytes:
+    return hashlib.sha256(path.read_bytes()).digest()
+
+
 def _compile(
     folder: Path, files: Mapping[str, str], top: str, flags: list[str], *, waves: bool, fast: bool
 ) -> None:
-    """Leaves the simulator alone in `folder`, in place of whatever a killed build left."""
-    shutil.rmtree(folder, ignore_errors=True)
+    """Builds the simulator, and keeps nothing else in `folder`."""
+    with FileLock(folder.parent / "pruning.lock"):
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.unlink(missing_ok=True)
     folder.mkdir()
     for name, text in files.items():
         (folder / name).write_text(text, encoding="utf-8")
@@ -177,6 +209,23 @@ def _forget_old_builds() -> None:
                     shutil.rmtree(mark.parent, ignore_errors=True)
 
 
+def check_verilog(sources: Mapping[str, str], top: str) -> None:
+    """Raises `CheckError` if Verilator is installed and cannot elaborate `sources`."""
+    try:
+        program = find_verilator()
+    except ToolError:
+        return
+    # A user's block may hold a vendor's primitive. Early Verilators lack this warning's name.
+    lenient = ["--bbox-unsup", "-Wfuture-MODMISSING", "-Wno-MODMISSING", *_QUIET]
+    with tempfile.TemporaryDirectory() as folder:
+        for name, text in sources.items():
+            Path(folder, name).write_text(text, encoding="utf-8")
+        command = [program, "--lint-only", "--timing", *lenient, "--top-module", top, *sources]
+        done = _run(command, search_path(), folder)
+    if done.returncode:
+        raise CheckError(f"the Verilog is invalid:\n{_errors_among(done.stderr)}")
+
+
 def run_test(
     built: Path,
     top: str,
@@ -208,6 +257,10 @@ def run_test(
 
 
 def _errors_in(log: Path) -> str:
-    lines = log.read_text(errors="replace").splitlines() if log.exists() else []
+    return _errors_among(log.read_text(errors="replace") if log.exists() else "")
+
+
+def _errors_among(output: str) -> str:
+    lines = output.splitlines()
     errors = [line for line in lines if re.search("error", line, re.IGNORECASE)]
     return "\n".join(errors[:8] or lines[-12:])

@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 from filelock import FileLock
 
-import streamgrid as sg
 from streamgrid.sim.rtl import verilator
 
 SCRIPT = """
@@ -62,8 +61,29 @@ def test_the_oldest_builds_go_unless_a_run_is_taking_one_up(tmp_path, monkeypatc
     }
 
 
-def test_a_cache_that_cannot_be_written_is_named(tmp_path, monkeypatch):
-    (tmp_path / "file").touch()
-    monkeypatch.setenv("STREAMGRID_CACHE", str(tmp_path / "file" / "cache"))
-    with pytest.raises(sg.ToolError, match=r"cannot be written.*STREAMGRID_CACHE"):
-        verilator.cache_folder()
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda simulator: simulator.write_bytes(b"simul"),
+        lambda simulator: simulator.write_bytes(b"simulatos"),
+        lambda simulator: simulator.unlink(),
+        lambda simulator: simulator.chmod(0o644),
+        lambda simulator: simulator.with_name("built").write_bytes(b""),
+    ],
+    ids=["cut", "changed", "lost", "not executable", "no hash"],
+)
+def test_a_damaged_build_is_built_again_and_a_whole_one_is_not(tmp_path, monkeypatch, damage):
+    monkeypatch.setenv("STREAMGRID_CACHE", str(tmp_path))
+    builds = []
+
+    def stand_in(runner, build_dir, hdl_toplevel, **options):
+        builds.append(build_dir / hdl_toplevel)
+        builds[-1].write_bytes(b"simulator")
+        builds[-1].chmod(0o755)
+
+    monkeypatch.setattr(verilator._Runner, "build", stand_in)
+    verilator.build({"top.v": ""}, "top")
+    damage(builds[0])
+    for _ in range(2):
+        assert (verilator.build({"top.v": ""}, "top") / "top").read_bytes() == b"simulator"
+    assert len(builds) == 2
