@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from array import array
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -20,6 +20,9 @@ from rosbags.typesys.msg import normalize_msgtype
 from streamgrid.cloud.files.formats import is_recording
 from streamgrid.cloud.files.paths import files_in
 from streamgrid.errors import InputError
+
+_LONGEST_SKIP = 64  # messages to read past, rather than open the file again
+_RECENT = 4  # messages to keep, since two turns may share a packet
 
 Message = tuple[int, bytes]
 """When it was recorded, in nanoseconds, and its bytes."""
@@ -154,12 +157,12 @@ class _Cursor:
     following: Iterator[Message]
     index: int
     end: int
+    recent: deque[Message] = field(default_factory=lambda: deque(maxlen=_RECENT))
     process: int = field(default_factory=os.getpid)
 
 
 # Only the topic last read stays open. A forked process or another thread opens it anew.
 _open = threading.local()
-_LONGEST_SKIP = 64  # messages to read past, rather than open the file again
 
 
 class Messages:
@@ -174,19 +177,20 @@ class Messages:
         if cursor is None or not self._leads_to(cursor, index):
             cursor = self._cursor_for(index)
         with reporting_damage(self.storage):
-            for message in cursor.following:
+            while cursor.index <= index:
+                if (message := next(cursor.following, None)) is None:
+                    raise EOFError(f"it has {cursor.index:,} of its {self.topic.count:,} messages")
                 if cursor.index == len(self._times):
                     self._times.append(message[0])
+                cursor.recent.append(message)
                 cursor.index += 1
-                if cursor.index > index:
-                    _open.cursor = cursor if cursor.index < cursor.end else None
-                    return message
-            raise EOFError(f"it has {cursor.index:,} of its {self.topic.count:,} messages")
+        _open.cursor = cursor if cursor.index < cursor.end else None
+        return cursor.recent[index - cursor.index]
 
     def _leads_to(self, cursor: _Cursor, index: int) -> bool:
         is_own = cursor.owner is self and cursor.process == os.getpid()
         is_near = index >= len(self._times) or index - cursor.index <= _LONGEST_SKIP
-        return is_own and is_near and cursor.index <= index < cursor.end
+        return is_own and is_near and cursor.index - len(cursor.recent) <= index < cursor.end
 
     def _cursor_for(self, index: int) -> _Cursor:
         if not _LONGEST_SKIP < index < len(self._times):

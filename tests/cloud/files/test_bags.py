@@ -1,5 +1,7 @@
 import inspect
+import json
 import pickle
+import struct
 import sys
 
 import numpy as np
@@ -13,6 +15,14 @@ typesys = pytest.importorskip("rosbags.typesys")
 rosbag1, rosbag2 = (pytest.importorskip(f"rosbags.rosbag{version}") for version in (1, 2))
 
 ROS1, ROS2 = map(typesys.get_typestore, [typesys.Stores.ROS1_NOETIC, typesys.Stores.ROS2_HUMBLE])
+PACKETS = {
+    "velodyne_msgs/msg/VelodynePacket": "time stamp\nuint8[1206] data",
+    "velodyne_msgs/msg/VelodyneScan": "std_msgs/Header header\nVelodynePacket[] packets",
+    "ouster_ros/msg/PacketMsg": "uint8[] buf",
+}
+for store in (ROS1, ROS2):
+    for name, definition in PACKETS.items():
+        store.register(typesys.get_types_from_msg(definition, name))
 DATATYPES = {"u1": 2, "u2": 4, "u4": 6, "f4": 7, "f8": 8}
 XYZ = np.dtype([(axis, "<f4") for axis in "xyz"])
 FORMS = ["a.bag", "ros2", "ros1.mcap", "ros2.mcap", "plain.mcap", "split"]
@@ -185,6 +195,58 @@ def test_a_recording_cut_short(tmp_path, form, repair):
         file.write_bytes(whole[:length])
         with pytest.raises(InputError, match=f"cut short or damaged.*{repair}"):
             info(path)
+
+
+def velodyne_scan(numbers):
+    """A VLP-16's packets, at 75 a turn. Packet `n` sees everything at n + 1 metres."""
+
+    def packet(types, number):
+        returns = struct.pack("<HB", 500 * (number + 1), 7) * 32
+        angles = [(12 * number + block) * 40 % 36000 for block in range(12)]
+        blocks = b"".join(struct.pack("<HH", 0xEEFF, angle) + returns for angle in angles)
+        payload = blocks + struct.pack("<IBB", number * 1327, 0x37, 0x22)
+        stamp = types.types["builtin_interfaces/msg/Time"](5, number * 1_327_104)
+        return types.types["velodyne_msgs/msg/VelodynePacket"](stamp, np.frombuffer(payload, "u1"))
+
+    return lambda types: types.types["velodyne_msgs/msg/VelodyneScan"](
+        stamped(types), [packet(types, number) for number in numbers]
+    )
+
+
+@pytest.mark.parametrize("form", ["a.bag", "ros2"])
+def test_velodyne_packets_become_turns_however_the_messages_divide_them(tmp_path, form):
+    parts = [range(50), range(0), range(50, 120)]
+    entries = [("/packets", 1 + time, velodyne_scan(part)) for time, part in enumerate(parts)]
+    ranges = [
+        np.linalg.norm(turn.points, axis=1)
+        for turn in read_frames(record(tmp_path / form, entries))
+    ]
+    seen = [np.unique(np.rint(each[np.isfinite(each)])).tolist() for each in ranges]
+    assert seen == [list(range(1, 76)), list(range(76, 121))]
+
+
+def ouster_packet(number, spare):
+    """A LEGACY packet of 16 beams, at 32 a turn. Turn `n` sees everything at n + 1 metres."""
+    turn, first = divmod(16 * number, 512)
+    returns = struct.pack("<I8x", 1000 * (turn + 1)) * 16
+    heads = (struct.pack("<QHH4x", number, first + column, turn) for column in range(16))
+    payload = b"".join(head + returns + b"\xff" * 4 for head in heads) + bytes(spare)
+    return lambda types: types.types["ouster_ros/msg/PacketMsg"](np.frombuffer(payload, "u1"))
+
+
+@pytest.mark.parametrize(("form", "spare"), [("a.bag", 1), ("split", 0)])
+def test_ouster_packets_take_their_metadata_from_the_bag(tmp_path, form, spare):
+    angles = {"beam_altitude_angles": [0] * 16, "beam_azimuth_angles": [0] * 16}
+    metadata = json.dumps({"prod_line": "OS-1-16", "lidar_mode": "512x10"} | angles)
+    entries = [("/os/lidar_packets", 2 + n * 3_125_000, ouster_packet(n, spare)) for n in range(96)]
+    entries.append(("/os/imu_packets", 10**9, ouster_packet(0, 0)))
+    with pytest.raises(InputError, match="--metadata FILE"):
+        read(record(tmp_path / "ros2.mcap", entries))
+    turns = read(record(tmp_path / form, [("/os/metadata", 1, text(metadata)), *entries]))
+    ranges = np.linalg.norm(turns.to_dense()[..., :2], axis=2)
+    both = record(tmp_path / "ros1.mcap", [("/os/points", 1, point(5)), *entries])
+    assert read(both).points.tolist() == [[5, 0, 0]]
+    np.testing.assert_allclose(ranges, np.repeat([[1], [2], [3]], 512 * 16, axis=1), atol=1e-3)
 
 
 def test_a_missing_library_names_the_extra(tmp_path, monkeypatch):
