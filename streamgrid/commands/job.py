@@ -237,4 +237,4 @@ def _frames(
 
 def _on_host(frame: PointCloud) -> PointCloud:
     attributes = {name: to_numpy(values) for name, values in frame.attributes.items()}
-    return PointCloud(to_numpy(frame.points), attributes=attributes)
+    return PointCloud(to_numpy(frame.points), attributes=attributes, headers=frame.headers)

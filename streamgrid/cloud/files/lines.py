@@ -97,14 +97,17 @@ class Dialect:
         cells = [cell.strip() for cell in cells]
         return cells if any(cells) else []
 
-    def number(self, cell: str) -> float | None:
-        """The value of `cell`; None if it is not a number."""
+    def plain(self, cell: str) -> str:
+        """`cell` as Python spells a number."""
         text = cell.translate(_SWAP_MARKS) if self.decimal == "," else cell
         text = text.replace("\N{MINUS SIGN}", "-")
         if "#" in text:
             text = _WINDOWS_INFINITY.sub("inf", text)
-        if self.grouping and _GROUPED.fullmatch(text):
-            text = re.sub(r"[^\d.+-]", "", text)
+        return re.sub(r"[^\d.+-]", "", text) if self.grouping and _GROUPED.fullmatch(text) else text
+
+    def number(self, cell: str) -> float | None:
+        """The value of `cell`; None if it is not a number."""
+        text = self.plain(cell)
         try:
             return None if "_" in text else float(text)
         except ValueError:

@@ -1,6 +1,7 @@
 """Rows of numbers in text, for every format that has them. An error names its line and column."""
 
 import math
+import re
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ from streamgrid.cloud.files.options import check_count
 from streamgrid.errors import InputError
 
 MISSING = frozenset(["", "-", "na", "n/a", "#n/a", "null", "none"])
+_INTEGER = re.compile(r"([+-]?)0*(\d{1,20})(\.0*)?")
 _BLOCK_LINES = 16_384
 _MILLIMETRE_REACH = 8192  # beyond this, float32 steps are a millimetre or more
 
@@ -55,9 +57,8 @@ class Table:
         rows, columns = np.nonzero(_is_large(values))
         cells = list(filter(None, map(self.dialect.cells, block))) if len(rows) else []
         for row, column in zip(rows.tolist(), columns.tolist(), strict=True):
-            cell = cells[row][column]
-            is_integer = cell.lstrip("+-").isdecimal()
-            large.setdefault(column, []).append(int(cell) if is_integer else None)
+            match = _INTEGER.fullmatch(self.dialect.plain(cells[row][column]))
+            large.setdefault(column, []).append(int(match[1] + match[2]) if match else None)
 
     def _parse_plain(self, block: list[str]) -> np.ndarray | None:
         """numpy's fast parser; None if the block has anything but full rows of numbers."""

@@ -172,6 +172,11 @@ def test_64_bit_integers_in_text(load, values, form):
         assert load("." + form[:3], text)["time"].tolist() == values
 
 
+@pytest.mark.parametrize("cell", ["1152921504606846977,0", "1.152.921.504.606.846.977"])
+def test_64_bit_integers_as_spreadsheets_write_them(load, cell):
+    assert load(".csv", f"x;y;z;t\n1,5;2;3;{cell}\n")["time"].tolist() == [2**60 + 1]
+
+
 def test_64_bit_integers_beside_a_gap_are_rounded_with_a_warning(load):
     with pytest.warns(UserWarning, match="rounded the 64-bit integers in column 4"):
         load(".csv", f"x,y,z,t\n1,2,3,{2**60 + 1}\n1,2,3,\n")
