@@ -29,9 +29,10 @@ _FRAMED = 0.998
 
 @dataclass(frozen=True, eq=False)
 class Camera:
-    """The columns of `rotation` are its right, down and forward; its axis is at the image's centre.
+    """A pinhole camera. The columns of `rotation` are its right, down and forward.
 
-    `fx` and `fy` are in pixels. Gaussians up to `near` in front of it are not drawn.
+    `fx` and `fy` are in pixels. Its axis meets the image at `cx` and `cy`, measured from the top
+    left corner; by default at the centre. Gaussians up to `near` in front of it are not drawn.
     """
 
     position: np.ndarray
@@ -42,6 +43,8 @@ class Camera:
     fy: float
     near: float = 0.2
     name: str = ""
+    cx: float | None = None
+    cy: float | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "position", point("position", self.position))
@@ -53,6 +56,8 @@ class Camera:
             whole(name, getattr(self, name), most=MAX_SIDE)
         for name in ("fx", "fy", "near"):
             positive(name, getattr(self, name))
+        if not np.isfinite(self.principal_point).all():
+            raise InputError(f"cx={self.cx} and cy={self.cy} are impossible. Give them in pixels.")
         if (fov := math.degrees(2 * math.atan(self.slopes.max()))) > MAX_FOV + 1e-6:
             raise InputError(
                 f"a camera sees {fov:.0f} degrees, and the limit is {MAX_FOV}. Give fx and fy in "
@@ -60,9 +65,18 @@ class Camera:
             )
 
     @property
+    def principal_point(self) -> tuple[float, float]:
+        """Where its axis meets the image, in pixels."""
+        return (
+            self.width / 2 if self.cx is None else self.cx,
+            self.height / 2 if self.cy is None else self.cy,
+        )
+
+    @property
     def slopes(self) -> np.ndarray:
-        """x / z and y / z at the image's edges."""
-        return np.array([self.width / self.fx, self.height / self.fy]) / 2
+        """The largest absolute x / z and y / z in the image."""
+        axis = np.array(self.principal_point)
+        return np.maximum(axis, [self.width, self.height] - axis) / [self.fx, self.fy]
 
     @classmethod
     def looking_at(
@@ -92,7 +106,9 @@ class Camera:
         width = width or max(round(self.width * (height or 0) / self.height), 1)
         height = height or max(round(self.height * width / self.width), 1)
         fx, fy = self.fx * width / self.width, self.fy * height / self.height
-        return replace(self, width=width, height=height, fx=fx, fy=fy)
+        cx = self.cx and self.cx * width / self.width
+        cy = self.cy and self.cy * height / self.height
+        return replace(self, width=width, height=height, fx=fx, fy=fy, cx=cx, cy=cy)
 
 
 def point(name: str, value: Point) -> np.ndarray:
@@ -192,7 +208,7 @@ def read_cameras(path: str | PathLike[str]) -> list[Camera]:
         try:
             if missing := [key for key in keys if not isinstance(entry, dict) or key not in entry]:
                 raise InputError(f"it has no {', '.join(missing)}.")
-            given = {key: entry[key] for key in (*keys, "near") if key in entry}
+            given = {key: entry[key] for key in (*keys, "near", "cx", "cy") if key in entry}
             cameras.append(Camera(**given, name=str(entry.get("img_name", ""))))
         except (ValueError, TypeError) as error:
             raise InputError(f"{path}, camera {number}: {error}") from error
@@ -202,6 +218,6 @@ def read_cameras(path: str | PathLike[str]) -> list[Camera]:
 def write_cameras(path: Path, cameras: Sequence[Camera]) -> None:
     entries = []
     for number, camera in enumerate(cameras):
-        numbers = {name: np.asarray(value).tolist() for name, value in vars(camera).items()}
+        numbers = {n: np.asarray(v).tolist() for n, v in vars(camera).items() if v is not None}
         entries.append({"id": number, "img_name": numbers.pop("name"), **numbers})
     path.write_text(json.dumps(entries))

@@ -25,6 +25,11 @@ def check_gaussians(scene: PointCloud) -> None:
             f"the input is not a Gaussian scene: it has no {', '.join(missing)}. Give a PLY from "
             "3D Gaussian splatting, with the properties f_dc_*, opacity, scale_* and rot_*."
         )
+    if scene["scale"].shape[1:] == (2,):
+        raise InputError(
+            "the input is a 2D Gaussian splatting (2DGS) scene: its discs have two scales, and are "
+            "drawn by another rule. Give a scene from 3D Gaussian splatting."
+        )
     placed = np.isfinite(scene.points).all(axis=1)
     for name in ATTRIBUTES:
         values = scene[name]

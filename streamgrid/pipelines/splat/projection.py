@@ -63,8 +63,9 @@ def project(scene: PointCloud, rows: Array, camera: Camera, xp: ModuleType = np)
     centers, shadows = [], []
     for i, (focal, side) in enumerate(((camera.fx, camera.width), (camera.fy, camera.height))):
         slope, limit = seen[:, i] / depth, GUARD * side / 2 / focal
-        centers.append(focal * slope + side / 2)
-        slope = slope.clip(-limit, limit)
+        centers.append(focal * slope + camera.principal_point[i])
+        middle = (side / 2 - camera.principal_point[i]) / focal
+        slope = slope.clip(middle - limit, middle + limit)
         shadows.append([focal / depth * (axis[:, i] - slope * axis[:, 2]) for axis in sized])
     xx, xy, yy = (
         sum(a * b for a, b in zip(shadows[i], shadows[j], strict=True))

@@ -81,6 +81,24 @@ def test_culling_keeps_all_that_colours_a_pixel(culling, seed, distance, fov):
         assert len(kept) <= 2 * len(shown) + 120
 
 
+def test_a_camera_off_centre_sees_a_crop_of_a_wider_picture(tmp_path):
+    wide = Camera.looking_at((0, -1, -9), (0, 0, 0), width=80, height=60)
+    entry = {"position": wide.position.tolist(), "rotation": wide.rotation.tolist()}
+    entry |= {"width": 72, "height": 56, "fx": 2 * wide.fx, "fy": 2 * wide.fy, "cx": -8, "cy": 50}
+    (tmp_path / "given.json").write_text(json.dumps([entry]))
+    result = run(output=tmp_path / "out", cameras=str(tmp_path / "given.json"), width=36)
+    (camera,) = read_cameras(tmp_path / "out/cameras.json")
+    crop = render(SCENE, wide)[5:33, 44:]
+    assert crop.any()
+    np.testing.assert_allclose(render(SCENE, camera), crop, atol=0.01)
+    np.testing.assert_allclose(render(SCENE, camera, result.outputs["order"]), crop, atol=0.01)
+
+
+def test_a_scene_of_flat_discs_is_refused_as_that():
+    with pytest.raises(sg.InputError, match="2DGS"):
+        run(changed(SCENE, scale=SCENE["scale"][:, :2]))
+
+
 def test_a_camera_that_sees_nothing_gives_an_empty_image():
     result = run(eye=(0, 0, -9), target=(0, 0, -20), background=(1, 1, 1))
     assert (result.outputs["image"] == 1).all() and len(result.outputs["order"]) == 0
