@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 
 from streamgrid.cloud.approximation import Approximation, split_of
-from streamgrid.cloud.arrays import to_numpy
 from streamgrid.cloud.grids import Grid
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.cloud.splits import slots_of
@@ -18,7 +16,7 @@ from streamgrid.dataflow.operators.search import knn, range_search
 from streamgrid.dataflow.operators.source import source
 from streamgrid.driver.encoding import Frame, Placed
 from streamgrid.errors import InputError
-from streamgrid.geometry.segments import frame_slices
+from streamgrid.geometry.segments import frame_points, frame_slices
 from streamgrid.sim.backend import Arrays, Backend
 from streamgrid.sim.profiling import with_profiled_deadline
 
@@ -35,14 +33,14 @@ def approximate_rows(
         raise InputError(f"approximation={approximation!r} is not a streamgrid.Approximation.")
     if k is None:
         raise InputError("k is needed with an approximation: the hardware's lists have one length.")
-    references = _frames(searched)
+    references = frame_points(searched)
     frames: list[Frame]
     if asking is None:
         frames = list(references)
-        chosen = _resolved(approximation, references)
+        chosen = resolved_for(approximation, references)
     else:
-        merged = [_merged(*pair) for pair in zip(references, _frames(asking), strict=True)]
-        chosen = _resolved(approximation, [points for points, _ in merged])
+        merged = [_merged(*pair) for pair in zip(references, frame_points(asking), strict=True)]
+        chosen = resolved_for(approximation, [points for points, _ in merged])
         frames = [_split_together(points, is_query, chosen) for points, is_query in merged]
 
     def run(settings: Approximation, backend: Backend) -> list[Arrays]:
@@ -63,14 +61,6 @@ def approximate_rows(
     return np.concatenate(indices), np.concatenate([result["distances2"] for result in results])
 
 
-def split_into_chunks(approximation: Approximation, frames: Iterable[np.ndarray]) -> Approximation:
-    """Makes `chunks` split the longest of `frames`: see `with_chunk_for`."""
-    if approximation.chunks is None:
-        return approximation
-    longest = max((int(approximation.usable(frame).sum()) for frame in frames), default=0)
-    return with_chunk_for(approximation, longest)
-
-
 def with_chunk_for(approximation: Approximation, points: int) -> Approximation:
     """Resizes a default `chunk` that would not cut `points` into the `chunks` that were asked for.
 
@@ -85,17 +75,16 @@ def with_chunk_for(approximation: Approximation, points: int) -> Approximation:
     return replace(approximation, chunk=math.ceil(max(points, 1) / chunks / granule) * granule)
 
 
-def _resolved(approximation: Approximation, frames: list[np.ndarray]) -> Approximation:
-    return split_into_chunks(approximation, frames).resolved([PointCloud(each) for each in frames])
-
-
-def _frames(cloud: PointCloud) -> list[np.ndarray]:
-    points = to_numpy(cloud.points)
-    return [points[rows] for rows in frame_slices(cloud)]
+def resolved_for(approximation: Approximation, frames: list[np.ndarray]) -> Approximation:
+    """Sizes the chunk and chooses the `auto` settings, once for all `frames`."""
+    if approximation.chunks is not None:
+        longest = max((int(approximation.usable(frame).sum()) for frame in frames), default=0)
+        approximation = with_chunk_for(approximation, longest)
+    return approximation.resolved([PointCloud(frame) for frame in frames])
 
 
 def _merged(references: np.ndarray, queries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """One cloud in which both advance at the same pace, and which of its rows are queries."""
+    """Interleaves the two clouds evenly, and gives the result with a flag for each query's row."""
     progress = [np.linspace(0, 1, len(each), endpoint=False) for each in (references, queries)]
     order = np.argsort(np.concatenate(progress), kind="stable")
     return np.concatenate([references, queries])[order], order >= len(references)

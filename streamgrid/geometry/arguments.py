@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from streamgrid.checks import positive
 from streamgrid.cloud.arrays import Array, as_array_like, as_coordinates, to_numpy
@@ -16,17 +17,21 @@ Points: TypeAlias = PointCloud | Array
 """A packed cloud, one frame of shape (N, 3), or a dense batch of shape (B, N, 3)."""
 
 
+def as_frames(points: ArrayLike, name: str) -> Array:
+    """The coordinates of one frame, or of a dense batch. Their values are not looked at."""
+    xyz = as_coordinates(points, name)
+    if xyz.ndim > 3:
+        raise InputError(f"{name} has shape {tuple(xyz.shape)}, but needs (N, 3) or (B, N, 3).")
+    return xyz
+
+
 def as_cloud(points: Points, name: str) -> PointCloud:
     """`points` as a packed cloud, all of whose rows are finite."""
     if isinstance(points, PointCloud):
         cloud = points
     else:
-        points = as_coordinates(points, name)
-        if points.ndim > 3:
-            raise InputError(
-                f"{name} has shape {tuple(points.shape)}, but needs (N, 3) or (B, N, 3)."
-            )
-        cloud = PointCloud(points) if points.ndim == 2 else PointCloud.from_dense(points)
+        xyz = as_frames(points, name)
+        cloud = PointCloud(xyz) if xyz.ndim == 2 else PointCloud.from_dense(xyz)
     values = to_numpy(cloud.points)
     usable = np.abs(values) < np.sqrt(np.finfo(values.dtype).max) / 4
     if not usable.all():
@@ -51,7 +56,7 @@ def as_pair(first: Points, second: Points, names: tuple[str, str]) -> tuple[Poin
 
 
 def as_filled_pair(source: Points, target: Points) -> tuple[PointCloud, PointCloud]:
-    """A pair to measure or register, which has no meaning for an empty frame."""
+    """Like `as_pair`, but refuses an empty frame, which cannot be measured or registered."""
     pair = as_pair(source, target, ("source", "target"))
     for name, cloud in zip(("source", "target"), pair, strict=True):
         if cloud.frame_count == 0:
@@ -62,26 +67,26 @@ def as_filled_pair(source: Points, target: Points) -> tuple[PointCloud, PointClo
 
 
 def row_shape(points: Points) -> tuple[int, ...]:
-    """How the shape of a per-point array starts: (B, N) for a dense batch, otherwise (P,)."""
+    """The leading axes of a per-point array: (B, N) for a dense batch, otherwise (P,)."""
     return tuple(np.shape(points.points if isinstance(points, PointCloud) else points)[:-1])
 
 
-def per_point(values: Any, name: str, points: Points, like: Array, *tail: int) -> Array:
+def per_point(values: ArrayLike, name: str, points: Points, like: Array, *tail: int) -> Array:
     """An argument with a finite value of shape `tail` for each of `points`, packed."""
-    values = as_array_like(values, name, like)
-    if tuple(values.shape) != (shape := (*row_shape(points), *tail)):
-        raise InputError(f"{name} has shape {tuple(values.shape)}, but needs {shape}.")
-    return _finite(values, name).reshape(-1, *tail)
+    given = as_array_like(values, name, like)
+    if tuple(given.shape) != (shape := (*row_shape(points), *tail)):
+        raise InputError(f"{name} has shape {tuple(given.shape)}, but needs {shape}.")
+    return _finite(given, name).reshape(-1, *tail)
 
 
-def per_frame(values: Any, name: str, cloud: PointCloud, *shape: int) -> Array:
+def per_frame(values: ArrayLike, name: str, cloud: PointCloud, *shape: int) -> Array:
     """An argument with a finite value of `shape` for each frame, or one that they all share."""
-    values = as_array_like(values, name, cloud.points)
+    given = as_array_like(values, name, cloud.points)
     full = (cloud.frame_count, *shape)
-    if tuple(values.shape) not in (shape, (1, *shape), full):
-        raise InputError(f"{name} has shape {tuple(values.shape)}, but needs {shape} or {full}.")
-    _finite(values, name)
-    return np.broadcast_to(values, full) if isinstance(values, np.ndarray) else values.expand(full)
+    if tuple(given.shape) not in (shape, (1, *shape), full):
+        raise InputError(f"{name} has shape {tuple(given.shape)}, but needs {shape} or {full}.")
+    _finite(given, name)
+    return np.broadcast_to(given, full) if isinstance(given, np.ndarray) else given.expand(full)
 
 
 def _finite(values: Array, name: str) -> Array:
@@ -90,16 +95,15 @@ def _finite(values: Array, name: str) -> Array:
     return values
 
 
-def length(name: str, value: Any, *, or_zero: bool = False) -> float:
-    """A positive number, or an array of only one, whose square float64 can hold."""
-    number = positive(
-        name, value.item() if getattr(value, "ndim", 1) == 0 else value, or_zero=or_zero
-    )
+def length(name: str, value: object, *, or_zero: bool = False) -> float:
+    """Checks a positive number, or an array of only one, whose square float64 can hold."""
+    plain = to_numpy(value).item() if getattr(value, "ndim", 1) == 0 else value
+    number = positive(name, plain, or_zero=or_zero)
     if number and not 1e-150 <= number <= 1e150:
         raise InputError(f"{name}={value} cannot be squared. Use a number from 1e-150 to 1e150.")
     return number
 
 
-def one_of(value: Any, name: str, choices: Collection[str]) -> None:
+def one_of(value: str, name: str, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")

@@ -2,28 +2,25 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from streamgrid.checks import whole
 from streamgrid.cloud.arrays import Array, like, to_numpy
-from streamgrid.geometry.arguments import (
-    Points,
-    as_cloud,
-    length,
-    per_frame,
-    row_shape,
-)
+from streamgrid.geometry.arguments import Points, as_cloud, length, per_frame, row_shape
 from streamgrid.geometry.search import nearest_rows
-from streamgrid.geometry.segments import segment_of_rows
+from streamgrid.geometry.segments import host_float64, segment_of_rows
 
 # Neighbours whose second variance is below this share of their first lie on a line.
 _LINE = 1e-10
 
 
 def estimate_normals(
-    points: Points, k: int = 16, *, radius: float | None = None, viewpoint: Any = (0.0, 0.0, 0.0)
+    points: Points,
+    k: int = 16,
+    *,
+    radius: float | None = None,
+    viewpoint: ArrayLike = (0.0, 0.0, 0.0),
 ) -> Array:
     """The unit normal of the plane through each point's `k` nearest, turned towards `viewpoint`.
 
@@ -35,7 +32,7 @@ def estimate_normals(
     reach = np.inf if radius is None else length("radius", radius)
     indices, _ = nearest_rows(cloud, cloud, whole("k", k, least=3), reach)
 
-    xyz = np.asarray(to_numpy(cloud.points), np.float64)
+    xyz = host_float64(cloud.points)
     found = (indices >= 0)[..., None]
     spokes = (xyz[indices] - xyz[:, None]) * found
     spokes -= spokes.sum(1, keepdims=True) / found.sum(1, keepdims=True) * found

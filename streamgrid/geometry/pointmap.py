@@ -2,9 +2,9 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from streamgrid.cloud.arrays import Array, as_array, dtype_name, library, like, to_numpy
 from streamgrid.errors import InputError
@@ -46,8 +46,8 @@ def normalize_pointmap(
     mask: Array = None,
     variant: str = "basic",
     *,
-    scale: Any = None,
-    shift: Any = None,
+    scale: ArrayLike | None = None,
+    shift: ArrayLike | None = None,
     allow_override: bool = False,
     scale_factor: float = 1.0,
     quantile_drop: float = 0.1,
@@ -97,8 +97,8 @@ def normalize_pointmap(
 
 def _object_centric(
     scene: np.ndarray, chosen: np.ndarray, variant: str, quantile_drop: float, require_valid: bool
-) -> tuple[float, Any]:
-    """The scale, before its factor, and the shift."""
+) -> tuple[float, ArrayLike]:
+    """The scale, not yet multiplied by `scale_factor`, and the shift of the `chosen` points."""
     if not np.isfinite(chosen).any():
         if require_valid:
             raise InputError("the mask selects no finite point. Check the mask and the pointmap.")
@@ -116,7 +116,7 @@ def _object_centric(
 
 def _from_depth(
     points: np.ndarray, variant: str, scale_factor: float, log_shift: float
-) -> tuple[float, Any]:
+) -> tuple[float, ArrayLike]:
     """The scale and shift of the variants that are not object-centric."""
     depth = _median(points[2])
     if variant in _APPARENT_SIZE:
@@ -204,7 +204,7 @@ def _check_sides(shape: tuple[int, ...], longest: int, name: str) -> None:
 
 
 def _selection(mask: Array, shape: tuple[int, ...]) -> np.ndarray:
-    """Which points, in row order, are the object."""
+    """A flag for each point, in row order, that says whether it belongs to the object."""
     if mask is None:
         return np.ones(math.prod(shape), bool)
     mask = to_numpy(mask)
@@ -224,8 +224,8 @@ def _selection(mask: Array, shape: tuple[int, ...]) -> np.ndarray:
     return mask.ravel() > 0.5
 
 
-def _override(values: Any, name: str) -> np.ndarray | None:
-    values = np.empty(0) if values is None else to_numpy(as_array(values, name, np.float64))
+def _override(given: ArrayLike | None, name: str) -> np.ndarray | None:
+    values = np.empty(0) if given is None else to_numpy(as_array(given, name, np.float64))
     if values.size == 0:
         return None
     if values.shape != (3,) or not np.isfinite(values).all():

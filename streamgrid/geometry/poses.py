@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from streamgrid.cloud.arrays import Array, beside, is_tensor, library, like, to_numpy
 from streamgrid.cloud.pointcloud import PointCloud
@@ -24,9 +23,9 @@ _LAST_ROW = np.array([0.0, 0.0, 0.0, 1.0])
 _CROSS = np.cross(np.eye(3)[None], np.eye(3)[:, None]).reshape(3, 9)
 
 
-def as_poses(poses: Any, name: str, cloud: PointCloud) -> Array:
+def as_poses(given: ArrayLike, name: str, cloud: PointCloud) -> Array:
     """One pose for each frame of `cloud`."""
-    poses = per_frame(poses, name, cloud, 4, 4)
+    poses = per_frame(given, name, cloud, 4, 4)
     if not np.allclose(to_numpy(poses)[:, 3], _LAST_ROW, atol=1e-5):
         raise InputError(
             f"The last row of {name} must be 0, 0, 0, 1. If the translation is there, transpose it."
@@ -34,7 +33,7 @@ def as_poses(poses: Any, name: str, cloud: PointCloud) -> Array:
     return poses
 
 
-def transform(points: Points, pose: Any) -> Points:
+def transform(points: Points, pose: ArrayLike) -> Points:
     """`points` moved by one pose, or by one for each frame, in the form in which they came.
 
     A cloud keeps its attributes, and one called "normal" turns with it, keeping its length.
@@ -63,7 +62,7 @@ def transform(points: Points, pose: Any) -> Points:
 
 
 def procrustes(
-    source: Points, target: Points, *, weights: Any = None, scale: bool = False
+    source: Points, target: Points, *, weights: ArrayLike | None = None, scale: bool = False
 ) -> Array:
     """Poses of shape (frames, 4, 4) that best move each source row onto the same target row.
 
@@ -81,13 +80,13 @@ def procrustes(
     frame = segment_of_rows(one.offsets)
     rows = beside(frame, start)
     if weights is None:
-        weights = like(np.ones(len(frame)), start)
+        masses = like(np.ones(len(frame)), start)
     else:
-        weights = widen(per_point(weights, "weights", source, one.points))
-    totals = segment_sum(weights, frame, one.frame_count)
-    if (weights < 0).any() or (totals == 0).any():
+        masses = widen(per_point(weights, "weights", source, one.points))
+    totals = segment_sum(masses, frame, one.frame_count)
+    if (masses < 0).any() or (totals == 0).any():
         raise InputError("weights must not be negative, and each frame needs a positive one.")
-    shares = (weights / totals[rows])[:, None]
+    shares = (masses / totals[rows])[:, None]
 
     def total(values: Array) -> Array:
         return segment_sum(values, frame, one.frame_count)

@@ -3,25 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
 from streamgrid.checks import whole
-from streamgrid.cloud.arrays import Array, beside, like, to_numpy
+from streamgrid.cloud.arrays import Array, beside, like
 from streamgrid.errors import InputError
-from streamgrid.geometry.arguments import (
-    Points,
-    as_filled_pair,
-    length,
-    one_of,
-    per_point,
-)
+from streamgrid.geometry.arguments import Points, as_filled_pair, length, one_of, per_point
 from streamgrid.geometry.normals import estimate_normals
 from streamgrid.geometry.poses import as_poses, best_rotation
-from streamgrid.geometry.segments import frame_slices
+from streamgrid.geometry.segments import frame_slices, host_float64
 
 # A motion that the pairs resist this much less than the stiffest one is not determined by them.
 _FREE = 1e-10
@@ -58,8 +53,8 @@ def icp(
     max_distance: float,
     *,
     method: Literal["point_to_plane", "point_to_point"] = "point_to_plane",
-    init: Any = None,
-    normals: Any = None,
+    init: ArrayLike | None = None,
+    normals: ArrayLike | None = None,
     max_iterations: int = 100,
     tolerance: float = 1e-6,
 ) -> Registration:
@@ -74,21 +69,21 @@ def icp(
     tolerance = length("tolerance", tolerance, or_zero=True)
     max_iterations = whole("max_iterations", max_iterations, least=0)
     moving, fixed = as_filled_pair(source, target)
-    starts = _host(as_poses(np.eye(4).tolist() if init is None else init, "init", moving))
-    if method == "point_to_point":
-        if normals is not None:
-            raise InputError("point_to_point uses no normals. Leave them out, or change method.")
-    elif normals is None:
-        normals = _host(estimate_normals(fixed))
-    else:
-        normals = _host(per_point(normals, "normals", target, fixed.points, 3))
+    starts = host_float64(as_poses(np.eye(4).tolist() if init is None else init, "init", moving))
+    if method == "point_to_point" and normals is not None:
+        raise InputError("point_to_point uses no normals. Leave them out, or change method.")
+    planes = None
+    if normals is not None:
+        planes = host_float64(per_point(normals, "normals", target, fixed.points, 3))
+    elif method == "point_to_plane":
+        planes = host_float64(estimate_normals(fixed))
 
-    points, goals = _host(moving.points), _host(fixed.points)
+    points, goals = host_float64(moving.points), host_float64(fixed.points)
     fits = [
         _align(
             points[rows],
             KDTree(goals[goal_rows]),
-            None if normals is None else normals[goal_rows],
+            None if planes is None else planes[goal_rows],
             start,
             max_distance,
             max_iterations,
@@ -102,10 +97,6 @@ def icp(
     return Registration(
         *((like if c.dtype.kind == "f" else beside)(c, moving.points) for c in columns)
     )
-
-
-def _host(values: Array) -> np.ndarray:
-    return np.asarray(to_numpy(values), np.float64)
 
 
 def _align(

@@ -9,16 +9,10 @@ from scipy.spatial import KDTree
 
 from streamgrid.checks import whole
 from streamgrid.cloud.approximation import Approximation
-from streamgrid.cloud.arrays import Array, beside, is_tensor, like, to_numpy
+from streamgrid.cloud.arrays import Array, beside, is_tensor, like
 from streamgrid.cloud.pointcloud import PointCloud
-from streamgrid.geometry.arguments import (
-    Points,
-    as_cloud,
-    as_pair,
-    length,
-    row_shape,
-)
-from streamgrid.geometry.segments import frame_slices
+from streamgrid.geometry.arguments import Points, as_cloud, as_pair, length, row_shape
+from streamgrid.geometry.segments import frame_slices, host_float64
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,9 +93,9 @@ def _search(
 def nearest_rows(
     searched: PointCloud, asking: PointCloud, k: int | None, radius: float = np.inf
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Packed indices and float64 squared distances, on the host."""
-    points = np.asarray(to_numpy(searched.points), np.float64)
-    queries = np.asarray(to_numpy(asking.points), np.float64)
+    """Searches exactly on the host, and gives packed indices and float64 squared distances."""
+    points = host_float64(searched.points)
+    queries = host_float64(asking.points)
     # scipy's bound leaves out the radius itself, so ask for a little more and trim afterwards.
     bound = radius * (1 + 1e-12)
     frames = [
@@ -134,7 +128,7 @@ def nearest_rows(
 
 
 def _with_gradient(distances2: Array, indices: np.ndarray, points: Array, queries: Array) -> Array:
-    """The same values, tied into autograd. Keeping them keeps float32 rows sorted."""
+    """Gives `distances2` gradients. Computing them anew in float32 could put a row out of order."""
     rows, slots = (beside(axis, points) for axis in np.nonzero(indices >= 0))
     squares = (points[beside(indices, points)[rows, slots]] - queries[rows]).square().sum(-1)
     return distances2.index_put((rows, slots), squares - squares.detach(), accumulate=True)

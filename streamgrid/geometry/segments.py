@@ -17,8 +17,17 @@ def widen(values: Array) -> Array:
     return values if values.device.type == "mps" else values.double()  # mps has no float64
 
 
+def host_float64(values: Array) -> np.ndarray:
+    return np.asarray(to_numpy(values), np.float64)
+
+
 def frame_slices(cloud: PointCloud) -> list[slice]:
     return [slice(start, stop) for start, stop in pairwise(cloud.offsets.tolist())]
+
+
+def frame_points(cloud: PointCloud) -> list[np.ndarray]:
+    """Each frame's points, on the host."""
+    return [to_numpy(cloud.points[rows]) for rows in frame_slices(cloud)]
 
 
 def segment_of_rows(offsets: Array) -> np.ndarray:

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamgrid.cloud.arrays import Array, beside, dtype_name, to_numpy
+from streamgrid.cloud.arrays import Array, beside, dtype_name
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.errors import InputError
 from streamgrid.geometry.arguments import Points, as_cloud, length, row_shape
-from streamgrid.geometry.segments import segment_mean, segment_of_rows
+from streamgrid.geometry.segments import host_float64, segment_mean, segment_of_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +34,7 @@ def voxelize(points: Points, voxel: float) -> Voxels:
     """
     cloud = as_cloud(points, "points")
     voxel = length("voxel", voxel)
-    xyz = np.asarray(to_numpy(cloud.points), np.float64)
+    xyz = host_float64(cloud.points)
     if (farthest := np.abs(xyz).max(initial=0)) > voxel * 2.0**53:
         raise InputError(
             f"voxel is {voxel:g}, too fine to number coordinates as large as {farthest:g}. "

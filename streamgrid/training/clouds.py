@@ -1,7 +1,8 @@
-"""Dense, packed and `batch`-vector input as one thing, and results back in the caller's terms."""
+"""Brings dense, packed and `batch`-vector points to one form, and results back to the caller's."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,11 +11,11 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree
 
-from streamgrid.cloud.arrays import as_coordinates, to_numpy
+from streamgrid.cloud.arrays import to_numpy
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.errors import InputError
-from streamgrid.geometry.arguments import Points, as_cloud
-from streamgrid.geometry.segments import frame_slices, running_total, segment_of_rows
+from streamgrid.geometry.arguments import Points, as_cloud, as_frames
+from streamgrid.geometry.segments import frame_points, running_total, segment_of_rows
 
 _MOST_FRAMES = 2**24
 
@@ -36,11 +37,7 @@ class CloudTensors(NamedTuple):
             points, offsets = points.points, torch.as_tensor(points.offsets)
         if isinstance(points, Tensor) and points.dtype in (torch.float16, torch.bfloat16):
             points = points.float()
-        points = as_coordinates(points, name)
-        if points.ndim > 3:
-            raise InputError(
-                f"{name} has shape {tuple(points.shape)}, but needs (N, 3) or (B, N, 3)."
-            )
+        points = as_frames(points, name)
         if batch is not None:
             batch = batch if isinstance(batch, Tensor) else torch.as_tensor(batch)
             whole = not batch.is_floating_point() and batch.dtype != torch.bool
@@ -120,7 +117,7 @@ class Batch:
         return searched, asking
 
     def frames(self) -> list[np.ndarray]:
-        return [self.cloud.points[rows] for rows in frame_slices(self.cloud)]
+        return frame_points(self.cloud)
 
     def frame_of_rows(self) -> np.ndarray:
         return segment_of_rows(self.cloud.offsets)
@@ -152,7 +149,7 @@ def _bad_batch(batch: Tensor, name: str) -> InputError:
 _PARTS = ("points", "offsets", "attributes")
 
 
-def _cloud_of_parts(parts: list[object], _: None) -> PointCloud:
+def _cloud_of_parts(parts: Iterable[object], _: None) -> PointCloud:
     # torch rebuilds a cloud around shapes and other stand-ins, which the constructor would refuse.
     cloud = object.__new__(PointCloud)
     vars(cloud).update(zip(_PARTS, parts, strict=True))
@@ -163,7 +160,7 @@ def _cloud_of_parts(parts: list[object], _: None) -> PointCloud:
 _pytree.register_pytree_node(
     PointCloud,
     lambda cloud: ([getattr(cloud, name) for name in _PARTS], None),
-    lambda parts, context: _cloud_of_parts(list(parts), context),
+    _cloud_of_parts,
     serialized_type_name="streamgrid.PointCloud",
     flatten_with_keys_fn=lambda cloud: (
         [(_pytree.GetAttrKey(name), getattr(cloud, name)) for name in _PARTS],

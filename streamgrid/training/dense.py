@@ -21,7 +21,7 @@ _MOST_BIAS = 2**22
 _LEAST_PEAK = 1e-3
 
 
-class Dense(nn.Module):
+class DenseLayer(nn.Module):
     """A `pooled` layer takes (groups, k, inputs), and gives each group's maximum.
 
     It pools before batch norm, which then costs a k-th. Its norm's gain is kept positive, so that
@@ -107,7 +107,7 @@ def mlp(widths: Sequence[int], pooled: bool = False) -> nn.Sequential:
     """From `widths[0]` inputs; if `pooled`, the last layer pools."""
     pairs = list(pairwise(widths))
     return nn.Sequential(
-        *(Dense(*pair, pooled=pooled and i == len(pairs) - 1) for i, pair in enumerate(pairs))
+        *(DenseLayer(*pair, pooled=pooled and i == len(pairs) - 1) for i, pair in enumerate(pairs))
     )
 
 

@@ -1,4 +1,4 @@
-"""Neighbours' offsets and features, side by side. On a CPU that takes one pass, not five."""
+"""Gathers neighbours' offsets and features. On a CPU one kernel does torch's five passes."""
 
 from __future__ import annotations
 
@@ -18,13 +18,13 @@ def taken(values: Tensor, rows: Tensor) -> Tensor:
 
 
 def refilled(lists: Tensor) -> tuple[Tensor, Tensor]:
-    """Empty slots repeat a filled one, which leaves a maximum alone; and which lists have one."""
+    """Fills empty slots with a repeat, which changes no maximum, and flags the lists with a hit."""
     filled = lists.amax(-1, keepdim=True)
     return torch.where(lists < 0, filled.clamp(min=0), lists), filled >= 0
 
 
 def snapped(lengths: Tensor, step: float) -> Tensor:
-    """Rounded as `formats.coded` does; a `step` of 0 leaves them as they are."""
+    """Rounds `lengths` as `formats.coded` does. A `step` of 0 leaves them as they are."""
     return (lengths / step + 0.5).floor().clamp(*CODES) * step if step else lengths
 
 
@@ -61,8 +61,7 @@ class _Members(torch.autograd.Function):
             raise IndexError(f"a neighbour is not among the {len(features)} rows of features")
         result = features.new_empty(*rows.shape, 3 + features.shape[1])
         tensors = (features, points, centers.view(len(rows), 3), rows, result)
-        arrays: list[Any] = [tensor.detach().contiguous().numpy() for tensor in tensors]
-        _collect(1 / radius, step, *arrays)
+        _collect(1 / radius, step, *(tensor.detach().contiguous().numpy() for tensor in tensors))
         context.save_for_backward(rows)
         context.shape = features.shape
         return result

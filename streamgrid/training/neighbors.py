@@ -26,7 +26,7 @@ from streamgrid.dataflow.operators.source import source
 from streamgrid.dataflow.types import fixed
 from streamgrid.driver.encoding import Placed
 from streamgrid.errors import InputError
-from streamgrid.geometry.approximate import split_into_chunks
+from streamgrid.geometry.approximate import resolved_for
 from streamgrid.geometry.sampling import farthest_point_sample
 from streamgrid.geometry.search import nearest_rows
 from streamgrid.training.batched import evaluate_batch, looked_up
@@ -160,8 +160,7 @@ def places_after_sort(given: Batch, ranks: np.ndarray, approximation: Approximat
 
 def settled(approximation: Approximation, *sources: list[np.ndarray]) -> Approximation:
     """Chooses the `auto` settings from this batch. The first of `sources` is the one split."""
-    approximation = split_into_chunks(approximation, sources[0])
-    chosen = approximation.resolved([PointCloud(frame) for frame in sources[0]])
+    chosen = resolved_for(approximation, sources[0])
     if chosen.resolution != approximation.resolution and len(sources) > 1:
         both = [PointCloud(np.concatenate(pair)) for pair in zip(*sources, strict=True)]
         chosen = replace(chosen, resolution=approximation.resolution).resolved(both)
@@ -171,7 +170,10 @@ def settled(approximation: Approximation, *sources: list[np.ndarray]) -> Approxi
 def by_chunks(
     frames: list[np.ndarray], approximation: Approximation
 ) -> Iterator[tuple[Approximation, list[int], np.ndarray]]:
-    """For each count of chunks: the approximation with it, and its frames' numbers and slots."""
+    """Groups the frames by their count of chunks, since a graph runs frames of one count.
+
+    A group is the approximation with that count, its frames' numbers, and the row in each slot.
+    """
     groups: dict[int, dict[int, np.ndarray]] = defaultdict(dict)
     split, chunk = split_of(approximation), approximation.chunk
     for number, frame in enumerate(frames):
@@ -197,7 +199,7 @@ def packed_slots(batch: Batch, numbers: list[int] | np.ndarray, slots: np.ndarra
 def _joining(
     points: np.ndarray, lead: np.ndarray, slots: np.ndarray, approximation: Approximation
 ) -> np.ndarray:
-    """Slots for `points`, in their own order, each in the chunk of the nearest point of `lead`."""
+    """Gives each of `points` a slot in the chunk that holds the nearest point of `lead`."""
     chunks, filled = approximation.chunks or 1, np.flatnonzero(slots >= 0)
     usable = np.flatnonzero(approximation.usable(points))
     tree = KDTree(lead[slots[filled]], balanced_tree=False, compact_nodes=False)

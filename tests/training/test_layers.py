@@ -43,12 +43,12 @@ def test_feature_propagation_agrees_with_finite_differences():
 @pytest.mark.parametrize("task", ["classify", "segment"])
 def test_every_weight_of_a_model_agrees_with_finite_differences(task):
     model = PointNet2(tiny.architecture(task), approximation_for(tiny.POINTS, tiny.SETTINGS))
-    links = model.double().linker()(tiny.data().train.points[:4])
+    near = model.double().linker()(tiny.data().train.points[:4])
     names, weights = zip(*model.named_parameters(), strict=True)
 
     def logits(*values):
         torch.manual_seed(1)
-        return functional_call(model, dict(zip(names, values, strict=True)), (links,))
+        return functional_call(model, dict(zip(names, values, strict=True)), (near,))
 
     assert gradcheck(logits, weights, fast_mode=True)
 

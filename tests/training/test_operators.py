@@ -161,7 +161,7 @@ def test_the_fakes_have_the_shapes_and_dtypes_of_the_real_results(form):
         ops.three_nn: (*cloud, None, "first"),
         ops.three_nn_weights: (*cloud, None),
         ops.sort: (cloud[0][..., 0], True, None),
-        ops.link: (network("segment" if form == "dense" else "classify")._searches(),),
+        ops.neighborhoods: (network("segment" if form == "dense" else "classify")._searches(),),
     }
     for op, rest in calls.items():
         torch.library.opcheck(op, (*cloud, *rest), test_utils=("test_schema", "test_faketensor"))

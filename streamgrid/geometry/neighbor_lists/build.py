@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, overload
+from typing import TypeGuard, overload
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from streamgrid.cloud.arrays import to_numpy
 from streamgrid.errors import InputError
@@ -20,11 +21,11 @@ from streamgrid.geometry.neighbor_lists.systems import Systems
 def neighbor_list(
     positions: Points,
     cutoff: float,
-    cell: Any = ...,
-    pbc: Any = ...,
+    cell: ArrayLike | None = ...,
+    pbc: ArrayLike | None = ...,
     *,
     half: bool = ...,
-    targets: Any = ...,
+    targets: ArrayLike | None = ...,
     method: Method = ...,
 ) -> NeighborList: ...
 
@@ -33,11 +34,11 @@ def neighbor_list(
 def neighbor_list(
     positions: Points,
     cutoff: Sequence[float],
-    cell: Any = ...,
-    pbc: Any = ...,
+    cell: ArrayLike | None = ...,
+    pbc: ArrayLike | None = ...,
     *,
     half: bool = ...,
-    targets: Any = ...,
+    targets: ArrayLike | None = ...,
     method: Method = ...,
 ) -> tuple[NeighborList, ...]: ...
 
@@ -45,11 +46,11 @@ def neighbor_list(
 def neighbor_list(
     positions: Points,
     cutoff: float | Sequence[float],
-    cell: Any = None,
-    pbc: Any = None,
+    cell: ArrayLike | None = None,
+    pbc: ArrayLike | None = None,
     *,
     half: bool = False,
-    targets: Any = None,
+    targets: ArrayLike | None = None,
     method: Method = "auto",
 ) -> NeighborList | tuple[NeighborList, ...]:
     """Every pair of atoms closer than `cutoff`. Several cutoffs give a list each, from one search.
@@ -73,10 +74,10 @@ def neighbor_list(
 def neighbor_list_costs(
     positions: Points,
     cutoff: float | Sequence[float],
-    cell: Any = None,
-    pbc: Any = None,
+    cell: ArrayLike | None = None,
+    pbc: ArrayLike | None = None,
     *,
-    targets: Any = None,
+    targets: ArrayLike | None = None,
 ) -> dict[str, float]:
     """Each method's estimated search time in seconds, cheapest first. "auto" takes the first."""
     longest = max(_cutoffs(cutoff))
@@ -87,16 +88,17 @@ def neighbor_list_costs(
     return estimate_costs(Images.around(systems, rows, longest))
 
 
-def _is_several(cutoff: Any) -> bool:
+def _is_several(cutoff: float | Sequence[float]) -> TypeGuard[Sequence[float]]:
     return isinstance(cutoff, list | tuple) or getattr(cutoff, "ndim", 0) > 0
 
 
-def _cutoffs(cutoff: Any) -> list[float]:
-    given = cutoff if _is_several(cutoff) and len(cutoff) else [cutoff]
-    return [length("cutoff", each) for each in given]
+def _cutoffs(cutoff: float | Sequence[float]) -> list[float]:
+    if _is_several(cutoff) and len(cutoff):
+        return [length("cutoff", each) for each in cutoff]
+    return [length("cutoff", cutoff)]
 
 
-def _targets(targets: Any, systems: Systems) -> np.ndarray:
+def _targets(targets: ArrayLike | None, systems: Systems) -> np.ndarray:
     count = len(systems.positions)
     if targets is None:
         return np.arange(count)

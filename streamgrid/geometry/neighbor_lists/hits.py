@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numba import njit
@@ -25,7 +25,11 @@ class Hits(NamedTuple):
 
 
 def collect(
-    images: Images, order: np.ndarray, axes: np.ndarray, kernel: Callable[..., int], *index: Any
+    images: Images,
+    order: np.ndarray,
+    axes: np.ndarray,
+    kernel: Callable[..., int],
+    *index: np.ndarray | float,
 ) -> Hits:
     """Runs a method's kernel to the end, giving it a longer buffer whenever it asks.
 

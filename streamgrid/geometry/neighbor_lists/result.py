@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from streamgrid.checks import whole
 from streamgrid.cloud.arrays import Array, as_array_beside, beside, is_tensor, library, like
@@ -42,15 +41,17 @@ class NeighborList:
         """The row and the neighbour of each pair, in an array of shape (2, pairs)."""
         return self._for_user(np.stack([segment_of_rows(self._pairs.offsets), self._pairs.indices]))
 
-    def matrix(self, values: Any = None, *, width: int | None = None, fill: float = -1) -> Array:
+    def matrix(
+        self, values: ArrayLike | None = None, *, width: int | None = None, fill: float = -1
+    ) -> Array:
         """The neighbours, or other per-pair `values`, in rows padded with `fill`.
 
         `width` defaults to the longest row. A row that does not fit is an error.
         """
-        values = self.indices if values is None else as_array_beside(values, "values", self.indices)
-        if tuple(values.shape[:1]) != (len(self.indices),):
+        given = self.indices if values is None else as_array_beside(values, "values", self.indices)
+        if tuple(given.shape[:1]) != (len(self.indices),):
             raise InputError(
-                f"values has shape {tuple(values.shape)}, "
+                f"values has shape {tuple(given.shape)}, "
                 f"but needs one row for each of the {len(self.indices)} pairs."
             )
         counts = np.diff(self._pairs.offsets)
@@ -61,9 +62,9 @@ class NeighborList:
                 f"width is {width}, but atom {self._pairs.targets[counts.argmax()]} has {longest} "
                 f"neighbours. Use width={longest} or more, or leave it out."
             )
-        shape = (len(counts), width, *values.shape[1:])
-        padded = library(values).full(shape, fill, dtype=values.dtype, device=values.device)
-        padded[self._for_user(np.arange(width) < counts[:, None])] = values
+        shape = (len(counts), width, *given.shape[1:])
+        padded = library(given).full(shape, fill, dtype=given.dtype, device=given.device)
+        padded[self._for_user(np.arange(width) < counts[:, None])] = given
         return padded
 
     def vectors(self) -> Array:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from streamgrid.cloud.arrays import Array, is_tensor, like, to_numpy
 from streamgrid.errors import InputError
@@ -15,7 +15,7 @@ from streamgrid.geometry.segments import segment_of_rows
 
 @dataclass(frozen=True, eq=False)
 class Systems:
-    """A snapshot, so that an integrator may go on changing its arrays in place."""
+    """Copies of the user's positions and cells, so that an integrator may change its own arrays."""
 
     user_positions: Array
     """In the user's library and dtype, with gradients; `user_cells` likewise."""
@@ -29,7 +29,7 @@ class Systems:
     """`position @ dual` counts cells along each periodic axis, and is zero along open ones."""
 
     @classmethod
-    def checked(cls, positions: Points, cell: Any, pbc: Any) -> Systems:
+    def checked(cls, positions: Points, cell: ArrayLike | None, pbc: ArrayLike | None) -> Systems:
         cloud = as_cloud(positions, "positions")
         periodic = _periodic_axes(cell is not None if pbc is None else pbc, cloud.frame_count)
         if cell is None:
@@ -53,7 +53,7 @@ def _copy(values: Array) -> Array:
     return values.clone() if is_tensor(values) else values.copy()
 
 
-def _periodic_axes(pbc: Any, count: int) -> np.ndarray:
+def _periodic_axes(pbc: ArrayLike, count: int) -> np.ndarray:
     flags = to_numpy(pbc)
     if flags.shape not in ((), (3,), (1, 3), (count, 3)) or not np.isin(flags, (0, 1)).all():
         raise InputError(

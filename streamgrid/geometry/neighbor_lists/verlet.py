@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from streamgrid.cloud.arrays import Array, beside
 from streamgrid.geometry.arguments import Points, length, one_of
@@ -39,12 +39,16 @@ class VerletList:
         self._cells = np.zeros((0, 3, 3))
         self._pairs = Pairs.empty(np.arange(0))
 
-    def needs_rebuild(self, positions: Points, cell: Any = None, pbc: Any = None) -> Array:
+    def needs_rebuild(
+        self, positions: Points, cell: ArrayLike | None = None, pbc: ArrayLike | None = None
+    ) -> Array:
         """For each system, whether `update` would search it again. Changes nothing."""
         systems = Systems.checked(positions, cell, pbc)
         return beside(self._compare(systems)[0], systems.user_positions)
 
-    def update(self, positions: Points, cell: Any = None, pbc: Any = None) -> NeighborList:
+    def update(
+        self, positions: Points, cell: ArrayLike | None = None, pbc: ArrayLike | None = None
+    ) -> NeighborList:
         """The same pairs as `neighbor_list` would give for these positions."""
         systems = Systems.checked(positions, cell, pbc)
         stale, wraps = self._compare(systems)

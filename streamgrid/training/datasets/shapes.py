@@ -38,7 +38,7 @@ class DataSet:
     part_names: tuple[str, ...] = ()
 
     def checked(self, task: str) -> DataSet:
-        """With every name filled in, once all arrays are known to suit `task`."""
+        """Checks that all arrays suit `task`, and fills in the names that are missing."""
         splits = {"train": self.train, "test": self.test}
         for name, shapes in splits.items():
             _check_shapes(name, shapes, task)
@@ -57,7 +57,7 @@ class DataSet:
         return tuple(tuple(own or range(len(self.part_names))) for own in found)
 
     def held_out(self, fraction: float) -> DataSet:
-        """With the last `fraction` of each class's training shapes in place of the test set."""
+        """Replaces the test set with the last `fraction` of each class's training shapes."""
         held = np.zeros(len(self.train), bool)
         for label in np.unique(self.train.labels):
             rows = np.flatnonzero(self.train.labels == label)

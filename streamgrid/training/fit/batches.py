@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,14 +12,14 @@ from torch.utils.data import DataLoader, Dataset
 
 from streamgrid.cloud.arrays import Array
 from streamgrid.training.datasets.shapes import Shapes, normalized
-from streamgrid.training.network.links import Linker, Links
+from streamgrid.training.network.neighborhoods import Linker, Neighborhoods
 
 STRETCH = 0.2
 JITTER = 0.005
 
 
 class Example(NamedTuple):
-    links: Links
+    neighborhoods: Neighborhoods
     targets: Array
 
 
@@ -46,20 +46,19 @@ class Epoch(Dataset[Example]):
         architecture, stored = self.linker.searches.architecture, chosen.points.shape[1]
         # A new order gives sampling another start, and a new subset if there are points to spare.
         rows = rng.permutation(stored)[: architecture.points]
-        links = self.linker(_augmented(chosen.points.take(rows, 1), rng))
+        near = self.linker(_augmented(chosen.points.take(rows, 1), rng))
         if architecture.ups:
             assert chosen.parts is not None
-            return Example(links, chosen.parts[:, rows].astype(np.int64).ravel())
-        return Example(links, chosen.labels.astype(np.int64))
+            return Example(near, chosen.parts[:, rows].astype(np.int64).ravel())
+        return Example(near, chosen.labels.astype(np.int64))
 
     def loaded(self, workers: int) -> Iterator[Example]:
         # Its own generator, so that the number of workers leaves dropout's numbers alone.
-        loader: Any = DataLoader(self, None, num_workers=workers, generator=torch.Generator())
-        return iter(loader)
+        return iter(DataLoader(self, None, num_workers=workers, generator=torch.Generator()))
 
 
 def _augmented(points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Stretched along each axis, perhaps mirrored in x, and jittered."""
+    """Stretches each shape along each axis, perhaps mirrors it in x, and jitters its points."""
     axes = np.swapaxes(normalized(points), 1, 2)
     stretch = np.exp(rng.uniform(-STRETCH, STRETCH, (len(points), 3, 1)))
     stretch[:, 0] *= rng.choice((-1, 1), (len(points), 1))

@@ -10,14 +10,14 @@ from torch import Tensor
 
 from streamgrid.training.datasets.shapes import Shapes, normalized, passes
 from streamgrid.training.fit.scores import class_scores, part_scores, predicted
-from streamgrid.training.network.links import Linker, Links
+from streamgrid.training.network.neighborhoods import Linker, Neighborhoods
 from streamgrid.training.network.stored import Labels
 
 _BATCH = 16
 
 
-def linked(shapes: Shapes, linker: Linker, draw: int = 0) -> Iterator[Links]:
-    """Batches of `shapes`, with no augmentation; of a shape with too many points, one `draw`."""
+def _batches(shapes: Shapes, linker: Linker, draw: int) -> Iterator[Neighborhoods]:
+    """Batches with no augmentation. A shape with too many points gives those of one `draw`."""
     rows = passes(shapes.points.shape[1], linker.searches.architecture.points)[draw]
     for start in range(0, len(shapes), _BATCH):
         yield linker(normalized(shapes.points[start : start + _BATCH, rows]))
@@ -25,10 +25,10 @@ def linked(shapes: Shapes, linker: Linker, draw: int = 0) -> Iterator[Links]:
 
 @torch.no_grad()
 def scored(
-    forward: Callable[[Links], Tensor], shapes: Shapes, linker: Linker, labels: Labels
+    forward: Callable[[Neighborhoods], Tensor], shapes: Shapes, linker: Linker, labels: Labels
 ) -> dict[str, float]:
     def answers(draw: int) -> tuple[np.ndarray, np.ndarray]:
-        pairs = [(forward(b).cpu().numpy(), b.answered) for b in linked(shapes, linker, draw)]
+        pairs = [(forward(b).cpu().numpy(), b.answered) for b in _batches(shapes, linker, draw)]
         logits, answered = map(np.concatenate, zip(*pairs, strict=True))
         return logits, answered
 

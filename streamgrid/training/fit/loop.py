@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 import torch
@@ -19,7 +19,7 @@ from streamgrid.checks import positive, whole
 from streamgrid.errors import InputError
 from streamgrid.report.staging import staging_in
 from streamgrid.report.stored import CHECKPOINT, FORMAT
-from streamgrid.report.types import Report, Training
+from streamgrid.report.types import Report, Settings, Training
 from streamgrid.sim.backend import Progress
 from streamgrid.training.datasets import Data, load_data
 from streamgrid.training.datasets.shapes import DataSet, normalized, passes
@@ -58,7 +58,7 @@ def train(
     *,
     preset: str | Architecture | None = None,
     exact: bool = False,
-    settings: Mapping[str, Any] | None = None,
+    settings: Settings | None = None,
     init: Folder = None,
     epochs: int | None = None,
     batch_size: int | None = None,
@@ -70,7 +70,7 @@ def train(
     resume: bool = False,
     overwrite: bool = False,
     progress: Progress | None = None,
-    on_epoch: Callable[[Mapping[str, Any]], None] | None = None,
+    on_epoch: Callable[[Mapping[str, float]], None] | None = None,
 ) -> Trained:
     """Trains a PointNet++ to "classify" or "segment", under the approximation and then in 8 bits.
 
@@ -165,7 +165,7 @@ def _architecture(
 
 
 def _model(
-    architecture: Architecture, settings: Mapping[str, Any], data: DataSet, start: PointNet2 | None
+    architecture: Architecture, settings: Settings, data: DataSet, start: PointNet2 | None
 ) -> PointNet2:
     points = data.train.points[:, passes(data.train.points.shape[1], architecture.points)[0]]
     approximation = approximation_for(architecture.points, settings, points, architecture.task)

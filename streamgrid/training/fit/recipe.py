@@ -41,7 +41,7 @@ class Recipe:
 
     @property
     def float_epochs(self) -> int:
-        """An exact model stays in floats. Any other needs one such epoch, for its batch norm."""
+        """An exact run is all in floats. Others need at least one such epoch, for batch norm."""
         if self.exact:
             return self.epochs
         return min(max(self.epochs - math.ceil(QUANTIZED * self.epochs), 1), self.epochs)

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from dataclasses import asdict
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -36,13 +35,13 @@ class Trainer:
     def __init__(self, model: PointNet2, shapes: Shapes, recipe: Recipe, team: Processes) -> None:
         self.model = model.to(team.device)
         self.shapes, self.recipe, self.team = shapes, recipe, team
-        self.history: list[dict[str, Any]] = []
+        self.history: list[dict[str, float]] = []
         self._parallel = team.parallel(model)
         self._optimizer = torch.optim.AdamW(
             model.parameters(), recipe.learning_rate, weight_decay=WEIGHT_DECAY, foreach=True
         )
 
-    def epoch(self, workers: int, progress: Callable[[float], None]) -> dict[str, Any]:
+    def epoch(self, workers: int, progress: Callable[[float], None]) -> dict[str, float]:
         """Trains the next epoch, and gives its row for `history`."""
         number, recipe, team = len(self.history), self.recipe, self.team
         start = time.perf_counter()
@@ -75,7 +74,7 @@ class Trainer:
 
     def step(self, example: Example, rate: float) -> Tensor:
         """One update; gives the batch's loss and accuracy."""
-        logits = self._parallel(example.links)
+        logits = self._parallel(example.neighborhoods)
         targets = torch.as_tensor(example.targets, device=logits.device)
         smoothing = SMOOTHING[self.model.architecture.task]
         loss = functional.cross_entropy(logits, targets, label_smoothing=smoothing)
@@ -93,7 +92,7 @@ class Trainer:
         for step in range(min(len(batches), _SETTLING_BATCHES)):
             for norm in norms:
                 norm.momentum = 1 / (step + 1)
-            self.model(batches[step].links)
+            self.model(batches[step].neighborhoods)
         for norm in norms:
             norm.momentum = momentum
 
@@ -103,7 +102,7 @@ class Trainer:
             self.shapes, self.model.linker(), self.recipe.batch_size, (self.recipe.seed, 0)
         )
         steps = islice(range(len(batches)), _CALIBRATION_BATCHES)
-        self.model.quantize(batches[step].links for step in steps)
+        self.model.quantize(batches[step].neighborhoods for step in steps)
 
     def save(self, path: Path) -> None:
         tensors = {f"model/{name}": each for name, each in self.model.state_dict().items()}
@@ -133,6 +132,7 @@ class Trainer:
         self._optimizer.load_state_dict(optimizer)
         self.history = head["history"]
 
-    def _identity(self) -> dict[str, Any]:
+    def _identity(self) -> dict[str, object]:
+        """The settings that a resumed run must share with its checkpoint."""
         searches = self.model.linker().searches.to_json()
         return {**asdict(self.recipe), **searches.pop("approximation"), **searches}

@@ -32,7 +32,7 @@ def digest(tensors: Mapping[str, Tensor], text: str = "") -> str:
     return hashed.hexdigest()
 
 
-def save_tensors(path: Path, tensors: Mapping[str, Tensor], head: Mapping[str, Any]) -> None:
+def save_tensors(path: Path, tensors: Mapping[str, Tensor], head: Mapping[str, object]) -> None:
     plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     text = json_text({"format": FORMAT, **head})
     with replacing(path) as file:

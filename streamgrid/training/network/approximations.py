@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import asdict, replace
-from typing import Any
 
 import numpy as np
 
@@ -14,13 +13,14 @@ from streamgrid.cloud.approximation import AUTO, Approximation, pinned, split_of
 from streamgrid.cloud.grids import Grid
 from streamgrid.dataflow.operators.source import overridden
 from streamgrid.errors import InputError
+from streamgrid.report.types import Settings
 
 # Shapes are normalised to the unit ball, so `bits` decides the step, and no range applies.
 IMPLIED = ("resolution", "min_range", "max_range")
-DEFAULT = {"split": "axis", "window": 3, "leaf": 4, "bits": 12}
+DEFAULT: Settings = {"split": "axis", "window": 3, "leaf": 4, "bits": 12}
 # Sampling a fixed count from each thin slab costs segmentation more than co-training wins back.
 CHUNKS = {"classify": 16, "segment": 4}
-EXACT = {"split": "serial", "chunks": 1, "window": 1, "deadline": None, "leaf": 16}
+EXACT: Settings = {"split": "serial", "chunks": 1, "window": 1, "deadline": None, "leaf": 16}
 PAPER = {"split": "grid", "grid": (3, 3, 1), "window": (2, 2), "engine": "kdtree", "deadline": 0.25}
 _GRIDS = ("grid", "balanced")
 # Room in an even grid's cells for shapes that are more lopsided than those at hand.
@@ -29,7 +29,7 @@ _HEADROOM = 1.2
 
 def approximation_for(
     points: int,
-    settings: Mapping[str, Any],
+    settings: Settings,
     shapes: Iterable[np.ndarray] = (),
     task: str = "classify",
 ) -> Approximation:
@@ -47,7 +47,7 @@ def approximation_for(
     if chosen["split"] in _GRIDS and settings.get("chunks") in (None, AUTO):
         chosen["chunks"] = None
     approximation = pinned(overridden(Approximation(), chosen))
-    chunk = given.get("chunk") or _capacity(approximation, points, shapes)
+    chunk = approximation.chunk if "chunk" in given else _capacity(approximation, points, shapes)
     approximation = replace(approximation, chunk=chunk)
     if "deadline" not in given:
         seen = int(window_of(approximation).members(approximation.chunks or 1).sum(1).max())
@@ -57,7 +57,7 @@ def approximation_for(
 
 
 def for_unit_ball(approximation: Approximation, points: int) -> Approximation:
-    """With fixed chunks that hold `points`, and the finest power of two as its step."""
+    """Fixes the chunks that hold `points`, and takes the finest step that spans the unit ball."""
     split = DEFAULT["split"] if approximation.split == AUTO else approximation.split
     approximation = pinned(replace(approximation, split=str(split)))
     chunks = approximation.chunks or math.ceil(points / approximation.chunk)
@@ -71,9 +71,9 @@ def for_unit_ball(approximation: Approximation, points: int) -> Approximation:
 
 
 def changed(
-    approximation: Approximation, points: int, settings: Mapping[str, Any], task: str
+    approximation: Approximation, points: int, settings: Settings, task: str
 ) -> Approximation:
-    """With `settings`. A new split or count of chunks frees what followed from the old one."""
+    """Applies `settings`. After a new split or count of chunks, derived ones are chosen again."""
     kept = settings_of(approximation)
     moved = {name for name, value in settings.items() if kept[name] != value}
     if moved & {"split", "grid", "chunks", "chunk"}:
@@ -87,7 +87,7 @@ def changed(
     return approximation_for(points, {**kept, **settings}, task=task)
 
 
-def settings_of(approximation: Approximation) -> dict[str, Any]:
+def settings_of(approximation: Approximation) -> Settings:
     return {name: value for name, value in asdict(approximation).items() if name not in IMPLIED}
 
 

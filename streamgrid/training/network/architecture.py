@@ -110,10 +110,7 @@ def _widths(given: Widths) -> Widths:
     return tuple(whole("width", width, most=4096) for width in given)
 
 
-def _standard_levels() -> tuple[Level, ...]:
-    return Level(512, 0.2, 32, (64, 64, 128)), Level(128, 0.4, 64, (128, 128, 256))
-
-
+_STANDARD_LEVELS = Level(512, 0.2, 32, (64, 64, 128)), Level(128, 0.4, 64, (128, 128, 256))
 _PRESETS = {
     ("classify", "small"): Architecture(
         points=1024,
@@ -135,7 +132,7 @@ _PRESETS = {
     ),
     ("classify", "standard"): Architecture(
         points=1024,
-        levels=_standard_levels(),
+        levels=_STANDARD_LEVELS,
         summary=(256, 512, 1024),
         head=(512, 256),
         outputs=2,
@@ -143,7 +140,7 @@ _PRESETS = {
     ),
     ("segment", "standard"): Architecture(
         points=2048,
-        levels=_standard_levels(),
+        levels=_STANDARD_LEVELS,
         summary=(256, 512, 1024),
         ups=((256, 256), (256, 128), (128, 128, 128)),
         head=(128,),

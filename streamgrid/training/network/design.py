@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
 
 from streamgrid.checks import whole
 from streamgrid.dataflow.graph import Graph
@@ -13,22 +13,33 @@ from streamgrid.dataflow.operators.gather import gather
 from streamgrid.dataflow.operators.interpolate import interpolate
 from streamgrid.dataflow.operators.rounding import WEIGHT_FRACTION
 from streamgrid.dataflow.stream import Stream
-from streamgrid.dataflow.tracing.expressions import Record
+from streamgrid.dataflow.tracing.expressions import Record, Vector
+from streamgrid.dataflow.tracing.values import Value
 from streamgrid.dataflow.types import XYZ
 from streamgrid.training.network.architecture import Architecture, block_widths
-from streamgrid.training.network.formats import BITS, LOGIT_BITS, POSITION_STEP, coded, offset_step
+from streamgrid.training.network.formats import (
+    BITS,
+    LOGIT_BITS,
+    POSITION_STEP,
+    Integers,
+    coded,
+    offset_step,
+)
+from streamgrid.training.network.searches import Searches
 
-if TYPE_CHECKING:
-    from streamgrid.training.network.stored import Network
 
-
-def network_graph(network: Network, multipliers: int | None, load: bool) -> Graph:
-    architecture, streams = network.architecture, network.searches.streams()
-    points, resolution = streams.points, float(network.searches.approximation.resolution)
+def network_graph(
+    searches: Searches,
+    blocks: Mapping[str, Sequence[Integers]],
+    multipliers: int | None,
+    load: bool,
+) -> Graph:
+    architecture, streams = searches.architecture, searches.streams()
+    points, resolution = streams.points, float(searches.approximation.resolution)
     work = multiply_accumulates(architecture, [each.type.tokens for each in points])
 
-    def mlp(name: str, inputs: Any) -> Stream:
-        layers = network.blocks[name]
+    def mlp(name: str, inputs: Stream | list[Stream]) -> Stream:
+        layers = blocks[name]
         for i, layer in enumerate(layers):
             hidden = name != "head" or i < len(layers) - 1
             share = None
@@ -36,7 +47,7 @@ def network_graph(network: Network, multipliers: int | None, load: bool) -> Grap
                 share = math.ceil(
                     whole("multipliers", multipliers) * work[name, i] / sum(work.values())
                 )
-            inputs = dense(
+            inputs = result = dense(
                 inputs,
                 **layer._asdict(),
                 relu=hidden,
@@ -45,10 +56,10 @@ def network_graph(network: Network, multipliers: int | None, load: bool) -> Grap
                 load=load,
                 name=f"{name}.{i}",
             )
-        return inputs
+        return result
 
     def positions(stream: Stream, name: str) -> Stream:
-        def code(point: Record) -> Any:
+        def code(point: Record) -> list[Value]:
             return [
                 coded(each.from_zero().steps(), resolution, POSITION_STEP) for each in point.xyz
             ]
@@ -58,7 +69,7 @@ def network_graph(network: Network, multipliers: int | None, load: bool) -> Grap
     def offsets(i: int, members: Stream) -> Stream:
         step = offset_step(architecture.levels[i].radius)
 
-        def code(member: Record, center: Record) -> Any:
+        def code(member: Record, center: Record) -> list[Value]:
             return [coded(each.steps(), resolution, step) for each in member.xyz - center.xyz]
 
         return members[XYZ].map(code, points[i + 1][XYZ].broadcast(), name=f"levels.{i}.offsets")
@@ -96,7 +107,7 @@ def network_graph(network: Network, multipliers: int | None, load: bool) -> Grap
 def multiply_accumulates(
     architecture: Architecture, tokens: list[int]
 ) -> dict[tuple[str, int], int]:
-    """For each block's layers, in a frame with `tokens` points and then centres at each level."""
+    """Counts each layer's products in a frame. `tokens` has the points at each level."""
     rows = {f"levels.{i}": tokens[i + 1] * level.k for i, level in enumerate(architecture.levels)}
     rows |= {f"ups.{i}": count for i, count in enumerate(reversed(tokens))}
     rows |= {"summary": tokens[-1], "head": tokens[0] if architecture.ups else 1}
@@ -107,5 +118,5 @@ def multiply_accumulates(
     }
 
 
-def _with_features(point: Record, features: Any) -> dict[str, Any]:
+def _with_features(point: Record, features: Vector) -> dict[str, Value | Vector]:
     return {**point, "features": features}

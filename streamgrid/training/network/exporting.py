@@ -9,10 +9,11 @@ import torch
 
 from streamgrid.dataflow.operators.rounding import multiplier_and_shift
 from streamgrid.errors import InputError
-from streamgrid.training.dense import Dense
+from streamgrid.training.dense import DenseLayer
 from streamgrid.training.network.architecture import block_widths
+from streamgrid.training.network.formats import Integers
 from streamgrid.training.network.pointnet import PointNet2, dense_blocks
-from streamgrid.training.network.stored import Integers, Network
+from streamgrid.training.network.stored import Network
 
 
 @torch.no_grad()
@@ -37,7 +38,7 @@ def export(model: PointNet2) -> Network:
     return Network(model.linker().searches, integers)
 
 
-def _integers(name: str, layer: Dense) -> Integers:
+def _integers(name: str, layer: DenseLayer) -> Integers:
     weights, bias, unit = (each.double().cpu().numpy() for each in layer.integers())
     step = float(layer.step)
     if not (np.isfinite(weights).all() and np.isfinite(bias).all() and np.isfinite(step)):

@@ -12,14 +12,14 @@ from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.dataflow.operators.rounding import WEIGHT_FRACTION, requantise, rounded_shift
 from streamgrid.training.gathering import refilled
 from streamgrid.training.network.formats import BITS, LOGIT_BITS, POSITION_STEP, coded, offset_step
-from streamgrid.training.network.links import Linker, Links
+from streamgrid.training.network.neighborhoods import Linker, Neighborhoods
 from streamgrid.training.network.pointnet import on_device
 from streamgrid.training.network.stored import Network
 
 
 def integer_forward(
     network: Network,
-    shapes: Links | PointCloud | Tensor | Sequence[np.ndarray] | np.ndarray,
+    shapes: Neighborhoods | PointCloud | Tensor | Sequence[np.ndarray] | np.ndarray,
     device: torch.device | str | None = None,
 ) -> Tensor:
     """int64 logits with 8 bits after the point: a row for each shape, or to segment each point.
@@ -29,8 +29,8 @@ def integer_forward(
     """
     given = shapes.points if isinstance(shapes, PointCloud) else shapes
     device = device or (given.device if isinstance(given, Tensor) else "cpu")
-    links = shapes if isinstance(shapes, Links) else Linker(network.searches)(shapes)
-    links = on_device(links, device)
+    near = shapes if isinstance(shapes, Neighborhoods) else Linker(network.searches)(shapes)
+    near = on_device(near, device)
     architecture = network.architecture
     resolution = float(network.searches.approximation.resolution)
 
@@ -49,21 +49,21 @@ def integer_forward(
             values = requantise(sums, multiplier, shift, BITS if hidden else LOGIT_BITS, hidden)
         return values
 
-    points = [links.steps.long()]
-    points += [points[0][rows] for rows in links.centers]
+    points = [near.steps.long()]
+    points += [points[0][rows] for rows in near.centers]
     positions = coded(points[0], resolution, POSITION_STEP)
     features = [positions if architecture.positions else positions[:, :0]]
     for i, level in enumerate(architecture.levels):
-        rows = refilled(links.balls[i])[0]
+        rows = refilled(near.balls[i])[0]
         offsets = coded(
             points[i][rows] - points[i + 1][:, None], resolution, offset_step(level.radius)
         )
         features.append(mlp(f"levels.{i}", offsets, features[i][rows], pooled=True))
-    rows = refilled(links.members)[0]
-    result = mlp("summary", positions[links.centers[-1]][rows], features[-1][rows], pooled=True)
+    rows = refilled(near.members)[0]
+    result = mlp("summary", positions[near.centers[-1]][rows], features[-1][rows], pooled=True)
     if architecture.ups:
-        result, features[0] = mlp("ups.0", result[links.shapes], features[-1]), positions
+        result, features[0] = mlp("ups.0", result[near.shapes], features[-1]), positions
         for number, i in enumerate(reversed(range(len(architecture.levels))), 1):
-            terms = result[links.nearest[i]] * links.weights[i][..., None]
+            terms = result[near.nearest[i]] * near.weights[i][..., None]
             result = mlp(f"ups.{number}", rounded_shift(terms.sum(1), WEIGHT_FRACTION), features[i])
-    return mlp("head", result) * links.answered[:, None]
+    return mlp("head", result) * near.answered[:, None]

@@ -2,14 +2,12 @@
 
 import ast
 from functools import lru_cache
-from itertools import pairwise
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from streamgrid.training.clouds import Batch, CloudTensors
-from streamgrid.training.network.links import Linker, Links
+from streamgrid.training.network.neighborhoods import Linker, Neighborhoods
 from streamgrid.training.network.searches import BLENDED, Searches
 from streamgrid.training.operators import frame_count
 
@@ -19,30 +17,27 @@ def linker_from(searches: str) -> Linker:
     return Linker(Searches.from_json(ast.literal_eval(searches)))
 
 
-def linked(shapes: CloudTensors, searches: str) -> Links:
+def linked(shapes: CloudTensors, searches: str, levels: int) -> Neighborhoods:
     """What `linker_from(searches)` gives for the frames of `shapes`, as tensors."""
-    steps, members, shape_of, answered, *levels = _link(*shapes, searches)
-    centers, balls, nearest, weights = (levels[part::4] for part in range(4))
-    return Links(steps, centers, balls, members, shape_of, nearest, weights, answered)
+    steps, members, shape_of, answered, *lists = _neighborhoods(*shapes, searches)
+    centers, balls, nearest, weights = (lists[i * levels : (i + 1) * levels] for i in range(4))
+    return Neighborhoods(steps, centers, balls, members, shape_of, nearest, weights, answered)
 
 
-@torch.library.custom_op("streamgrid::link", mutates_args=())
-def _link(
+@torch.library.custom_op("streamgrid::neighborhoods", mutates_args=())
+def _neighborhoods(
     points: Tensor, batch: Tensor | None, offsets: Tensor | None, searches: str
 ) -> list[Tensor]:
-    """Four tensors for the batch, then four for each level. A classifier has nothing to blend."""
+    """The single tensors of `Neighborhoods`, and then its lists end to end."""
     given = Batch.of(CloudTensors(points, batch, offsets), "shapes")
     found = linker_from(searches)(given.frames())
     parts = [found.steps, found.members, found.shapes, found.answered]
-    for i, (centers, ball) in enumerate(zip(found.centers, found.balls, strict=True)):
-        none = np.empty((0, BLENDED), np.int64)
-        blend = (found.nearest[i], found.weights[i]) if found.nearest else (none, none.copy())
-        parts += [centers, ball, *blend]
+    parts += [*found.centers, *found.balls, *found.nearest, *found.weights]
     return [given.tensor(part) for part in parts]
 
 
-@_link.register_fake
-def _fake_link(
+@_neighborhoods.register_fake
+def _fake(
     points: Tensor, batch: Tensor | None, offsets: Tensor | None, searches: str
 ) -> list[Tensor]:
     def empty(*shape: int | torch.SymInt, dtype: torch.dtype = torch.int64) -> Tensor:
@@ -51,14 +46,16 @@ def _fake_link(
     architecture = linker_from(searches).searches.architecture
     unknown = torch.library.get_ctx().new_dynamic_size
     frames = frame_count(CloudTensors(points, batch, offsets))
-    counts = [points.numel() // 3, *(unknown(min=1) for _ in architecture.levels)]
+    counts: list[int | torch.SymInt] = [
+        points.numel() // 3,
+        *(unknown(min=1) for _ in architecture.levels),
+    ]
     parts = [
         empty(counts[0], 3, dtype=torch.int32),
         empty(frames, unknown(min=1)),
         empty(counts[-1]),
         empty(counts[0] if architecture.ups else frames, dtype=torch.bool),
     ]
-    for level, (below, centers) in zip(architecture.levels, pairwise(counts), strict=True):
-        blend = (below if architecture.ups else 0, BLENDED)
-        parts += [empty(centers), empty(centers, level.k), empty(*blend), empty(*blend)]
-    return parts
+    parts += [empty(count) for count in counts[1:]]
+    parts += [empty(counts[i + 1], level.k) for i, level in enumerate(architecture.levels)]
+    return parts + [empty(count, BLENDED) for count in 2 * counts[:-1] if architecture.ups]

@@ -4,32 +4,33 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map
 
 from streamgrid.cloud.approximation import Approximation
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.errors import InputError
 from streamgrid.geometry.approximate import with_chunk_for
 from streamgrid.training.clouds import CloudTensors
-from streamgrid.training.dense import Dense, mlp
+from streamgrid.training.dense import DenseLayer, mlp
 from streamgrid.training.gathering import refilled, snapped, taken
 from streamgrid.training.layers import FeaturePropagation, SetAbstraction
 from streamgrid.training.network.approximations import EXACT, approximation_for, for_unit_ball
 from streamgrid.training.network.architecture import Architecture, block_widths
 from streamgrid.training.network.formats import POSITION_STEP, offset_step
 from streamgrid.training.network.linking import linked, linker_from
-from streamgrid.training.network.links import Linker, Links
+from streamgrid.training.network.neighborhoods import Linker, Neighborhoods
 from streamgrid.training.operators import literal
 
-Input = Links | PointCloud | Tensor | np.ndarray
+Input = Neighborhoods | PointCloud | Tensor | np.ndarray
 
 
 class PointNet2(nn.Module):
-    """Takes shapes in the unit ball, or their `Links`, and gives logits for each shape or point.
+    """Gives each shape or point its logits, from shapes in the unit ball or their `Neighborhoods`.
 
     With no `approximation` it samples and searches exactly. A layer of `levels` or `ups` follows
     the model's approximation unless it is given one of its own. The resolution follows from
@@ -62,7 +63,7 @@ class PointNet2(nn.Module):
         self.head = nn.Sequential()
         for hidden in mlp(blocks["head"][:-1]):
             self.head.extend([hidden, nn.Dropout(architecture.dropout)])
-        self.head.append(Dense(blocks["head"][-2], architecture.outputs, logits=True))
+        self.head.append(DenseLayer(blocks["head"][-2], architecture.outputs, logits=True))
 
     def linker(self) -> Linker:
         """The index work as a function of a batch of shapes, for a DataLoader's workers."""
@@ -93,32 +94,33 @@ class PointNet2(nn.Module):
     def forward(self, shapes: Input, batch: Tensor | None = None) -> Tensor:
         """Where the hardware gives no answer, the logits are zero."""
         device = next(self.parameters()).device
-        if isinstance(shapes, Links):
+        if isinstance(shapes, Neighborhoods):
             return self._logits(on_device(shapes, device))
         given = CloudTensors.of(shapes, batch, "shapes")
-        logits = self._logits(on_device(linked(given, self._searches()), device))
+        near = linked(given, self._searches(), len(self.levels))
+        logits = self._logits(on_device(near, device))
         if not self.architecture.ups:
             return logits
         if given.batch is not None:
             logits = logits[given.batch.argsort(stable=True).argsort()]
         return given.shaped(logits)
 
-    def _logits(self, links: Links) -> Tensor:
+    def _logits(self, near: Neighborhoods) -> Tensor:
         dtype = next(self.parameters()).dtype
-        points = [links.steps.to(dtype) * float(self.approximation.resolution)]
-        points += [points[0][rows] for rows in links.centers]
+        points = [near.steps.to(dtype) * float(self.approximation.resolution)]
+        points += [points[0][rows] for rows in near.centers]
         features = [self._positions(points[0]) if self.architecture.positions else None]
         for i, level in enumerate(self._levels()):
-            features.append(level._pool(points[i], points[i + 1], links.balls[i], features[i]))
+            features.append(level._pool(points[i], points[i + 1], near.balls[i], features[i]))
         last = torch.cat([self._positions(points[-1]), cast(Tensor, features[-1])], -1)
-        result = self.summary(taken(last, refilled(links.members)[0]))
+        result = self.summary(taken(last, refilled(near.members)[0]))
         if self.architecture.ups:
             first, *ups = cast(list[FeaturePropagation], list(self.ups))
-            result = first.mlp(torch.cat([taken(result, links.shapes), last[:, 3:]], -1))
+            result = first.mlp(torch.cat([taken(result, near.shapes), last[:, 3:]], -1))
             features[0] = self._positions(points[0])
             for up, i in zip(ups, reversed(range(len(ups))), strict=True):
-                result = up._blend(result, links.nearest[i], links.weights[i], features[i])
-        return self.head(result) * links.answered[:, None]
+                result = up._blend(result, near.nearest[i], near.weights[i], features[i])
+        return self.head(result) * near.answered[:, None]
 
     def _positions(self, points: Tensor) -> Tensor:
         return snapped(points, POSITION_STEP) if self.quantized else points
@@ -133,7 +135,7 @@ class PointNet2(nn.Module):
         Batch norm is folded in with its statistics frozen. Training can go on.
         """
 
-        def observe(layer: Any, inputs: Any, outputs: Tensor) -> None:
+        def observe(layer: DenseLayer, inputs: tuple[Tensor], outputs: Tensor) -> None:
             layer.peak.copy_(torch.maximum(layer.peak, outputs.max()))
 
         layers = [layer for _, block in dense_blocks(self) for layer in block]
@@ -156,7 +158,7 @@ class PointNet2(nn.Module):
     def set_quantized(self, quantized: bool) -> None:
         """Switches rounding on or off, with the ranges that the model has."""
         for module in self.modules():
-            if isinstance(module, Dense | SetAbstraction | PointNet2):
+            if isinstance(module, DenseLayer | SetAbstraction | PointNet2):
                 module.quantized = quantized
 
     def _pass_steps_on(self) -> None:
@@ -182,10 +184,12 @@ class PointNet2(nn.Module):
 def follow(model: PointNet2, own: Mapping[str, Approximation]) -> None:
     """Gives the layers of these names their own approximations."""
     for name, approximation in own.items():
-        cast(Any, model.get_submodule(name)).approximation = approximation
+        cast(
+            SetAbstraction | FeaturePropagation, model.get_submodule(name)
+        ).approximation = approximation
 
 
-def dense_blocks(model: PointNet2) -> Iterator[tuple[str, list[Dense]]]:
+def dense_blocks(model: PointNet2) -> Iterator[tuple[str, list[DenseLayer]]]:
     """The layers of each MLP, by its name. Refuses a layer that the hardware does not have."""
     for path, layer in model.named_modules():
         if path and type(layer) not in _known_at(path, model):
@@ -195,14 +199,17 @@ def dense_blocks(model: PointNet2) -> Iterator[tuple[str, list[Dense]]]:
                 "places that the architecture gives them. Remove it."
             )
     for name in block_widths(model.architecture):
-        yield name, [each for each in model.get_submodule(name).modules() if type(each) is Dense]
+        yield (
+            name,
+            [each for each in model.get_submodule(name).modules() if type(each) is DenseLayer],
+        )
 
 
 def _known_at(path: str, model: nn.Module) -> tuple[type, ...]:
     """The kinds of module that the hardware has at `path`."""
     parent, _, name = path.rpartition(".")
     if type(model.get_submodule(parent)) is nn.Sequential:
-        return Dense, nn.Dropout, nn.Identity
+        return DenseLayer, nn.Dropout, nn.Identity
     by_parent = {"levels": SetAbstraction, "ups": FeaturePropagation}
     by_name = {
         **dict.fromkeys(("levels", "ups"), nn.ModuleList),
@@ -213,10 +220,5 @@ def _known_at(path: str, model: nn.Module) -> tuple[type, ...]:
     return (known,) if known else ()
 
 
-def on_device(links: Links, device: torch.device | str) -> Links:
-    def moved(part: Any) -> Any:
-        if isinstance(part, list):
-            return [moved(each) for each in part]
-        return torch.as_tensor(part, device=device)
-
-    return Links(*map(moved, links))
+def on_device(near: Neighborhoods, device: torch.device | str) -> Neighborhoods:
+    return tree_map(lambda part: torch.as_tensor(part, device=device), near)

@@ -35,47 +35,37 @@ class Streams(NamedTuple):
     points: list[Stream]
     balls: list[Stream]
     nearest: list[Stream]
+    deadlines: dict[str, int | float | None]
 
 
 @dataclass(frozen=True)
 class Searches:
-    """`approximation` splits the frame. `own` has the searches, by block, that do not follow it."""
+    """A network's searches follow `approximation`, except in the blocks that `own` names."""
 
     architecture: Architecture
     approximation: Approximation
     own: Mapping[str, Approximation] = field(default_factory=dict)
 
     def streams(self) -> Streams:
-        streams = Streams([source(SOURCE, self.approximation)], [], [])
+        streams = Streams([source(SOURCE, self.approximation)], [], [], {})
         for i, level in enumerate(self.architecture.levels):
             below, name = streams.points[-1], f"levels.{i}"
             centers = sample(below, self._per_chunk(level.centers, below), name=f"{name}.sample")
-            ball = range_search(
-                centers[XYZ],
-                below[XYZ],
-                radius=level.radius,
-                k=level.k,
-                approximation=self._for(name, centers, below, level.k),
-                name=f"{name}.search",
-            )
+            chosen = self._for(name, centers, below, level.k)
+            streams.deadlines[name] = chosen.deadline
+            search = partial(range_search, radius=level.radius, k=level.k, name=f"{name}.search")
             streams.points.append(centers)
-            streams.balls.append(ball)
+            streams.balls.append(search(centers[XYZ], below[XYZ], approximation=chosen))
             if self.architecture.ups:
                 name = f"ups.{len(self.architecture.levels) - i}"
                 chosen = self._for(name, below, centers, BLENDED)
-                streams.nearest.append(
-                    knn(
-                        below[XYZ],
-                        centers[XYZ],
-                        k=BLENDED,
-                        approximation=chosen,
-                        name=f"{name}.search",
-                    )
-                )
+                streams.deadlines[name] = chosen.deadline
+                search = partial(knn, k=BLENDED, name=f"{name}.search")
+                streams.nearest.append(search(below[XYZ], centers[XYZ], approximation=chosen))
         return streams
 
     def _per_chunk(self, centers: int, below: Stream) -> int:
-        """A chunk's share, rounded up to whole leaves if it does not come out even."""
+        """One chunk's share of the centres, in whole leaves if it does not come out even."""
         count, uneven = divmod(centers, below.type.chunks)
         leaf = self.approximation.leaf
         if uneven:
@@ -96,14 +86,9 @@ class Searches:
         return [f"levels.{i}" for i in range(count)] + ups
 
     def deadlines(self) -> dict[str, int | float | None]:
-        """Of each search, by block."""
-        points, levels, found = self.streams().points, self.architecture.levels, {}
-        for number, name in enumerate(self.names()):
-            i = number % len(levels)
-            down = (points[i + 1], points[i], levels[i].k)
-            search = down if number < len(levels) else (points[i], points[i + 1], BLENDED)
-            found[name] = self._for(name, *search).deadline
-        return found
+        """The deadline of each block's search."""
+        found = self.streams().deadlines
+        return {name: found[name] for name in self.names()}
 
     def profiled(self, shapes: Sequence[np.ndarray]) -> Searches:
         """Where a deadline is a share, each search gets that share of its own full length."""
@@ -123,7 +108,7 @@ class Searches:
         backend.run(Graph(found=[*streams.balls, *streams.nearest][number].index), shapes)
 
     def _least_deadline(self, number: int, chosen: Approximation) -> int:
-        """The `tiles` engine visits whole leaves that hold k; a tree may cut a ball short."""
+        """The fewest steps allowed: whole leaves that hold k, but a tree may cut a ball short."""
         levels = self.architecture.levels
         if chosen.engine == "kdtree":
             return 1 if number < len(levels) else BLENDED
@@ -144,7 +129,7 @@ class Searches:
 
 
 def thinned(approximation: Approximation, chunk: int, k: int) -> Approximation:
-    """For references thinned to `chunk` a chunk: the deadline shrinks alike, but still finds k."""
+    """Shrinks the deadline for a level with only `chunk` points a chunk, but never below `k`."""
     if not isinstance(approximation.deadline, int) or chunk >= approximation.chunk:
         return approximation
     leaf = math.gcd(approximation.leaf, chunk)
@@ -153,6 +138,6 @@ def thinned(approximation: Approximation, chunk: int, k: int) -> Approximation:
 
 
 def with_common_leaf(approximation: Approximation, queries: int, references: int) -> Approximation:
-    """Leaves and groups must divide these chunks, and a sample's are small."""
+    """Shrinks `leaf` and `group` until they divide chunks of these sizes."""
     leaf = math.gcd(approximation.leaf, queries, references)
     return replace(approximation, leaf=leaf, group=math.gcd(approximation.group, queries))

@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from os import PathLike
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -21,19 +20,11 @@ from streamgrid.errors import InputError
 from streamgrid.training.network.architecture import Architecture, block_widths
 from streamgrid.training.network.design import network_graph
 from streamgrid.training.network.folder import json_text
+from streamgrid.training.network.formats import Integers
 from streamgrid.training.network.searches import Searches
 
 FORMAT = 1
 _DAMAGE = (OSError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile, zlib.error)
-
-
-class Integers(NamedTuple):
-    """One layer, as `streamgrid.dense` takes it."""
-
-    weights: np.ndarray
-    bias: np.ndarray
-    multiplier: np.ndarray
-    shift: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -78,7 +69,7 @@ class Network:
         The layers share `multipliers` by their work; with None, each is left to a target. With
         `load`, the weights come in through a port.
         """
-        return network_graph(self, multipliers, load)
+        return network_graph(self.searches, self.blocks, multipliers, load)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Writes an `.npz` file, which every command takes as a pipeline."""

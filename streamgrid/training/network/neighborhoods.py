@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from streamgrid.training.batched import looked_up, outputs_by_slot
 from streamgrid.training.network.searches import SOURCE, Searches
 
 
-class Links(NamedTuple):
+class Neighborhoods(NamedTuple):
     """Packed rows, with -1 for an empty slot. Lists go from the points to the last level.
 
     steps: (P, 3) quantised coordinates of the input, in the caller's order.
@@ -45,12 +45,12 @@ class Links(NamedTuple):
 
 
 class Linker:
-    """Turns shapes in the unit ball into `Links`. It can be pickled, for DataLoader workers."""
+    """Finds the `Neighborhoods` of shapes in the unit ball. It pickles, for DataLoader workers."""
 
     def __init__(self, searches: Searches) -> None:
         self.searches = searches
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, Searches]:
         return {"searches": self.searches}
 
     @cached_property
@@ -62,7 +62,7 @@ class Linker:
             outputs |= {f"nearest{i}": each.index, f"distances{i}": each.distance2}
         return Graph(**outputs)
 
-    def __call__(self, shapes: PointCloud | Sequence[Array] | Array) -> Links:
+    def __call__(self, shapes: PointCloud | Sequence[Array] | Array) -> Neighborhoods:
         """`shapes` is (B, N, 3), a packed cloud, or a list of (N, 3) arrays of any lengths."""
         if isinstance(shapes, PointCloud):
             shapes = [frame.points for frame in shapes.frames()]
@@ -106,7 +106,7 @@ class Linker:
                 )
                 answered = alive[i] & filled.any(1)
         shape_of = slots[-1] // last.shape[1]
-        return Links(steps, centers, balls, members, shape_of, nearest, weights, answered)
+        return Neighborhoods(steps, centers, balls, members, shape_of, nearest, weights, answered)
 
     def _rows_in_slots(self, frames: list[np.ndarray]) -> np.ndarray:
         chosen, first = self.searches.approximation, 0
@@ -142,5 +142,5 @@ def _slots_of(rows: np.ndarray, count: int) -> np.ndarray:
 
 
 def _among(rows: np.ndarray, alive: np.ndarray, slots: np.ndarray) -> np.ndarray:
-    """The `rows` in `slots`, less those that are not `alive`."""
+    """Looks up the row in each of `slots`, and gives -1 where that row is not `alive`."""
     return looked_up(np.where(np.append(alive, False)[rows], rows, -1), slots)
