@@ -1,6 +1,5 @@
 """The public names, which no change may drop or add unnoticed."""
 
-import inspect
 import re
 from importlib import import_module
 from pathlib import Path
@@ -9,6 +8,15 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
+# Every other page is about `streamgrid` itself.
+OWN_PAGES = {
+    "declared.md": "streamgrid.declared",
+    "extending.md": "streamgrid.extend",
+    "geometry.md": "streamgrid.geometry",
+    "host.md": "streamgrid.host",
+    "splatting.md": "streamgrid.pipelines.splat",
+    "training.md": "streamgrid.training",
+}
 PUBLIC = {
     "streamgrid": """
         Approximation Backend Baseline CheckError Design Graph GraphError InputError NetworkPipeline
@@ -51,14 +59,42 @@ def test_a_module_exports_exactly_these_names(module):
     assert sorted(import_module(module).__all__) == sorted(PUBLIC[module].split())
 
 
+def code_on(page):
+    """The Python examples and the inline code of a page."""
+    found = re.findall(r"```python\n(.*?)```|```.*?```|`([^`]+)`", page.read_text("utf-8"), re.S)
+    return [example or inline for example, inline in found]
+
+
+def is_documented(module, name):
+    """Whether the manual shows `name` as code that can only mean this module's.
+
+    That is with the module before it, or on the module's own pages as a call or a class. The list
+    of public names in architecture.md explains nothing, and does not count.
+    """
+    short = "sg|streamgrid" if module == "streamgrid" else module.rpartition(".")[2]
+    qualified = rf"\b({short})\.{name}\b|from {module} import {name}\b"
+    bare = rf"(?<![\w.]){name}(\.\w+)?\(" + (rf"|^{name}(\.\w+)?$" if name[0].isupper() else "")
+    for page in PAGES:
+        is_own = OWN_PAGES.get(page.name, "streamgrid") == module
+        pattern = f"{qualified}|{bare}" if is_own else qualified
+        if page.name != "architecture.md" and any(re.search(pattern, c) for c in code_on(page)):
+            return True
+    return False
+
+
 @pytest.mark.parametrize("module", PUBLIC)
-def test_every_name_has_a_docstring_and_is_in_the_manual(module):
-    manual = set(re.findall(r"\w+", " ".join(page.read_text("utf-8") for page in PAGES)))
-    for name in PUBLIC[module].split():
+def test_every_name_has_a_docstring_of_its_own_and_is_in_the_manual(module):
+    names = PUBLIC[module].split()
+    for name in names:
         value = getattr(import_module(module), name)
         # A dataclass without a docstring gets its signature as one.
-        assert not (inspect.getdoc(value) or f"{name}(").startswith(f"{name}("), name
-        assert name in manual
+        assert not (value.__doc__ or f"{name}(").startswith(f"{name}("), name
+    assert [name for name in names if not is_documented(module, name)] == []
+
+
+@pytest.mark.parametrize("word", ["the", "window", "cycles", "chamfer", "Verilog", "Level"])
+def test_a_common_word_or_another_modules_name_is_not_documentation(word):
+    assert not is_documented("streamgrid", word)
 
 
 def test_docs_examples_and_bundled_pipelines_import_only_public_names():
