@@ -77,6 +77,11 @@ def sweep(folder: Path, prefix: str = PREFIX) -> None:
                         _discard(staged)
 
 
+def was_cut_short(folder: Path) -> bool:
+    """Whether a command began to move its files into `folder`, and has not finished."""
+    return any(folder.glob(f"{PREFIX}*/{_ARRIVING}"))
+
+
 def move_up(staged: Path, arriving: Mapping[str, str], leaving: Collection[str]) -> None:
     """The files `leaving` go, and those `arriving` move up from `staged`; or else nothing changes.
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import cast
 
 from streamgrid.errors import InputError
-from streamgrid.report.staging import sweep
+from streamgrid.report.staging import sweep, was_cut_short
 from streamgrid.report.types import Report
 
 FORMAT = 1
@@ -21,8 +21,7 @@ _ALWAYS_THERE = {"format", "pipeline", "settings", "design"}
 
 
 def read_report(folder: Path) -> Report:
-    if not (folder / REPORT).exists():
-        # A command that was killed while it published has the last report in its staging folder.
+    if was_cut_short(folder):
         sweep(folder)
     return parsed_report(folder / REPORT)
 
