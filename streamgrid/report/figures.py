@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import cast
 
 from streamgrid.dataflow.graph import Stage
+from streamgrid.report.types import BufferRow, Report, StageRow
 from streamgrid.sim.backend import Backend, Tally
 from streamgrid.sim.cost.energy import stage_area, stage_energy, total_energy
 from streamgrid.sim.cost.technology import Technology
 
 
-def design_figures(tallies: Sequence[Tally], technology: Technology) -> dict[str, Any]:
-    """Memory sums over graphs. With several, stages and buffers start with their graph's number."""
+def design_figures(tallies: Sequence[Tally], technology: Technology) -> Report:
+    """The figures of the plans, summed. With several graphs, names start with their number."""
     plans = [tally.plan for tally in tallies]
     memory: Counter[str] = Counter()
     stages, buffers = [], []
@@ -45,16 +46,16 @@ def design_figures(tallies: Sequence[Tally], technology: Technology) -> dict[str
 
 def _stage(
     tally: Tally, stage: Stage, prefix: str, cycles: int, technology: Technology
-) -> dict[str, Any]:
-    """Utilisation is the busy share of the period, or after a run, of the cycles that it took.
+) -> StageRow:
+    """A stage's row. Its utilisation is its busy share of the run, or with no run of a period.
 
-    With no run there is no `energy`, only that of one period's declared work on chip.
+    With no run it has `period_energy`, for one period's declared work, in place of `energy`.
     """
     plan, operator = tally.plan, stage.operator
-    row = {
+    row: StageRow = {
         "name": prefix + stage.name,
         "kind": operator.kind,
-        **operator.notes(),
+        **cast(StageRow, operator.notes()),
         "inputs": [prefix + writer for writer in dict.fromkeys(stage.producers.values())],
         "start": plan.starts[stage.name],
         "busy_cycles": operator.busy_cycles(),
@@ -76,11 +77,15 @@ def _stage(
     return row
 
 
-def _buffers(tally: Tally, prefix: str) -> list[dict[str, Any]]:
+def _buffers(tally: Tally, prefix: str) -> list[BufferRow]:
     rows = []
     for buffer in tally.plan.buffers:
         name = buffer.name
-        row = {"name": prefix + name, "depth": tally.plan.depths[name], "width_bits": buffer.width}
+        row: BufferRow = {
+            "name": prefix + name,
+            "depth": tally.plan.depths[name],
+            "width_bits": buffer.width,
+        }
         if name in tally.peaks:
             row |= {
                 "peak": tally.peaks[name],
@@ -91,8 +96,8 @@ def _buffers(tally: Tally, prefix: str) -> list[dict[str, Any]]:
     return rows
 
 
-def run_figures(backend: Backend, technology: Technology) -> dict[str, Any]:
-    """Cycles sum over calls. Energy is modelled, and the host's stands apart from the design's."""
+def run_figures(backend: Backend, technology: Technology) -> Report:
+    """The figures of a run, summed over every call of every graph. Energy is modelled."""
     tallies = backend.tallies.values()
     activity: Counter[str] = Counter()
     for tally in tallies:
@@ -107,7 +112,7 @@ def run_figures(backend: Backend, technology: Technology) -> dict[str, Any]:
     on_host = {
         n: 8 * moved * technology.dram_bit_pj for n, moved in backend.host_steps.bytes.items()
     }
-    figures = {
+    figures: Report = {
         "backend": backend.name,
         "basis": {"cycles": basis, "peak": basis, "energy": "modelled", "area": "modelled"},
         "cycles": cycles,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypedDict
 
 import numpy as np
 
@@ -17,6 +17,19 @@ _MOST_CLASSES = 10
 _PLOT_POINTS = np.array([470, 305])
 
 
+class _Style(TypedDict, total=False):
+    """Keywords of matplotlib's `scatter`."""
+
+    c: np.ndarray
+    s: float
+    marker: str
+    linewidths: float
+    cmap: str
+    vmin: float
+    vmax: float
+    plotnonfinite: bool
+
+
 def draw_cloud(
     points: np.ndarray, title: str, path: Path, values: np.ndarray | None = None, cell: float = 0
 ) -> None:
@@ -28,7 +41,7 @@ def draw_cloud(
     figure, axes, seen = _view(points[::step], (8, 5.5))
     order = np.argsort(seen[:, 2], kind="stable")
     shading = _by_depth(seen[order]) if values is None else _by_value(values[::step][order])
-    dots = axes.scatter(seen[order, 0], seen[order, 1], **_marks(seen, cell), **shading)
+    dots = axes.scatter(seen[order, 0], seen[order, 1], **(_marks(seen, cell) | shading))
     if shading.get("cmap") == "tab10":
         classes, names = dots.legend_elements(num=np.unique(shading["c"]).tolist())
         axes.legend(classes, names, loc="upper right")
@@ -42,7 +55,7 @@ def draw_marked(points: np.ndarray, marked: np.ndarray, label: str, path: Path) 
     """Shaded by depth, with the `marked` points in red."""
     figure, axes, seen = _view(points, (10, 7))
     rest = seen[~marked][:: 1 + len(points) // _MOST_POINTS]
-    axes.scatter(rest[:, 0], rest[:, 1], s=0.6, linewidths=0, **_by_depth(rest))
+    axes.scatter(rest[:, 0], rest[:, 1], **(_by_depth(rest) | {"s": 0.6, "linewidths": 0}))
     title = f"{label}: {marked.sum():,} of {len(points):,}"
     axes.scatter(seen[marked, 0], seen[marked, 1], s=7, c="red", linewidths=0, label=title)
     axes.legend(loc="upper right")
@@ -63,18 +76,18 @@ def _view(points: np.ndarray, inches: tuple[float, float]) -> tuple[Figure, Axes
     return figure, axes, points[:, [across, up, depth]]
 
 
-def _marks(seen: np.ndarray, cell: float) -> dict[str, Any]:
+def _marks(seen: np.ndarray, cell: float) -> _Style:
     if not cell or len(seen) == 0:
         return {"s": np.clip(20_000 / max(len(seen), 1), 0.6, 20), "linewidths": 0}
     side = min(cell * _PLOT_POINTS / (np.ptp(seen[:, :2], axis=0) + cell))
     return {"s": np.clip(side**2, 0.6, 400), "marker": "s", "linewidths": 0}
 
 
-def _by_depth(seen: np.ndarray) -> dict[str, Any]:
+def _by_depth(seen: np.ndarray) -> _Style:
     return {"c": seen[:, 2], "cmap": "winter", **_usual_range(seen[:, 2])}
 
 
-def _by_value(values: np.ndarray) -> dict[str, Any]:
+def _by_value(values: np.ndarray) -> _Style:
     if values.ndim == 2:
         return {"c": np.clip(values / 255, 0, 1)}
     if values.dtype.kind in "biu" and len(values) and np.ptp(1.0 * values) < _MOST_CLASSES:
@@ -83,7 +96,7 @@ def _by_value(values: np.ndarray) -> dict[str, Any]:
     return {"c": values, "cmap": "viridis", "plotnonfinite": True, **_usual_range(values)}
 
 
-def _usual_range(values: np.ndarray) -> dict[str, float]:
+def _usual_range(values: np.ndarray) -> _Style:
     """A few strays would otherwise take most of the colours."""
     finite = values[np.isfinite(values)]
     low, high = np.percentile(finite, [2, 98]) if len(finite) else (0, 1)
