@@ -83,6 +83,12 @@ def _placement(encoded: Encoded, maker: Operator) -> Placement | None:
     return None if source is None else encoded.placements[source]
 
 
+def _is_whole(field: Field) -> bool:
+    """Whether int64 holds all that it can mean, which an empty slot's infinity rules out."""
+    unit, spare_bits = field.unit, 63 + field.signed - field.width
+    return unit.power == 0 and unit.empty is None and 0 <= -unit.fraction <= spare_bits
+
+
 def _column(
     encoded: Encoded, raw: np.ndarray, field: Field, behind: np.ndarray, chunk: int
 ) -> np.ndarray:
@@ -97,7 +103,7 @@ def _column(
         if (placement := _placement(encoded, unit.index.of)) is not None:
             placement.rows.take(values, mode="clip", out=values)
         filler = -1
-    elif unit.power == 0 and 0 <= -unit.fraction <= 63 + field.signed - field.width:
+    elif _is_whole(field):
         values = values.astype(bool) if unit.flag else values << -unit.fraction
     else:
         values = values * (2.0**-unit.fraction * encoded.quantiser.step**unit.power)

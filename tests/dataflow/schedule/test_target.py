@@ -131,3 +131,10 @@ def test_out_of_time_it_gives_a_valid_plan_and_the_gap():
     assert not report["optimal"] and 0 < report["gap"] < 1
     assert report["memory_bits"]["buffers"] <= report["earliest_start_buffer_bits"]
     assert report["cycles"]["simulated"] == report["cycles"]["predicted"]
+
+
+def test_the_bottleneck_is_the_stage_that_cannot_fold_and_not_one_as_slow():
+    points = sg.source(split="serial", chunk=64, deadline=32)
+    graph = sg.Graph(near=sg.gather(sg.knn(points, k=4).index, points).z)
+    with pytest.raises(sg.CheckError, match="bottleneck is stage 'gather"):
+        sg.plan(graph, np.zeros((64, 3)), target=sg.Target(cycles_per_point=3))
