@@ -108,19 +108,27 @@ class CriticalPathRow(TypedDict):
     routing_ns: float
 
 
-class SynthesisedStage(TypedDict, total=False):
-    """The device's resources, such as `luts`, stand beside these, here and in `Synthesis`."""
+class Resources(TypedDict, total=False):
+    """A device has only some of these."""
 
-    name: str
+    luts: float
+    flip_flops: float
+    block_rams: float
+    dsps: float
+    cells: float
+    area: float
     memory_bits: int
+
+
+class SynthesisedStage(Resources, total=False):
+    name: str
     planned_memory_bits: int
     planned_units: dict[str, int]
 
 
-class Synthesis(TypedDict, total=False):
+class Synthesis(Resources, total=False):
     device: str
     tool: str
-    memory_bits: int
     stages: list[SynthesisedStage]
     capacity: dict[str, int]
     buffers_in_block_ram: dict[str, int]

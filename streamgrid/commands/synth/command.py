@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import shutil
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 from streamgrid.commands.design import planned, technology_of
 from streamgrid.commands.job import Inputs, prepare
+from streamgrid.commands.options import JobOptions
 from streamgrid.commands.result import Folder, Result, store, workspace
 from streamgrid.commands.synth import nextpnr, yosys
 from streamgrid.commands.synth.devices import (
@@ -24,6 +25,7 @@ from streamgrid.commands.synth.tools import NEXTPNR, YOSYS
 from streamgrid.errors import CheckError, InputError
 from streamgrid.host.loading import PipelineLike
 from streamgrid.report.summary import RESOURCES
+from streamgrid.report.types import Report, Synthesis
 from streamgrid.rtl_templates.export.datasheet import DEFAULT_MHZ
 from streamgrid.rtl_templates.verilog import emit
 from streamgrid.sim.backend import Progress
@@ -42,7 +44,7 @@ def synth(
     liberty: str | PathLike[str] | None = None,
     memory_modules: bool = False,
     progress: Progress | None = None,
-    **options: Any,
+    **options: Unpack[JobOptions],
 ) -> Result:
     """As `build`, and maps the design to `device`, or to the standard cells in `liberty`.
 
@@ -95,7 +97,7 @@ def synth(
             _keep_files(list(folders.values()), staged / "synthesis")
         result = planned(job, backend, technology)
         warnings = [warning for warning in (fault, _unplanned_memory(figures)) if warning]
-        report = {**result.report, "synthesis": figures, "warnings": warnings}
+        report: Report = {**result.report, "synthesis": figures, "warnings": warnings}
         result = store(job, Result(report, result.plans), staged, designs)
     if fault and (route or device):
         raise CheckError(fault)
@@ -121,11 +123,12 @@ def _chosen_device(
     return device
 
 
-def _too_large(device: Device, figures: Mapping[str, Any]) -> str | None:
+def _too_large(device: Device, figures: Synthesis) -> str | None:
     shortfalls = device.shortfalls(figures)
     if not shortfalls:
         return None
-    scarcest = max(device.capacity, key=lambda name: figures[name] / device.capacity[name])
+    shares = {name: figures[name] / most for name, most in device.capacity.items()}
+    scarcest = max(shares, key=shares.__getitem__)
     largest = max(figures["stages"], key=lambda stage: stage[scarcest])
     return (
         f"the design is too large for {device.name}: it needs {', and '.join(shortfalls)}. Stage "
@@ -134,7 +137,7 @@ def _too_large(device: Device, figures: Mapping[str, Any]) -> str | None:
     )
 
 
-def _too_slow(figures: Mapping[str, Any], mhz: float) -> str | None:
+def _too_slow(figures: Synthesis, mhz: float) -> str | None:
     if figures["fmax_mhz"] >= mhz:
         return None
     stages = ", ".join(map(repr, figures["critical_path"]["stages"]))
@@ -144,7 +147,7 @@ def _too_slow(figures: Mapping[str, Any], mhz: float) -> str | None:
     )
 
 
-def _unplanned_memory(figures: Mapping[str, Any]) -> str | None:
+def _unplanned_memory(figures: Synthesis) -> str | None:
     differing = [
         f"{stage['memory_bits']:,} in stage {stage['name']!r}, not {stage['planned_memory_bits']:,}"
         for stage in figures["stages"]

@@ -6,12 +6,15 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal, get_args
 
 from streamgrid.errors import InputError
 from streamgrid.report.summary import RESOURCES
+from streamgrid.report.types import Resources
 
 DEFAULT_DEVICE = "ecp5-85"
 LIBERTY_COPY = "cells.lib"
+Resource = Literal["luts", "flip_flops", "block_rams", "dsps", "cells", "area"]
 # For each type of cell, what one takes of each resource.
 Costs = Mapping[str, Mapping[str, float]]
 
@@ -26,16 +29,16 @@ class Device:
     name: str
     script: Sequence[str]
     costs: Costs
-    capacity: Mapping[str, int] = field(default_factory=dict)
+    capacity: Mapping[Resource, int] = field(default_factory=dict)
     placing: Sequence[str] = ()
     pins: int = 0
     liberty: Path | None = None
 
     @property
-    def resources(self) -> list[str]:
-        return [name for name in RESOURCES if any(name in cost for cost in self.costs.values())]
+    def resources(self) -> list[Resource]:
+        return [n for n in get_args(Resource) if any(n in cost for cost in self.costs.values())]
 
-    def shortfalls(self, used: Mapping[str, float]) -> list[str]:
+    def shortfalls(self, used: Resources) -> list[str]:
         return [
             f"{used[name]:,} {RESOURCES[name]}, of which it has {most:,}"
             for name, most in self.capacity.items()
@@ -67,18 +70,21 @@ _XC7_COSTS = {
 }
 
 
+def _capacity(luts: int, flip_flops: int, block_rams: int, dsps: int) -> dict[Resource, int]:
+    return {"luts": luts, "flip_flops": flip_flops, "block_rams": block_rams, "dsps": dsps}
+
+
 def _ecp5(size: int, luts: int, block_rams: int, dsps: int, package: str, pins: int) -> Device:
     # With wide LUTs, ABC spends three times the area on the multiplexer behind the distance units.
     script = ["synth_ecp5 -nowidelut -top {top} -run :check"]
-    capacity = {"luts": luts, "flip_flops": luts, "block_rams": block_rams, "dsps": dsps}
+    capacity = _capacity(luts, luts, block_rams, dsps)
     placing = [f"--{size}k", "--package", package]
     return Device(f"ecp5-{size}", script, _ECP5_COSTS, capacity, placing, pins)
 
 
 def _xc7(name: str, luts: int, block_rams: int, dsps: int) -> Device:
     script = ["synth_xilinx -family xc7 -flatten -noiopad -noclkbuf -top {top} -run :check"]
-    capacity = {"luts": luts, "flip_flops": 2 * luts, "block_rams": block_rams, "dsps": dsps}
-    return Device(name, script, _XC7_COSTS, capacity)
+    return Device(name, script, _XC7_COSTS, _capacity(luts, 2 * luts, block_rams, dsps))
 
 
 DEVICES = {
@@ -104,7 +110,7 @@ def device_named(name: str) -> Device:
 
 
 def standard_cells(path: Path) -> Device:
-    """Area is in the library's own unit."""
+    """Reads the cells of a Liberty file. Their area is in the library's own unit."""
     try:
         text = path.read_text(encoding="utf-8", errors="replace")
     except OSError as error:

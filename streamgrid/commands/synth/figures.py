@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import dataclass
 
 from streamgrid.commands.synth.devices import Device
 from streamgrid.commands.synth.nextpnr import Routed
 from streamgrid.commands.synth.yosys import BOUNDARY, Mapped
 from streamgrid.dataflow.schedule.plan import Plan
+from streamgrid.report.types import CriticalPathRow, Synthesis, SynthesisedStage
 
 
 @dataclass(frozen=True)
@@ -22,9 +22,9 @@ class Synthesised:
     mapped: Mapped
 
 
-def area_figures(device: Device, designs: Sequence[Synthesised]) -> dict[str, Any]:
+def area_figures(device: Device, designs: Sequence[Synthesised]) -> Synthesis:
     """Resources sum over graphs. With several, names start with their graph's number."""
-    stages: list[dict[str, Any]] = []
+    stages: list[SynthesisedStage] = []
     block_rams: dict[str, int] = {}
     for number, design in enumerate(designs):
         prefix = _prefix(number, len(designs))
@@ -32,33 +32,30 @@ def area_figures(device: Device, designs: Sequence[Synthesised]) -> dict[str, An
         for name in (*design.plan.graph.stages, BOUNDARY):
             used = design.mapped.stages.get(name, Counter())
             stage = design.plan.graph.stages.get(name)
-            stages.append(
-                {
-                    "name": prefix + name,
-                    **{resource: round(used[resource], 3) for resource in device.resources},
-                    "memory_bits": design.memory_bits[name],
-                    "planned_memory_bits": planned[name],
-                    "planned_units": dict(stage.operator.resources(stage.live)) if stage else {},
-                }
+            row = SynthesisedStage(
+                name=prefix + name,
+                memory_bits=design.memory_bits[name],
+                planned_memory_bits=planned[name],
+                planned_units=dict(stage.operator.resources(stage.live)) if stage else {},
             )
+            for resource in device.resources:
+                row[resource] = round(used[resource], 3)
+            stages.append(row)
         block_rams |= {prefix + name: n for name, n in design.mapped.block_rams.items()}
-    summed = (*device.resources, "memory_bits")
-    figures = {
-        "device": device.name,
-        "tool": designs[0].mapped.tool,
-        **{key: round(sum(stage[key] for stage in stages), 3) for key in summed},
-        "stages": stages,
-    }
+    figures = Synthesis(device=device.name, tool=designs[0].mapped.tool)
+    for resource in device.resources:
+        figures[resource] = round(sum(row[resource] for row in stages), 3)
+    figures |= {"memory_bits": sum(row["memory_bits"] for row in stages), "stages": stages}
     if device.capacity:
-        figures |= {"capacity": dict(device.capacity), "buffers_in_block_ram": block_rams}
+        figures |= {"capacity": dict(device.capacity.items()), "buffers_in_block_ram": block_rams}
     return figures
 
 
-def clock_figures(routed: Sequence[Routed], speed: int) -> dict[str, Any]:
+def clock_figures(routed: Sequence[Routed], speed: int) -> Synthesis:
     """The slowest graph sets the clock."""
     number, slowest = min(enumerate(routed), key=lambda each: each[1].fmax_mhz)
-    stages = [_prefix(number, len(routed)) + stage for stage in slowest.path.stages]
-    path = asdict(slowest.path) | {"stages": stages}
+    stages = [_prefix(number, len(routed)) + stage for stage in slowest.path["stages"]]
+    path: CriticalPathRow = {**slowest.path, "stages": stages}
     return {"speed_grade": speed, "fmax_mhz": slowest.fmax_mhz, "critical_path": path}
 
 

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
-from typing import Any
 
 from streamgrid.commands.synth.devices import Device
 from streamgrid.commands.synth.tools import NEXTPNR
 from streamgrid.commands.synth.yosys import NETLIST, Owners
 from streamgrid.errors import ToolError
+from streamgrid.report.types import CriticalPathRow
 
 SPEED_GRADES = (6, 7, 8)
 LOG = "nextpnr.log"
@@ -20,20 +19,11 @@ _REPORT = "route.json"
 
 
 @dataclass(frozen=True)
-class CriticalPath:
-    """The slowest path between two registers. `stages` are those that it crosses, in order."""
-
-    stages: list[str]
-    start: str
-    end: str
-    logic_ns: float
-    routing_ns: float
-
-
-@dataclass(frozen=True)
 class Routed:
+    """The clock, and the slowest path between two registers, with its stages in order."""
+
     fmax_mhz: float
-    path: CriticalPath
+    path: CriticalPathRow
 
 
 def place_and_route(device: Device, speed: int, mhz: float, owners: Owners, folder: Path) -> Routed:
@@ -50,10 +40,11 @@ def place_and_route(device: Device, speed: int, mhz: float, owners: Owners, fold
         if "static" not in str(error):
             raise
         NEXTPNR.run(arguments, folder, task)
-    return read_timing(json.loads((folder / _REPORT).read_text(encoding="utf-8")), owners)
+    return _read_timing(folder / _REPORT, owners)
 
 
-def read_timing(report: Mapping[str, Any], owners: Owners) -> Routed:
+def _read_timing(file: Path, owners: Owners) -> Routed:
+    report = json.loads(file.read_text(encoding="utf-8"))
     clocked = [
         path["path"]
         for path in report.get("critical_paths", [])
@@ -67,11 +58,11 @@ def read_timing(report: Mapping[str, Any], owners: Owners) -> Routed:
     stages = [owners.stage(cell) for cell in cells if not cell.startswith("$nextpnr")]
     routing = sum(step["delay"] for step in steps if step["type"] == "routing")
     logic = sum(step["delay"] for step in steps) - routing
-    path = CriticalPath(
-        [stage for stage, _ in groupby(stages)],
-        cells[0],
-        cells[-1],
-        round(logic, 2),
-        round(routing, 2),
+    path = CriticalPathRow(
+        stages=[stage for stage, _ in groupby(stages)],
+        start=cells[0],
+        end=cells[-1],
+        logic_ns=round(logic, 2),
+        routing_ns=round(routing, 2),
     )
     return Routed(round(min(clock["achieved"] for clock in report["fmax"].values()), 2), path)

@@ -105,7 +105,7 @@ class Dense(Operator):
                 f"a token needs {widest:,} bits, above the limit of {MAX_TOKEN_BITS:,}. "
                 "Use fewer channels, or requantise them to fewer bits."
             )
-        self._free = multipliers is None
+        self._multipliers_free = multipliers is None
         wanted = DEFAULT_MULTIPLIERS if multipliers is None else multipliers
         self.fold(whole("multipliers", wanted, most=MAX_MULTIPLIERS))
 
@@ -125,7 +125,7 @@ class Dense(Operator):
             raise self.refuse("type mismatch: an index is not a number. Select the other fields.")
 
     def foldings(self) -> Sequence[int]:
-        if not self._free:
+        if not self._multipliers_free:
             return ()
         inputs, outputs = self.layer.inputs, self.layer.outputs
         wanted = [*range(1, inputs), *range(inputs, inputs * outputs + 1, inputs)]

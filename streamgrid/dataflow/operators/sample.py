@@ -54,7 +54,7 @@ class Sample(Operator):
                 f"count={count} is more than the {given.chunk} points of a chunk. "
                 "Take fewer samples, or use a larger chunk."
             )
-        self._free = units is None
+        self._units_free = units is None
         self.fold(whole("units", 1 if units is None else units, most=MAX_UNITS))
         if given.chunk % self.units:
             raise self.refuse(f"units={units} must divide the chunk of {given.chunk} points.")
@@ -80,7 +80,7 @@ class Sample(Operator):
         )
 
     def foldings(self) -> Sequence[int]:
-        return divisors(self.inputs["points"].type.chunk, MAX_UNITS) if self._free else ()
+        return divisors(self.inputs["points"].type.chunk, MAX_UNITS) if self._units_free else ()
 
     def fold(self, folding: int) -> None:
         self.units = folding

@@ -8,16 +8,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from itertools import count
-from typing import Any
 
-from amaranth import Array, C, Cat, Module, Mux, Signal
+from amaranth import Array, C, Cat, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from streamgrid.rtl_templates.parts.basics import next_count, sram, wire
 
 # An enable, a row and a bank.
-Access = tuple[Any, Any, Any]
+_BankAccess = tuple[Value, Value, Value]
 
 
 def banks_apart(depth: int, distances: Iterable[int]) -> int:
@@ -27,9 +26,13 @@ def banks_apart(depth: int, distances: Iterable[int]) -> int:
 
 
 def _banked(
-    m: Module, depth: int, banks: int, writes: Sequence[tuple[Access, Any]], reads: Sequence[Access]
-) -> list[Any]:
-    """The cell of each read, in the cycle after it."""
+    m: Module,
+    depth: int,
+    banks: int,
+    writes: Sequence[tuple[_BankAccess, Value]],
+    reads: Sequence[_BankAccess],
+) -> list[Value]:
+    """Builds the banks, and gives the cell of each read in the cycle after it."""
     cells = []
     for number in range(banks):
         write, read = sram(m, len(range(number, depth, banks)), len(writes[0][1]))
@@ -61,7 +64,7 @@ class SharedRing(wiring.Component):
         members = {"read": In(1).array(readers), "word": Out(width).array(readers)}
         super().__init__({"write": In(1), "written": In(width), **members})
 
-    def _cursor(self, m: Module, step: Any) -> Access:
+    def _cursor(self, m: Module, step: Value) -> _BankAccess:
         last_row, last_bank = divmod(self._depth - 1, self._banks)
         row, bank = Signal(range(last_row + 2)), Signal(range(self._banks + 1))
         with m.If(step & (row == last_row) & (bank == last_bank)):
@@ -71,7 +74,7 @@ class SharedRing(wiring.Component):
             m.d.sync += bank.eq(next_count(bank, self._banks))
         return step, row, bank
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         writes = [(self._cursor(m, self.write), self.written)]
         reads = [self._cursor(m, read) for read in self.read]
@@ -84,7 +87,7 @@ class SharedRing(wiring.Component):
         return m
 
 
-class WideWindow(wiring.Component):
+class WideWindowBuffer(wiring.Component):
     """A `WindowBuffer` of `depth` cells, written `writes` at a time and read `reads` at a time."""
 
     def __init__(
@@ -97,17 +100,17 @@ class WideWindow(wiring.Component):
         members |= {"write": In(1), "written": In(width * self._writes)}
         super().__init__({**members, "word": Out(width * self._reads)})
 
-    def _wrapped(self, m: Module, cell: Any) -> Any:
+    def _wrapped(self, m: Module, cell: Value) -> Value:
         cell = wire(m, cell, name="unwrapped")
         return wire(m, Mux(cell >= self._depth, cell - self._depth, cell), range(self._depth + 1))
 
-    def _access(self, m: Module, enable: Any, cell: Any) -> Access:
+    def _access(self, m: Module, enable: Value, cell: Value) -> _BankAccess:
         """Divides by multiplying with a reciprocal that is exact for every cell."""
         cell, shift = self._wrapped(m, cell), (self._depth * self._banks).bit_length()
         row = wire(m, (cell * C(-(-(2**shift) // self._banks))) >> shift, cell.shape(), "row")
         return enable, row, wire(m, cell - row * self._banks, range(self._banks + 1), "bank")
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         depth = self._depth
         tail = Signal(range(depth + 1))

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import permutations
-from typing import Any
 
 from amaranth import C, Cat, Module, Value
+from amaranth.lib import wiring
 
 from streamgrid.dataflow.schedule.buffers import Buffer
 from streamgrid.dataflow.schedule.chains import taps_of
 from streamgrid.dataflow.schedule.plan import Plan
 from streamgrid.dataflow.timing import Timing
 from streamgrid.dataflow.types import VALID
-from streamgrid.rtl_templates.buffers.banks import SharedRing, WideWindow
+from streamgrid.rtl_templates.buffers.banks import SharedRing, WideWindowBuffer
 from streamgrid.rtl_templates.buffers.gearbox import Gearbox
 from streamgrid.rtl_templates.buffers.line_buffer import Chain, WindowBuffer
 from streamgrid.rtl_templates.parts.sequencer import strobe_at
@@ -25,15 +25,15 @@ from streamgrid.rtl_templates.site import Link, ReadPort
 class BufferProbes:
     """What a monitor watches: when each edge lets tokens go, and every access to a memory."""
 
-    frees: Sequence[Any]
-    reads: Sequence[Any]
-    writes: Sequence[Any]
+    frees: Sequence[Value]
+    reads: Sequence[Value]
+    writes: Sequence[Value]
 
 
 def build_buffer(
     m: Module, plan: Plan, buffer: Buffer, written: Link, ports: Sequence[ReadPort]
 ) -> BufferProbes:
-    """`ports` are those of `buffer.edges`."""
+    """Builds `buffer` in `m`, between its writer's link and a port for each of its edges."""
 
     def word_of(link: Link) -> Value:
         return Cat(token[name] for token in link.lanes for name in buffer.fields)
@@ -50,10 +50,10 @@ def build_buffer(
         # Only a forced depth is this small, and the monitor will say so.
         return BufferProbes(frees, [C(0)], [C(0)])
 
-    store: Any
+    store: wiring.Component
     if random:
         shape = depth, width, random.block, random.before, random.addresses
-        store = WindowBuffer(*shape) if lanes == (1, 1) else WideWindow(*shape, lanes)
+        store = WindowBuffer(*shape) if lanes == (1, 1) else WideWindowBuffer(*shape, lanes)
         m.d.comb += [store.address.eq(port.address), store.advance.eq(frees[0])]
     elif lanes[0] != lanes[1]:
         store = Gearbox(depth, width, lanes[0] // cell, lanes[1] // cell)
@@ -78,7 +78,7 @@ def build_buffer(
 
 
 def _distances(readers: Sequence[Timing]) -> set[int]:
-    """Words between any two `readers` of one cadence, in the cycles in which both read.
+    """Finds how many words apart any two `readers` of one cadence are, when both read.
 
     That stays the same until one of them starts a new run, so only those cycles are tried.
     """

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
-from amaranth import Module, Mux, Signal
+from amaranth import Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
@@ -24,7 +23,7 @@ class Ring(wiring.Component):
         self._depth, self._transparent = depth, transparent
         super().__init__({"write": In(1), "written": In(width), "read": In(1), "word": Out(width)})
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         write, read = sram(m, self._depth, len(self.word), transparent=self._transparent)
         m.d.comb += [write.en.eq(self.write), write.data.eq(self.written)]
@@ -52,7 +51,7 @@ class Chain(wiring.Component):
         members = {"read": In(1).array(len(taps)), "word": Out(width).array(len(taps))}
         super().__init__({"write": In(1), "written": In(width), **members})
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         write, written = self.write, self.written
         just_written = strobe_after(m, self.write)
@@ -85,13 +84,13 @@ class WindowBuffer(wiring.Component):
         members = {"read": In(1), "address": In(range(addresses)), "advance": In(1)}
         super().__init__({"write": In(1), "written": In(width), **members, "word": Out(width)})
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         depth = self._depth
         write, read = sram(m, depth, len(self.word))
         oldest = Signal(range(depth), init=-self._before * self._block % depth)
 
-        def wrapped(step: Any) -> Any:
+        def wrapped(step: Value | int) -> Value:
             total = wire(m, oldest + step, name="unwrapped")
             return Mux(total >= depth, total - depth, total)
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
-from amaranth import C, Cat, Module, Mux, Signal
+from amaranth import C, Cat, Module, Mux, Signal, Value
+from amaranth.lib import data
 
 from streamgrid.dataflow.operators.stencil import Tap, Taps
 from streamgrid.dataflow.types import VALID
@@ -17,10 +17,10 @@ from streamgrid.rtl_templates.site import Site, hardware
 class _Word:
     """Tokens, the number of their frame modulo a power of two, and their place in the row."""
 
-    tokens: Any
-    valid: Any
-    frame: Any
-    column: Any
+    tokens: data.View
+    valid: Value
+    frame: Value
+    column: Value
 
 
 @hardware(Taps)
@@ -30,7 +30,7 @@ def window_taps(op: Taps, site: Site) -> Module:
     rows = {down: _row(m, op, site, f"row{i}") for i, down in enumerate(op.downs)}
     centre = rows[0][0]
 
-    def is_there(tap: Tap, word: int, lane: int) -> Any:
+    def is_there(tap: Tap, word: int, lane: int) -> Value:
         held = rows[tap.down][word]
         there = held.valid[lane] & (held.frame == centre.frame)
         if op.width is not None and word:

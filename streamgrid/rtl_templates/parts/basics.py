@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import TypeAlias
 
 from amaranth import Array, Module, Mux, Shape, ShapeLike, Signal, Value, ValueLike
 from amaranth.lib import data
@@ -12,7 +13,7 @@ from streamgrid.dataflow.types import VALID, Field
 from streamgrid.rtl_templates.parts.memories import Sram
 
 # A signal or an expression, which is a `View` if it has a layout.
-Signals = Value | data.View
+Signals: TypeAlias = Value | data.View
 
 
 def shape_of(field: Field) -> ShapeLike:
