@@ -159,7 +159,9 @@ def simulated(job: Job, backend: Backend, technology: Technology) -> Result:
     result = planned(job, backend, technology)
     report = result.report | run_figures(backend, technology)
     outputs.setdefault("offsets", np.cumsum([0, *(frame["points"] for frame in report["frames"])]))
+    report["warnings"] = [*report.get("warnings", []), *job.pipeline.warnings(quality)]
     if quality:
         report["quality"] = {name: float(value) for name, value in quality.items()}
-    report["warnings"] = job.pipeline.warnings(quality)
+        if all(frame["points"] == frame["skipped"] for frame in report["frames"]):
+            report["warnings"].append("no point of the input is usable, so the scores say nothing.")
     return Result(report, result.plans, outputs)
