@@ -3,12 +3,20 @@
 import argparse
 import json
 from dataclasses import asdict
-from typing import Any
+from typing import TypedDict
 
 from streamgrid.cli.types import Commands
 from streamgrid.report.types import Setting
 
-_READER_OPTIONS: dict[str, dict[str, Any]] = {
+
+class _Flag(TypedDict, total=False):
+    metavar: str
+    help: str
+    choices: list[str]
+    type: type[float]
+
+
+_READER_OPTIONS: dict[str, _Flag] = {
     "columns": {
         "metavar": "N|NAMES",
         "help": "columns of a .bin, text or .npy file: a count, or names such as _,x,y,z,intensity",

@@ -30,6 +30,7 @@ from streamgrid.host.pipeline import Frames, Pipeline, Settings
 from streamgrid.host.profiling import profiled
 from streamgrid.report.staging import file_hash
 from streamgrid.report.stored import FORMAT
+from streamgrid.report.types import Provenance, Report, StoredDesign
 from streamgrid.rtl_templates.names import TOP, check_top
 from streamgrid.sim.backend import Backend, Tally
 
@@ -72,7 +73,7 @@ class Job:
     pipeline: Pipeline
     frames: Frames
     options: DesignOptions
-    provenance: Mapping[str, Any]
+    provenance: Provenance
     tech: Path | None = None
     input_files: Sequence[Path] = ()
 
@@ -112,7 +113,7 @@ class Job:
         self._keep_sources(plans.values())
         return plans
 
-    def target_figures(self, plans: Sequence[Plan]) -> dict[str, Any]:
+    def target_figures(self, plans: Sequence[Plan]) -> Report:
         """The report's `target`, if there is a clock, a rate or a latency."""
         target = self.options.target
         planned = planned_rates(target, self.frame_load, plans) if self.frame_load else {}
@@ -151,16 +152,18 @@ class Job:
         with blaming_script(self.loaded.files.get(STORED_SCRIPT)):
             yield
 
-    def report_head(self) -> dict[str, Any]:
+    def report_head(self) -> Report:
         usable = self.pipeline.approximation.usable
         counts = ((len(frame.points), int(usable(frame.points).sum())) for frame in self.frames)
-        design = {"recipe": self.loaded.recipe, "options": asdict(self.options)}
+        design: StoredDesign = {"recipe": self.loaded.recipe, "options": asdict(self.options)}
+        if self.frame_load:
+            design["workload"] = asdict(self.frame_load)
         return {
             "format": FORMAT,
             "pipeline": self.loaded.name,
             "settings": self.pipeline.settings(),
-            "design": design | ({"workload": asdict(self.frame_load)} if self.frame_load else {}),
-            "provenance": dict(self.provenance),
+            "design": design,
+            "provenance": self.provenance.copy(),
             "frames": [{"points": points, "skipped": points - used} for points, used in counts],
         }
 
@@ -190,7 +193,7 @@ def prepare(
             frames = chosen.scene(whole("--seed", seed, 0))[:limit]
         frames = normalized(chosen, frames, design.normalize)
         chosen = profiled(chosen.resolved(frames), frames)
-    provenance = {"version": __version__, "seed": seed, "inputs": hashes}
+    provenance: Provenance = {"version": __version__, "seed": seed, "inputs": hashes}
     table = None if tech is None else Path(tech)
     return Job(loaded, chosen, frames, design, provenance, table, files)
 
