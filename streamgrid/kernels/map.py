@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Set
+from functools import cache
 
 import numpy as np
 
@@ -52,12 +53,13 @@ def evaluate_nodes(
     Only a table of lengths or areas needs the `step`.
     """
     values: dict[Node, np.ndarray] = {}
+    raw = cache(lambda table: table.raw(step))
     for node in graph:
         if isinstance(node, Computed):
             values[node] = KERNELS[node.operation](*(values[arg] for arg in node.args))
         elif isinstance(node, Lookup):
             # The index of an invalid token may be anything.
-            column = node.table.raw(step)[:, node.column]
+            column = raw(node.table)[:, node.column]
             values[node] = column.take(values[node.args[0]], mode="clip")
         else:
             values[node] = leaf(node) if isinstance(node, Input) else np.array(node.low, np.int64)

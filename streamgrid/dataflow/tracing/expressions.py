@@ -47,7 +47,7 @@ def _is_vector(arg: object) -> bool:
     return isinstance(arg, Vector | list | tuple) or (isinstance(arg, np.ndarray) and arg.ndim > 0)
 
 
-def elementwise(function: Callable[..., Any], *args: Any) -> Any:
+def elementwise(function: Callable[..., object], *args: Any) -> Any:
     """`function` on each element of those `args` that are vectors, or once if none is."""
     is_vector = [_is_vector(arg) for arg in args]
     lengths = sorted({len(arg) for arg, vector in zip(args, is_vector, strict=True) if vector})
@@ -94,11 +94,11 @@ def trace(function: Callable[..., T], *tokens: object) -> T:
         ) from error
 
 
-def _forward(function: Callable[..., Any]) -> Callable[..., Any]:
+def _forward(function: Callable[..., object]) -> Callable[..., Any]:
     return lambda self, *other: self._apply(function, self, *other)
 
 
-def _reflected(function: Callable[..., Any]) -> Callable[..., Any]:
+def _reflected(function: Callable[..., object]) -> Callable[..., Any]:
     return lambda self, other: self._apply(function, other, self)
 
 
@@ -203,7 +203,7 @@ class Vector(Arithmetic):
             return total / count
         return total.divide(count, total.unit.fraction + QUOTIENT_FRACTION)
 
-    def dot(self, other: Any) -> Value:
+    def dot(self, other: Vector | Sequence[Value | float] | np.ndarray) -> Value:
         """The sum of the products with a vector, or a list, of equal length."""
         return elementwise(operator.mul, self, other).sum()
 
@@ -317,7 +317,11 @@ def _element_format(what: str, name: str, format: Field, unit: str, units: list[
 
 
 def parameter(
-    name: str, format: Field | None = None, *, unit: str = "number", default: Any = None
+    name: str,
+    format: Field | None = None,
+    *,
+    unit: str = "number",
+    default: ArrayLike | None = None,
 ) -> Any:
     """A value that the host sends with each frame, for use inside traced functions.
 

@@ -40,16 +40,19 @@ _GUARD = 4
 def sqrt(x: Value | float, fraction: int | None = None) -> Value:
     """The square root, floored to `fraction` bits after the point; 0 where `x` is negative.
 
-    By default it has as many as `x` and at least 8, or as many as fit. An area gives a length.
+    By default it has as many as `x` and at least 8, or as many as fit. An area gives a length, and
+    an empty slot of a neighbour list stays empty.
     """
     square = _square("sqrt", x)
     if fraction is None:
         room = (MAX_WIDTH - square.node.width + square.unit.fraction) // 2
         fraction = min(max(square.unit.fraction, QUOTIENT_FRACTION), room)
     fraction = whole("fraction", fraction, -1024, 1024)
-    return Value(
-        nodes.root(square.floor(2 * fraction).node), Unit(fraction, square.unit.power // 2)
-    )
+    root = nodes.root(square.floor(2 * fraction).node)
+    empty = None if square.unit.empty is None else root.high + 1
+    if empty is not None:
+        root = select(square.is_empty().node, constant(empty), root)
+    return Value(root, Unit(fraction, square.unit.power // 2, empty=empty))
 
 
 @lifted

@@ -6,11 +6,12 @@ Results are exact and widen as needed. What loses bits says so, and floors unles
 from __future__ import annotations
 
 import math
+import operator
 import reprlib
 from collections.abc import Callable
 from dataclasses import replace
 from numbers import Integral, Real
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 
@@ -31,10 +32,10 @@ _MOST_SHIFT = 4096
 _MOST_EXPONENT = 1000
 
 
-def _binary(method: Callable[[Value, Any], Value]) -> Callable[[Value, Any], Any]:
+def _binary(method: Callable[[Value, Value | float], Value]) -> Callable[..., Value]:
     """Leaves a vector, an array or a stream to act first, and `== "auto"` to be false."""
 
-    def checked(self: Value, other: Any) -> Any:
+    def checked(self: Value, other: Value | float) -> Value:
         is_many = hasattr(type(other), "__array_ufunc__") and not isinstance(other, Value)
         if is_many or isinstance(other, str | None):
             return NotImplemented
@@ -54,16 +55,18 @@ def _lacking(what: str, way_out: str) -> Callable[..., NoReturn]:
 class Operand:
     """What numpy's elementwise functions hand over to ours."""
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: object, **more: object) -> Any:
+    def __array_ufunc__(
+        self, ufunc: np.ufunc, method: str, *inputs: object, **more: object
+    ) -> object:
         from streamgrid.dataflow.tracing.functions import call_ufunc
 
         return call_ufunc(ufunc, method, inputs, list(more))
 
-    def __divmod__(self: Any, other: object) -> tuple[object, object]:
-        return self // other, self % other
+    def __divmod__(self, other: object) -> tuple[object, object]:
+        return operator.floordiv(self, other), operator.mod(self, other)
 
-    def __rdivmod__(self: Any, other: object) -> tuple[object, object]:
-        return other // self, other % self
+    def __rdivmod__(self, other: object) -> tuple[object, object]:
+        return operator.floordiv(other, self), operator.mod(other, self)
 
 
 class Value(Operand):
@@ -183,8 +186,8 @@ class Value(Operand):
     __gt__ = _binary(lambda a, b: _compare(nodes.less, b, a))
     __le__ = _binary(lambda a, b: ~(a > b))
     __ge__ = _binary(lambda a, b: ~(a < b))
-    __eq__ = _binary(lambda a, b: _compare(nodes.equal, a, b))
-    __ne__ = _binary(lambda a, b: ~(a == b))
+    __eq__ = _binary(lambda a, b: _compare(nodes.equal, a, b))  # type: ignore[assignment]
+    __ne__ = _binary(lambda a, b: ~(a == b))  # type: ignore[assignment]
     __and__ = __rand__ = _binary(lambda a, b: _bitwise(nodes.bit_and, a, b))
     __or__ = __ror__ = _binary(lambda a, b: _bitwise(nodes.bit_or, a, b))
     __xor__ = __rxor__ = _binary(lambda a, b: _bitwise(nodes.bit_xor, a, b))
@@ -248,7 +251,7 @@ def _bit_count(what: str, count: object) -> int:
 def as_value(number: object, fraction: int | None = None) -> Value:
     """A Python number as a plain constant. A whole one is exact, even if it is written as a float.
 
-    Any other is rounded, to `fraction` bits after the point or to `CONSTANT_BITS` significant bits.
+    Others are rounded, to `fraction` bits after the point or to `CONSTANT_BITS` significant bits.
     """
     if isinstance(number, Value):
         return number

@@ -186,3 +186,11 @@ def test_numpys_spelling_works_on_values_vectors_and_streams(function):
     (got,) = sg.Backend().run(graph, [cloud])
     for name in ("value", "stream", "vector"):
         np.testing.assert_allclose(got[name], function(numbers), atol=2**-7)
+
+
+def test_the_root_of_an_empty_slot_is_empty():
+    found = sg.knn(sg.source(chunk=16, resolution=0.5, deadline=None), k=3)
+    (got,) = sg.Backend().run(
+        sg.Graph(d=sg.sqrt(found.distance2)), [np.array([[0.0, 0, 0], [3, 4, 0]])]
+    )
+    assert got["d"].tolist() == [[0, 5, np.inf]] * 2
