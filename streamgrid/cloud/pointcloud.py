@@ -206,6 +206,11 @@ class PointCloud:
         return padded, self.lengths
 
 
+def headers_without(cloud: PointCloud, fact: str) -> list[Header] | None:
+    """The headers for a cloud made from `cloud`, of which one `fact` no longer holds."""
+    return [replace(header, **{fact: None}) for header in cloud._headers or ()] or None
+
+
 def _offsets_of(lengths: np.ndarray) -> list[int]:
     return [0, *np.cumsum(lengths).tolist()]
 

@@ -10,7 +10,7 @@ from typing import Unpack
 
 import numpy as np
 
-from streamgrid.cloud.files import check_writable, write
+from streamgrid.cloud.files import check_writable, with_headers_of, write
 from streamgrid.commands.job import Inputs, Job, prepare
 from streamgrid.commands.options import JobOptions
 from streamgrid.commands.result import Folder, Result, files_read, store, workspace
@@ -130,7 +130,8 @@ def run(
             simulator.trace.write(staged / TRACE)
         if saved and cloud_file:
             with job.blaming():
-                write(cloud_file, job.pipeline.cloud(as_given(job.frames), result.outputs))
+                given = as_given(job.frames)
+                write(cloud_file, with_headers_of(given, job.pipeline.cloud(given, result.outputs)))
             check_saved(cloud_file, saved)
         return store(job, result, staged, simulator.designs(), saved)
 

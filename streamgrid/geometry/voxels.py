@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamgrid.cloud.arrays import Array, beside, dtype_name
-from streamgrid.cloud.pointcloud import PointCloud
+from streamgrid.cloud.pointcloud import PointCloud, headers_without
 from streamgrid.errors import InputError
 from streamgrid.geometry.arguments import Points, as_cloud, length, row_shape
 from streamgrid.geometry.segments import host_float64, segment_mean, segment_of_rows
@@ -54,8 +54,9 @@ def voxelize(points: Points, voxel: float) -> Voxels:
 
     offsets = np.searchsorted(keys[firsts, 0], np.arange(cloud.frame_count + 1))
     attributes = {name: merge(values) for name, values in cloud.attributes.items()}
+    headers = headers_without(cloud, "image_shape")
     return Voxels(
-        cloud=PointCloud(merge(cloud.points), beside(offsets, cloud.points), attributes),
+        cloud=PointCloud(merge(cloud.points), beside(offsets, cloud.points), attributes, headers),
         coordinates=beside(keys[firsts, 1:], cloud.points),
         counts=beside(np.bincount(inverse), cloud.points),
         inverse=beside(inverse.reshape(row_shape(points)), cloud.points),

@@ -11,6 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import streamgrid as sg
 from streamgrid.cloud.files import joined, read, with_headers_of, write
 from streamgrid.cloud.header import Header
 from streamgrid.cloud.pointcloud import PointCloud
@@ -132,6 +133,19 @@ def test_a_result_takes_the_headers_of_its_input():
     moved = PointCloud(np.eye(3)[[0, 1, 1, 0]], [0, 2, 4])
     assert with_headers_of(frames, moved).headers == (frames[0].headers[0], Header(WKT))
     assert with_headers_of(frames, PointCloud(np.eye(3))).headers == (Header(WKT),)
+
+
+def test_geometry_keeps_the_facts_that_still_hold():
+    cloud = framed(Header(WKT, True, POSE, (2, 1)))
+    assert sg.geometry.transform(cloud, np.eye(4)).headers == (Header(WKT, True, None, (2, 1)),)
+    assert sg.geometry.voxelize(cloud, 0.5).cloud.headers == (Header(WKT, True, POSE),)
+
+
+@pytest.mark.parametrize("pipeline", ["denoise", "knn", "voxelize", "rgbd"])
+def test_save_keeps_the_reference_system(tmp_path, pipeline):
+    cloud = PointCloud(np.random.default_rng(0).random((80, 3)), [0, 40, 80], {}, [Header(WKT)] * 2)
+    sg.run(pipeline, cloud, backend="cycle", save=tmp_path / "a.laz")
+    assert laspy.read(tmp_path / "a.laz").vlrs.get("WktCoordinateSystemVlr")[0].string == WKT
 
 
 @pytest.mark.parametrize(
