@@ -45,8 +45,7 @@ class CloudTensors(NamedTuple):
                 raise _bad_batch(batch, name)
         return cls(points if isinstance(points, Tensor) else torch.tensor(points), batch, offsets)
 
-    @property
-    def dense(self) -> bool:
+    def is_dense(self) -> bool:
         return self.points.ndim == 3
 
     def detached(self) -> CloudTensors:
@@ -54,7 +53,7 @@ class CloudTensors(NamedTuple):
 
     def packed(self) -> CloudTensors:
         """The same frames as (P, 3), so that indices count among all rows."""
-        if not self.dense:
+        if not self.is_dense():
             return self
         offsets = torch.arange(self.points.shape[0] + 1, device=self.points.device)
         return CloudTensors(self.points.flatten(0, 1), None, offsets * self.points.shape[1])
@@ -70,7 +69,7 @@ class CloudTensors(NamedTuple):
 
     def shaped(self, values: Tensor) -> Tensor:
         """A packed row for each point, as (B, N, ...) if the points are dense."""
-        return values.unflatten(0, self.points.shape[:2]) if self.dense else values
+        return values.unflatten(0, self.points.shape[:2]) if self.is_dense() else values
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,7 +131,7 @@ class Batch:
 
     def indices(self, rows: np.ndarray) -> np.ndarray:
         """`rows` as the caller counts: within the frame if dense, and otherwise among all."""
-        if self.given.dense:
+        if self.given.is_dense():
             own = rows % max(self.given.points.shape[1], 1)
         else:
             own = rows if self.order is None else self.order[rows]

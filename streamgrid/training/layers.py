@@ -57,7 +57,7 @@ class SetAbstraction(nn.Module):
         )
         features = None if features is None else given.per_point(features, "features")
         pooled = self._pool(packed.points, centers, ball, features)
-        if not given.dense:
+        if not given.is_dense():
             return PointCloud(centers, offsets), pooled
         # A frame with too few centres repeats its first, and one with none gets zeros.
         places = offsets[:-1, None] + torch.arange(self.centers, device=picks.device) * picked

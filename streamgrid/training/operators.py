@@ -219,7 +219,7 @@ def frame_count(given: CloudTensors) -> int | torch.SymInt:
         return torch.library.get_ctx().new_dynamic_size()
     if given.offsets is not None:
         return given.offsets.shape[0] - 1
-    return given.points.shape[0] if given.dense else 1
+    return given.points.shape[0] if given.is_dense() else 1
 
 
 @farthest_point_sample.register_fake
