@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -15,6 +15,7 @@ import numpy as np
 
 from streamgrid import __version__
 from streamgrid.checks import whole
+from streamgrid.cloud.approximation import AUTO
 from streamgrid.cloud.arrays import to_numpy
 from streamgrid.cloud.files import read_frames
 from streamgrid.cloud.pointcloud import PointCloud
@@ -22,6 +23,7 @@ from streamgrid.commands.targeting import FrameLoad, frame_load, longest_periods
 from streamgrid.dataflow.graph import Graph
 from streamgrid.dataflow.schedule.plan import Plan, schedule
 from streamgrid.dataflow.schedule.target import Target
+from streamgrid.driver.encoding import Frame, FrameAsCloud, Placed
 from streamgrid.errors import InputError
 from streamgrid.host.graphs import PipelineGraph, graphs_of
 from streamgrid.host.loading import STORED_SCRIPT, Loaded, PipelineLike, blaming_script, load
@@ -34,7 +36,7 @@ from streamgrid.report.types import Provenance, Report, StoredDesign
 from streamgrid.rtl_templates.names import TOP, check_top
 from streamgrid.sim.backend import Backend, Tally
 
-Input = str | PathLike[str] | PointCloud | np.ndarray
+Input = str | PathLike[str] | Frame
 Inputs = Input | Sequence[Input] | None
 # Up to this many frames are read once and held; more are read again for each pass.
 _FRAMES_HELD = 4
@@ -152,9 +154,12 @@ class Job:
         with blaming_script(self.loaded.files.get(STORED_SCRIPT)):
             yield
 
+    def _streamed(self, frame: PointCloud) -> int:
+        usable = self.pipeline.approximation.usable(frame.points)
+        return int((usable & frame.is_placed if isinstance(frame, FrameAsCloud) else usable).sum())
+
     def report_head(self) -> Report:
-        usable = self.pipeline.approximation.usable
-        counts = ((len(frame.points), int(usable(frame.points).sum())) for frame in self.frames)
+        counts = ((len(frame.points), self._streamed(frame)) for frame in self.frames)
         design: StoredDesign = {"recipe": self.loaded.recipe, "options": asdict(self.options)}
         if self.frame_load:
             design["workload"] = asdict(self.frame_load)
@@ -191,11 +196,17 @@ def prepare(
         frames, hashes, files = _frames(inputs, limit, reading or {})
         if frames is None:
             frames = chosen.scene(whole("--seed", seed, 0))[:limit]
+        chosen = _for_placed(chosen, frames, design.normalize)
+        split_is_free = chosen.approximation.split == AUTO and not chosen.own_host
         frames = normalized(chosen, frames, design.normalize)
         chosen = profiled(chosen.resolved(frames), frames)
     provenance: Provenance = {"version": __version__, "seed": seed, "inputs": hashes}
     table = None if tech is None else Path(tech)
-    return Job(loaded, chosen, frames, design, provenance, table, files)
+    job = Job(loaded, chosen, frames, design, provenance, table, files)
+    # Only its graph can tell that a pipeline reads an image, which no split may reorder.
+    if split_is_free and any(s.is_image for g in job.graphs.values() for s in g.written.sources):
+        return replace(job, pipeline=_unsorted(chosen))
+    return job
 
 
 def _design_options(stored: Mapping[str, Any], given: Mapping[str, Any]) -> DesignOptions:
@@ -219,7 +230,7 @@ def _frames(
         whole("--limit", limit)
     given: list[Any] = (
         [inputs]
-        if isinstance(inputs, str | PathLike | PointCloud | np.ndarray)
+        if isinstance(inputs, str | PathLike | PointCloud | np.ndarray | Placed | Mapping)
         else list(inputs or [])
     )
     if not given:
@@ -230,12 +241,39 @@ def _frames(
         return list(frames) if len(frames) <= _FRAMES_HELD else frames, hashes, frames.paths
     if any(isinstance(each, str | PathLike) for each in given):
         raise InputError("give the inputs as paths or as clouds, not as both.")
-    clouds = [each if isinstance(each, PointCloud) else PointCloud(each) for each in given]
-    held = [_on_host(frame) for cloud in clouds for frame in cloud.frames()][:limit]
+    held = [frame for each in given for frame in _in_memory(each)][:limit]
     if not held:
         raise InputError("the input has no frames.")
     digests = (hashlib.sha256(frame.points.tobytes()).hexdigest() for frame in held)
     return held, [{"name": f"frame {i}", "sha256": digest} for i, digest in enumerate(digests)], []
+
+
+def _in_memory(given: Frame) -> Iterable[PointCloud]:
+    if isinstance(given, Placed | Mapping):
+        return [FrameAsCloud(given)]
+    return map(_on_host, (given if isinstance(given, PointCloud) else PointCloud(given)).frames())
+
+
+def _for_placed(pipeline: Pipeline, frames: Frames, normalize: str | None) -> Pipeline:
+    """Frames that the caller placed, or gave by source, must reach the graph as they are."""
+    # Frames that are read on access come from files.
+    given = (
+        [f.given for f in frames if isinstance(f, FrameAsCloud)] if isinstance(frames, list) else []
+    )
+    if given and (pipeline.own_host or normalize):
+        cause = "--normalize" if normalize else f"the host function of {type(pipeline).__name__}"
+        raise InputError(
+            f"{cause} takes plain clouds, not a Placed or one for each source. Give a plain cloud."
+        )
+    return (
+        _unsorted(pipeline)
+        if pipeline.approximation.split == AUTO and any(isinstance(each, Placed) for each in given)
+        else pipeline
+    )
+
+
+def _unsorted(pipeline: Pipeline) -> Pipeline:
+    return replace(pipeline, approximation=replace(pipeline.approximation, split="serial"))
 
 
 def _on_host(frame: PointCloud) -> PointCloud:

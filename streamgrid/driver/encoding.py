@@ -43,6 +43,31 @@ class Placed:
 Frame = PointCloud | np.ndarray | Placed | Mapping[str, PointCloud | np.ndarray | Placed]
 
 
+class FrameAsCloud(PointCloud):
+    """A `Placed`, or a cloud for each source, as the one cloud that a command takes for a frame.
+
+    A graph gets it as `given`. `is_placed` says which of its rows are offered to a source.
+    """
+
+    def __init__(self, given: Frame) -> None:
+        parts = list(given.values()) if isinstance(given, Mapping) else [given]
+        if not parts:
+            raise InputError("the frame has no cloud. Give one for each source, by its name.")
+        clouds = [_cloud_of(part) for part in parts]
+        points = [np.asarray(cloud.points) for cloud in clouds]
+        attributes = clouds[0].attributes if len(clouds) == 1 else {}
+        super().__init__(np.concatenate(points), attributes=attributes)
+        self.given = given
+        self.is_placed = np.concatenate(
+            [
+                np.isin(np.arange(len(own)), part.rows)
+                if isinstance(part, Placed)
+                else np.ones(len(own), bool)
+                for part, own in zip(parts, points, strict=True)
+            ]
+        )
+
+
 @dataclass(frozen=True)
 class Placement:
     """Where a source's points went: slot `i` holds row `rows[i]`, or nothing if that is -1."""
@@ -83,19 +108,15 @@ class Encoded:
 
 
 def _clouds_of(graph: Graph, frame: Frame) -> dict[str, PointCloud]:
-    """Each source's cloud; a single cloud goes to all of them."""
-    clouds = {}
-    for name in graph.approximations:
-        if isinstance(frame, Mapping) and name not in frame:
-            raise InputError(
-                f"the frame has no cloud for source {name!r}, only {', '.join(frame)}."
-            )
-        given = _given(frame, name)
-        given = given.cloud if isinstance(given, Placed) else given
-        clouds[name] = given if isinstance(given, PointCloud) else PointCloud(given)
-        if clouds[name].frame_count != 1:
-            raise InputError("give one frame at a time, from PointCloud.frames().")
-    return clouds
+    return {name: _cloud_of(_given(frame, name)) for name in graph.approximations}
+
+
+def _cloud_of(given: Frame) -> PointCloud:
+    points = given.cloud if isinstance(given, Placed) else given
+    cloud = points if isinstance(points, PointCloud) else PointCloud(points)
+    if cloud.frame_count != 1:
+        raise InputError("give one frame at a time, from PointCloud.frames().")
+    return cloud
 
 
 def all_points(graph: Graph, frame: Frame) -> PointCloud:
@@ -121,6 +142,10 @@ def check_fill(graph: Graph, frames: Iterable[Frame]) -> None:
 
 
 def _given(frame: Frame, source: str) -> PointCloud | np.ndarray | Placed:
+    """What `frame` has for one source; a single cloud goes to all of them."""
+    frame = frame.given if isinstance(frame, FrameAsCloud) else frame
+    if isinstance(frame, Mapping) and source not in frame:
+        raise InputError(f"the frame has no cloud for source {source!r}, only {', '.join(frame)}.")
     return frame[source] if isinstance(frame, Mapping) else frame
 
 

@@ -56,3 +56,26 @@ def test_a_pixel_that_is_missing_or_out_of_range_keeps_its_slot(split):
 def test_a_vast_frame_that_stays_almost_empty_is_refused():
     with pytest.raises(sg.InputError, match=r"16,777,216 slots .* Use chunks=1,"):
         run(ids("a", chunk=512, chunks=32768), cloud(LINE))
+
+
+def test_a_command_takes_placed_clouds():
+    placed = sg.Placed(cloud(LINE), np.array([11, -1, 0, 5, 5]))
+    result = sg.run(sg.Graph(most=ids("a").reduce("max")), [placed, placed], backend="cycle")
+    assert result.outputs["most"].tolist() == [12, 6] * 2
+    assert result.report["frames"][0]["skipped"] == 9
+
+    frame = {"a": placed, "b": sg.Placed(cloud(-LINE), np.arange(5))}
+    result = sg.run(sg.Graph(sums=(ids("a") + ids("b")).reduce("sum")), frame, backend="cycle")
+    assert result.outputs["sums"].tolist() == [13 + 4 + 10, 11]
+    with pytest.raises(sg.InputError, match="takes plain clouds"):
+        sg.run("voxelize", placed, backend="cycle")
+
+
+def test_a_pipeline_on_auto_does_not_sort_its_image():
+    def above(approximation):
+        pixels = ids("a", approximation=approximation)
+        return sg.Graph(out=pixels.stencil(lambda w: w[0, 0], (3, 1), width=5, border="zero"))
+
+    points = np.random.default_rng(0).permutation(np.arange(200.0))[:, None] * [1, 0, 0]
+    result = sg.run(above, cloud(points), settings={"chunk": 4}, backend="cycle")
+    assert result.outputs["out"][5:].tolist() == list(range(1, 196))
