@@ -10,9 +10,9 @@ from .cloud.files import read_frames as read_frames
 from .cloud.files import write as write
 from .cloud.pointcloud import PointCloud as PointCloud
 from .cloud.splits import Split as Split
-from .commands.compare.baselines.baseline import Baseline as Baseline
-from .commands.compare.baselines.baseline import Design as Design
-from .commands.compare.baselines.baseline import NotApplicable as NotApplicable
+from .commands.compare.baselines.design import Design as Design
+from .commands.compare.baselines.design import NotApplicable as NotApplicable
+from .commands.compare.baselines.study import Baseline as Baseline
 from .commands.compare.command import compare as compare
 from .commands.design import build as build
 from .commands.design import plan as plan

@@ -1,12 +1,22 @@
 """Finds what a setting names: one of ours by its short name, or a user's as `module:Name`."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from streamgrid.errors import InputError
+
+_DRAWINGS = {
+    "graph": "streamgrid.report.drawing.diagram:draw_graph",
+    "plan": "streamgrid.report.drawing.explain:plan_html",
+}
+
+
+def drawing(name: str) -> Callable[..., str]:
+    """What draws a graph or a plan in a notebook. It is found on first use, as an engine is."""
+    return find("drawing", name, _DRAWINGS)
 
 
 def find(setting: str, name: str, bundled: Mapping[str, str]) -> Any:

@@ -37,7 +37,7 @@ class _Vectors:
 
 
 def exported_files(rtl: Rtl, clock: float | None = None) -> dict[str, str]:
-    """By path within `rtl/`. They follow from the design and `clock`, in Hz, and from no input."""
+    """Each file's text by its path in `rtl/`. No input affects them. `clock` is in Hz."""
     graph, mhz = rtl.top.plan.graph, clock / 1e6 if clock else DEFAULT_MHZ
     lengths = _frame_lengths(graph)
     size = sum(lengths) * sum(_period_bytes(s) for s in (*graph.sources, *graph.outputs))
@@ -114,7 +114,7 @@ def _any_size(field: Field, random: np.random.Generator) -> int:
 
 
 def _variety(outputs: Iterable[Tokens]) -> float:
-    """Grows with the valid tokens, and with the different values in each of their fields."""
+    """A score that grows with the valid tokens, and with the different values in their fields."""
     variety = 0.0
     for tokens in outputs:
         variety += np.log1p(tokens.valid.sum())

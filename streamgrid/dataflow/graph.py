@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import chain, count
 
+from streamgrid import plugins
 from streamgrid.cloud.approximation import AUTO, Approximation
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.dataflow.operator import PARAMS, Operator, check_stage_count
@@ -101,9 +102,7 @@ class Graph:
         return [stage for stage in self.stages.values() if isinstance(stage.operator, Output)]
 
     def _repr_svg_(self) -> str:
-        from streamgrid.report.drawing.diagram import draw_graph
-
-        return draw_graph(self)
+        return plugins.drawing("graph")(self)
 
     def resolved(
         self, frames: Iterable[PointCloud], split: str = AUTO, resolution: float | str = AUTO

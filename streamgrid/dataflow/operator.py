@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 from streamgrid.dataflow.joins import InStep, check_join
 from streamgrid.dataflow.table import Table
@@ -139,7 +140,15 @@ class Operator:
     sorted_by: str | None = None
     # The sources whose tokens it joins.
     in_step: tuple[InStep, ...] = ()
+    # The call that made it, by which a baseline makes it again on other streams.
+    recipe: partial[Operator]
     _longest_chain = 0
+
+    def __new__(cls, /, *args: object, **keywords: object) -> Self:
+        operator = super().__new__(cls)
+        make: Callable[..., Operator] = cls
+        operator.recipe = partial(make, *args, **keywords)
+        return operator
 
     def __init__(self, name: str | None = None, /, **inputs: Stream) -> None:
         if not isinstance(name, str | None):

@@ -12,8 +12,10 @@ import numpy as np
 from streamgrid.cloud.approximation import Approximation
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.dataflow.graph import Graph
+from streamgrid.dataflow.operators.source import overridden
 from streamgrid.errors import InputError
-from streamgrid.host.pipeline import Frames, Pipeline, Settings
+from streamgrid.host.pipeline import Frames, Pipeline
+from streamgrid.report.types import Settings
 
 _HOST_SIDE = ("split", "resolution")
 
@@ -80,4 +82,4 @@ class FunctionPipeline(Pipeline):
         self._check_known(settings)
         own = {name: settings.get(name, value) for name, value in self.arguments.items()}
         shared = {name: value for name, value in settings.items() if name not in own}
-        return replace(self, approximation=replace(self.approximation, **shared), arguments=own)
+        return replace(self, approximation=overridden(self.approximation, shared), arguments=own)

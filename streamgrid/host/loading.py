@@ -20,6 +20,7 @@ from streamgrid.host.functions import FunctionPipeline
 from streamgrid.host.pipeline import Pipeline
 from streamgrid.host.stage_file import StageFile
 from streamgrid.report.stored import read_report
+from streamgrid.report.types import Setting
 from streamgrid.training.network.folder import NETWORK
 from streamgrid.training.network.stored import Network
 
@@ -83,7 +84,7 @@ def load(given: PipelineLike) -> Loaded:
     )
 
 
-def _from_object(given: Any) -> Loaded:
+def _from_object(given: object) -> Loaded:
     if isinstance(given, Graph):
         return Loaded(FunctionPipeline.of(lambda: given), "graph")
     if isinstance(given, type) and issubclass(given, Pipeline):
@@ -122,8 +123,8 @@ def _from_folder(folder: Path) -> Loaded:
     return replace(loaded, pipeline=pipeline, name=name, options=options, frame_load=frame_load)
 
 
-def as_setting(value: Any) -> Any:
-    """JSON has only lists, and settings only tuples."""
+def as_setting(value: Setting) -> Setting:
+    """A value from JSON with its lists as tuples, as settings have them."""
     return tuple(map(as_setting, value)) if isinstance(value, list) else value
 
 
@@ -145,10 +146,10 @@ def _from_script(path: Path, name: str) -> Loaded:
     return Loaded(pipeline, f"{path.name}:{name}", f"{STORED_SCRIPT}:{name}", {STORED_SCRIPT: path})
 
 
-def _only_pipeline(path: Path, names: Mapping[str, Any]) -> str:
+def _only_pipeline(path: Path, names: Mapping[str, object]) -> str:
     """The script's one pipeline, or among several the one named `pipeline` or like the file."""
 
-    def is_own(value: Any) -> bool:
+    def is_own(value: object) -> bool:
         if isinstance(value, Graph | Pipeline):
             return True
         kind = inspect.isfunction(value) or (inspect.isclass(value) and issubclass(value, Pipeline))
@@ -163,7 +164,7 @@ def _only_pipeline(path: Path, names: Mapping[str, Any]) -> str:
     raise InputError(f"say which pipeline of {path} to use, as {path.name}:NAME with {listed}.")
 
 
-def _declares_graph(value: Any) -> bool:
+def _declares_graph(value: object) -> bool:
     return not inspect.isfunction(value) or value.__annotations__.get("return") in (Graph, "Graph")
 
 

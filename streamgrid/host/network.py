@@ -14,7 +14,8 @@ from streamgrid.cloud.approximation import Approximation
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.dataflow.graph import Graph
 from streamgrid.errors import InputError
-from streamgrid.host.pipeline import Frames, Pipeline, Settings
+from streamgrid.host.pipeline import Frames, Pipeline
+from streamgrid.report.types import Settings
 from streamgrid.sim.backend import Backend
 from streamgrid.training.datasets.generated import CLASSES, PARTS, generated
 from streamgrid.training.datasets.shapes import normalized, passes
@@ -91,7 +92,7 @@ class NetworkPipeline(Pipeline):
         chosen = changed(self.approximation, self.architecture.points, shared, self.task)
         if chosen != self.approximation:
             own.setdefault("deadlines", None)
-        return replace(self, approximation=chosen, **own)
+        return Pipeline.with_settings(replace(self, approximation=chosen), own)
 
     def resolved(self, frames: Frames) -> Self:
         chosen, searches = self, self._searches()

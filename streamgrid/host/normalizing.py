@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
@@ -15,25 +14,20 @@ from streamgrid.dataflow.types import Unit
 from streamgrid.errors import InputError
 from streamgrid.geometry.pointmap import POINTMAP_VARIANTS, NormalizedPointmap, normalize_pointmap
 from streamgrid.host.pipeline import Frames, Pipeline
-from streamgrid.sim.backend import Arrays, Backend
+from streamgrid.sim.backend import Arrays, Backend, Lazy
 
 # Modelled: 12-byte points are read for the shift, for the scale, and to be written back.
 _NORMALIZE_BYTES = 4 * 12
 
 
-class _NormalizedFrames(Sequence[PointCloud]):
-    """Each frame of `given`, normalised on its own when it is asked for."""
+class _NormalizedFrames(Lazy[PointCloud, PointCloud]):
+    """Each of the frames in `items`, normalised on its own when it is asked for."""
 
     def __init__(self, given: Frames, variant: str) -> None:
-        self.given, self.variant = given, variant
+        super().__init__(given, self._normalized)
+        self.variant = variant
 
-    def __len__(self) -> int:
-        return len(self.given)
-
-    def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, slice):
-            return _NormalizedFrames(self.given[index], self.variant)
-        frame = self.given[index]
+    def _normalized(self, frame: PointCloud) -> PointCloud:
         return PointCloud(self.pointmap(frame).points, attributes=frame.attributes)
 
     def pointmap(self, frame: PointCloud) -> NormalizedPointmap:
@@ -59,7 +53,7 @@ def normalized(pipeline: Pipeline, frames: Frames, variant: str | None) -> Frame
 
 def as_given(frames: Frames) -> Frames:
     """The frames before any normalisation."""
-    return frames.given if isinstance(frames, _NormalizedFrames) else frames
+    return frames.items if isinstance(frames, _NormalizedFrames) else frames
 
 
 def restorer(frames: Frames, backend: Backend) -> Callable[[Arrays], None]:
@@ -85,7 +79,7 @@ def restorer(frames: Frames, backend: Backend) -> Callable[[Arrays], None]:
 
     def restore(outputs: Arrays) -> None:
         pointmaps, offsets = [], [0]
-        for frame in frames.given:
+        for frame in frames.items:
             pointmaps.append(replace(frames.pointmap(frame), points=None))
             offsets.append(offsets[-1] + len(frame.points))
         backend.host_steps.add("normalise", offsets[-1] * _NORMALIZE_BYTES)

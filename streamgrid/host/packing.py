@@ -14,7 +14,7 @@ from streamgrid.sim.backend import Arrays
 
 
 def packed(graph: Graph, frames: Iterable[FrameArrays]) -> Arrays:
-    """Neighbours become packed rows. An output that is not per point gets `name_offsets`."""
+    """Joins `frames`, and renumbers indices. An output that is not per point gets offsets."""
     parts: dict[str, Spool] = defaultdict(Spool)
     first_row: dict[str, int] = defaultdict(int)
     for arrays in frames:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,15 +15,15 @@ from streamgrid.cloud.files import joined
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.cloud.scenes import street_scan
 from streamgrid.dataflow.graph import Graph
+from streamgrid.dataflow.operators.source import overridden
 from streamgrid.dataflow.schedule.plan import Plan
 from streamgrid.errors import InputError
 from streamgrid.host.packing import packed
 from streamgrid.host.spool import copy_rows
+from streamgrid.report.types import Settings
 from streamgrid.sim.backend import Arrays, Backend
 
 Frames = Sequence[PointCloud]
-# A setting's type is for its pipeline to choose and to check.
-Settings = Mapping[str, Any]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,7 +80,7 @@ class Pipeline:
         return packed(graphs[0], backend.stream(graphs[0], frames, self.parameters))
 
     def resolved(self, frames: Frames) -> Self:
-        """With every `auto` setting chosen, once for all `frames`."""
+        """A copy with every `auto` setting chosen, once for all `frames`."""
         return replace(self, approximation=self.approximation.resolved(frames))
 
     def quality(self, frames: Frames, outputs: Arrays) -> dict[str, float]:
@@ -145,7 +145,7 @@ class Pipeline:
         self._check_known(settings)
         own = {f.name: settings[f.name] for f in fields(self) if f.name in settings}
         shared = {name: value for name, value in settings.items() if name not in own}
-        return replace(self, approximation=replace(self.approximation, **shared), **own)
+        return replace(self, approximation=overridden(self.approximation, shared), **own)
 
     def _check_known(self, settings: Settings) -> None:
         known = self.settings()

@@ -16,7 +16,7 @@ _LEAST_FRAMES = 2
 
 
 def profiled(pipeline: Pipeline, frames: Frames) -> Pipeline:
-    """With its deadline in steps, from the first of `frames`. Its other settings are resolved."""
+    """A resolved `pipeline` with its deadline in steps, profiled on the first of `frames`."""
     if not isinstance(pipeline.approximation.deadline, float):
         return pipeline
     sample: list[PointCloud] = []

@@ -20,7 +20,8 @@ from streamgrid.dataflow.graph import Graph, check_stage_count
 from streamgrid.dataflow.operator import blaming
 from streamgrid.dataflow.stream import Stream
 from streamgrid.errors import GraphError, InputError
-from streamgrid.host.pipeline import Frames, Pipeline, Settings
+from streamgrid.host.pipeline import Frames, Pipeline
+from streamgrid.report.types import Settings
 
 FORMAT = 1
 Tables = Mapping[str, Settings]
@@ -118,7 +119,7 @@ def _graph(stages: Tables) -> Graph:
     streams: dict[str, Stream] = {}
     for name in _upstream_first(inputs):
         keys = {key: value for key, value in stages[name].items() if key not in ("kind", "inputs")}
-        make = _KINDS[stages[name]["kind"]]
+        make = _KINDS[str(stages[name]["kind"])]
         streams[name] = make(*(streams[each] for each in inputs[name]), name=name, **keys)
     read = {each for names in inputs.values() for each in names}
     return Graph(**{name: streams[name] for name in stages if name not in read})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -30,7 +31,7 @@ Arrays = dict[str, np.ndarray]
 ParameterValues = Mapping[str, ArrayLike]
 Progress = Callable[[str, float, float | None], None]
 Item = TypeVar("Item")
-Computed = TypeVar("Computed")
+Mapped = TypeVar("Mapped")
 AnyFrame = TypeVar("AnyFrame", bound=Frame)
 
 MOST_LATENCY = 10**10
@@ -63,7 +64,7 @@ class Tally:
         return {event: n * self.periods for event, n in declared.items()} | self.counted[stage.name]
 
     def add_buffers(self, counts: Iterable[Sequence[int]]) -> None:
-        """Each buffer's peak, reads and writes in one call."""
+        """Adds each buffer's peak, reads and writes in one call."""
         for buffer, (peak, reads, writes) in zip(self.plan.buffers, counts, strict=True):
             self.peaks[buffer.name] = max(int(peak), self.peaks.get(buffer.name, 0))
             self.reads[buffer.name] += int(reads)
@@ -200,23 +201,25 @@ class Backend:
                 self.seconds[name] = self.seconds.get(name, 0.0) + seconds
 
 
-class Lazy(Sequence[Computed], Generic[Item, Computed]):
+class Lazy(Sequence[Mapped], Generic[Item, Mapped]):
     """`function` of each item, computed on access so that frames need not be held."""
 
-    def __init__(self, items: Sequence[Item], function: Callable[[Item], Computed]) -> None:
-        self._items, self._function = items, function
+    def __init__(self, items: Sequence[Item], function: Callable[[Item], Mapped]) -> None:
+        self.items, self._function = items, function
 
     def __len__(self) -> int:
-        return len(self._items)
+        return len(self.items)
 
-    def __iter__(self) -> Iterator[Computed]:
-        return map(self._function, self._items)
+    def __iter__(self) -> Iterator[Mapped]:
+        return map(self._function, self.items)
 
     @overload
-    def __getitem__(self, index: int) -> Computed: ...
+    def __getitem__(self, index: int) -> Mapped: ...
     @overload
-    def __getitem__(self, index: slice) -> Lazy[Item, Computed]: ...
-    def __getitem__(self, index: int | slice) -> Computed | Lazy[Item, Computed]:
+    def __getitem__(self, index: slice) -> Lazy[Item, Mapped]: ...
+    def __getitem__(self, index: int | slice) -> Mapped | Lazy[Item, Mapped]:
         if isinstance(index, slice):
-            return Lazy(self._items[index], self._function)
-        return self._function(self._items[index])
+            part = copy.copy(self)
+            part.items = self.items[index]
+            return part
+        return self._function(self.items[index])

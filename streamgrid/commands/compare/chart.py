@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from streamgrid.report.types import DesignRow
 from streamgrid.units import BITS_IN_KIB
 
 _GREY, _OURS = "#9aa3ad", "#1f6fb4"
@@ -20,7 +20,7 @@ _ENERGY_COLOURS = {
 }
 
 
-def draw_designs(designs: Mapping[str, Mapping[str, Any]], path: Path) -> None:
+def draw_designs(designs: Mapping[str, DesignRow], path: Path) -> None:
     """Each design's cycles, memory, and energy by part."""
     from matplotlib.figure import Figure
 

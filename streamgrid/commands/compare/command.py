@@ -7,13 +7,14 @@ from dataclasses import replace
 from typing import Any
 
 from streamgrid.commands.compare.baselines import BUNDLED
-from streamgrid.commands.compare.baselines.baseline import Baseline, NotApplicable
-from streamgrid.commands.compare.baselines.study import Study, baseline_named
+from streamgrid.commands.compare.baselines.design import NotApplicable
+from streamgrid.commands.compare.baselines.study import Baseline, Study, baseline_named
 from streamgrid.commands.compare.chart import draw_designs
 from streamgrid.commands.job import Inputs, prepare
 from streamgrid.commands.result import Folder, Result, store, workspace
 from streamgrid.errors import InputError
 from streamgrid.host.loading import PipelineLike
+from streamgrid.report.types import Report
 from streamgrid.sim.backend import Progress
 
 Named = str | type[Baseline]
@@ -58,7 +59,7 @@ def compare(
                 left_out[name] = str(reason)
         if staged:
             draw_designs(rows, staged / "compare.png")
-        compared: dict[str, Any] = {
+        compared: Report = {
             "designs": rows,
             "designs_left_out": left_out,
             "bandwidth": study.bandwidth,

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable, Iterator, Set
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Set
 from dataclasses import dataclass, replace
+from functools import partial
 
 from streamgrid import plugins
 from streamgrid.checks import positive, whole
@@ -89,19 +88,6 @@ class Search:
 def key_bits(lists: StreamType, live: Set[str]) -> int:
     """The bits of a list's entry: a distance, and below it the index if that is read."""
     return sum(lists.fields[name].width for name in {"distance2", *live} - {SLOT})
-
-
-_ADJUST: ContextVar[Callable[[Search], Search]] = ContextVar("adjust", default=lambda same: same)
-
-
-@contextmanager
-def adjusting(change: Callable[[Search], Search]) -> Iterator[None]:
-    """Every search that is built inside goes through `change` first, whoever's graph it is in."""
-    token = _ADJUST.set(change)
-    try:
-        yield
-    finally:
-        _ADJUST.reset(token)
 
 
 def knn(
@@ -197,14 +183,23 @@ def _asked(
     count = whole("units", chosen.leaf if units is None else units, most=MAX_UNITS)
     k = whole("k", k, most=MAX_K)
     search = Search(name, queries, searched, k, chosen, count, units_free=units is None)
-    search = _ADJUST.get()(search)
     _check(search)
     return search
 
 
 def _run(search: Search) -> Stream:
+    """Its engine's stream, whose last stage then stands for the whole search."""
     found = plugins.find("engine", search.approximation.engine, ENGINES)(search)
-    return found.output if isinstance(found, Operator) else found
+    stream = found.output if isinstance(found, Operator) else found
+    stream.producer.recipe = partial(answered, search)
+    return stream
+
+
+def answered(search: Search) -> Operator:
+    """The last stage of the engine that answers `search`."""
+    with blaming(search.name):
+        _check(search)
+        return _run(search).producer
 
 
 def _check(search: Search) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from streamgrid import plugins
 from streamgrid.checks import whole
 from streamgrid.dataflow.graph import Graph, Stage
 from streamgrid.dataflow.operator import Memory, Schedule
@@ -106,9 +107,7 @@ class Plan:
         return counts
 
     def _repr_html_(self) -> str:
-        from streamgrid.report.drawing.explain import plan_html
-
-        return plan_html(self)
+        return plugins.drawing("plan")(self)
 
     def with_depths(self, forced: Mapping[str, int]) -> Plan:
         """The same schedule with some depths replaced, for experiments."""

@@ -17,7 +17,7 @@ _BITS_IN_MIB = 8 * 2**20
 
 @dataclass(frozen=True)
 class Energy:
-    """In pJ. `compute` includes `registers`."""
+    """Energy by part, in pJ. `compute` includes `registers`."""
 
     compute: float = 0.0
     sram: float = 0.0
@@ -56,7 +56,7 @@ def _own_buffers(plan: Plan, stage: Stage) -> Iterator[Buffer]:
 
 
 def stage_area(plan: Plan, stage: Stage, technology: Technology) -> float:
-    """In square micrometres, with the buffers that it writes. Its logic is a busy cycle's work."""
+    """The µm² of a stage and the buffers that it writes, with logic for a busy cycle's work."""
     work = stage.operator.activity(stage.live)
     logic = (
         work.get("add_bits", 0) * technology.add_bit_um2
@@ -95,7 +95,7 @@ def _memory_traffic(tally: Tally, stage: Stage) -> Iterator[tuple[int, float, fl
 
 
 def stage_energy(tally: Tally, stage: Stage, cycles: int, technology: Technology) -> Energy:
-    """With the buffers that it writes, and leakage over the `cycles` of the whole run."""
+    """The energy of a stage and the buffers that it writes, which leak for all `cycles`."""
     activity = tally.activity(stage)
     memories = Energy(
         sram=sum(technology.sram_pj(*traffic) for traffic in _memory_traffic(tally, stage)),
@@ -106,7 +106,7 @@ def stage_energy(tally: Tally, stage: Stage, cycles: int, technology: Technology
 
 
 def total_energy(tallies: Iterable[Tally], technology: Technology) -> Energy:
-    """Every graph leaks for as long as any runs."""
+    """The energy of all graphs, each of which leaks for as long as any runs."""
     tallies = list(tallies)
     cycles = sum(tally.cycles for tally in tallies)
     parts = (

@@ -11,6 +11,6 @@ BUNDLED = {
     "quicknn": f"{__name__}.buckets:QuickNN",
     "gscore": f"{__name__}.gscore:GSCore",
     "isolated": f"{__name__}.generated:Isolated",
-    "split": f"{__name__}.generated:Split",
+    "split": f"{__name__}.generated:NoDeadline",
     "streamgrid": f"{__name__}.generated:StreamGrid",
 }

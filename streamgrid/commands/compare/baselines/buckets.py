@@ -7,7 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from streamgrid.commands.compare.baselines.baseline import Design, NotApplicable
+from streamgrid.commands.compare.baselines.design import Design, NotApplicable
 from streamgrid.commands.compare.baselines.layout import Store
 from streamgrid.commands.compare.baselines.steps import Step
 from streamgrid.commands.compare.baselines.trees import Walks, walked
@@ -32,7 +32,7 @@ class _Buckets(Unsplit):
         return super().design()
 
     def scan(self, step: Step) -> tuple[Walks, int]:
-        """Every row is as full as its bucket's queries allow. Gives the points that rows read."""
+        """The walks, and the points read by rows of units that are as full as can be."""
         walks = walked(self.frame.asked[step.name], self.bucket, backtracks=self.backtracks)
         unit, units = self.distance_units(step)
         rows = -(-units // ROW)

@@ -18,7 +18,7 @@ def lines_of(first_bits: np.ndarray, bits: np.ndarray | int) -> np.ndarray:
 
 @njit(cache=True)
 def misses(lines: np.ndarray, capacity: int) -> int:
-    """From an empty cache of `capacity` lines."""
+    """The misses when `lines` are read in turn through an empty cache of `capacity` lines."""
     if len(lines) == 0:
         return 0
     last_use = np.full(lines.max() + 1, -1)

@@ -5,26 +5,29 @@ from __future__ import annotations
 import copy
 import math
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, ClassVar
+from functools import cached_property, partial
+from typing import ClassVar
 
-from streamgrid.commands.compare.baselines.baseline import CHECKED, Baseline, Design, NotApplicable
-from streamgrid.commands.compare.baselines.study import quality_of
+from streamgrid.commands.compare.baselines.design import CHECKED, Design, NotApplicable
+from streamgrid.commands.compare.baselines.study import Baseline, Study, quality_of
 from streamgrid.commands.compare.baselines.traffic import RecordingBackend
 from streamgrid.commands.design import simulated
 from streamgrid.commands.job import DesignOptions, Job
-from streamgrid.commands.result import Result
 from streamgrid.dataflow.graph import Graph, Stage
 from streamgrid.dataflow.operator import divisors
 from streamgrid.dataflow.operators.declared import DeclaredGlobal
 from streamgrid.dataflow.operators.sample import Sample
-from streamgrid.dataflow.operators.search import Search, adjusting
+from streamgrid.dataflow.operators.search import Search
 from streamgrid.dataflow.operators.sort import KeySorter
+from streamgrid.dataflow.rebuilding import with_searches
 from streamgrid.dataflow.schedule.plan import Plan, schedule
 from streamgrid.errors import InputError
-from streamgrid.sim.backend import Backend
+from streamgrid.report.types import Report, Setting, Settings
 from streamgrid.sim.cycle.backend import CycleBackend
+
+Plans = Mapping[str, Plan]
 
 _SOLVER_SECONDS = 3.0
 _LARGEST_GROUP, _MOST_BANKS, _BANKS_A_UNIT = 64, 256, 4
@@ -32,17 +35,13 @@ _LARGEST_GROUP, _MOST_BANKS, _BANKS_A_UNIT = 64, 256, 4
 _GRANULE = 64
 
 
-def design_of(report: Mapping[str, Any], quality: Mapping[str, float], *notes: str) -> Design:
-    """From the report of a run."""
-
-    def parts(name: str) -> dict[str, Any]:
-        return {part: value for part, value in report[name].items() if part != "total"}
-
+def design_of(report: Report, quality: Mapping[str, float], *notes: str) -> Design:
+    """The row of a run that gave `report`."""
     cycles = report["cycles"]
     return Design(
         cycles=cycles.get("simulated", cycles["predicted"]),
-        memory_bits=parts("memory_bits"),
-        energy_pj=parts("energy_pj"),
+        memory_bits={part: n for part, n in report["memory_bits"].items() if part != "total"},
+        energy_pj={part: pj for part, pj in report["energy_pj"].items() if part != "total"},
         dram_bits=report["activity"].get("dram_bits", 0),
         quality=quality,
         host_bytes={step["name"]: step["bytes"] for step in report["host_steps"]},
@@ -51,113 +50,102 @@ def design_of(report: Mapping[str, Any], quality: Mapping[str, float], *notes: s
     )
 
 
-def _is_static(plans: Sequence[Plan]) -> bool:
-    """Only a design whose timing is known in advance has RTL."""
-    stages = (stage for plan in plans for stage in plan.graph.stages.values())
-    return all(getattr(stage.operator, "is_static", True) for stage in stages)
+def _in_rtl(study: Study, design: Design, job: Job, plans: Plans) -> Design:
+    """`design` with the cycles of an RTL run, if one is asked for and its timing is static."""
+    stages = (stage for plan in plans.values() for stage in plan.graph.stages.values())
+    if not (study.checks_rtl and all(stage.operator.is_static for stage in stages)):
+        return design
+    from streamgrid.sim.rtl.backend import RtlBackend
 
-
-def _checked(design: Design, result: Result) -> Design:
-    """With the cycles of an RTL run, which has raised `CheckError` if it went wrong."""
-    return replace(design, cycles=result.report["cycles"]["simulated"], basis=CHECKED)
+    backend = job.backend(RtlBackend, plans, top=job.options.top, progress=study.progress)
+    cycles = simulated(job, backend, study.technology).report["cycles"]["simulated"]
+    return replace(design, cycles=cycles, basis=CHECKED)
 
 
 class StreamGrid(Baseline):
     """Windows and a deadline: the pipeline as it is set."""
 
     def design(self) -> Design:
-        study, job = self.study, self.study.job
+        study = self.study
         design = design_of(study.result.report, study.quality)
-        if not (study.checks_rtl and _is_static(study.result.plans)):
-            return design
-        from streamgrid.sim.rtl.backend import RtlBackend
-
-        backend = job.backend(RtlBackend, top=job.options.top, progress=study.progress)
-        return _checked(design, simulated(job, backend, study.technology))
+        return _in_rtl(study, design, study.job, study.job.plans)
 
 
-class Split(Baseline):
-    """Windows, and no deadline: every search is exact in its window, on the faster engine."""
+class NoDeadline(Baseline):
+    """`split`: windows, in which every search is exact, on the faster engine."""
 
-    settings: Mapping[str, Any] = {}
+    settings: Mapping[str, Setting] = {}
     engines: ClassVar[tuple[str, ...]] = ("kdtree", "tiles")
+    has_rtl: ClassVar[bool] = True
 
     def design(self) -> Design:
-        if not self.study.has("search") and not self._own_settings():
-            same = self.study.design(StreamGrid)
+        study = self.study
+        if not study.has("search") and not self._own_settings():
+            same = study.design(StreamGrid)
             return replace(same, notes=["nothing to take away: the same design as streamgrid"])
-        runs, refusal = {}, None
-        for engine in self.engines if self.study.has("search") else self.engines[:1]:
+        runs, refusal = [], None
+        for engine in self.engines if study.has("search") else self.engines[:1]:
             try:
-                runs[engine] = self._run(engine)
+                # Whatever the pipeline has to say, it said on our design's run.
+                with warnings.catch_warnings(action="ignore"):
+                    plans = self._plans(engine)
+                    runs.append((self._run(engine, plans), plans))
             except InputError as error:
                 refusal = refusal or error
         if not runs:
             raise NotApplicable(f"cannot be generated: {refusal}")
-        engine = min(runs, key=lambda each: runs[each][0].cycles)
-        design, result = runs[engine]
-        if not (self.study.checks_rtl and self._has_rtl(result)):
-            return design
-        from streamgrid.sim.rtl.backend import RtlBackend
+        design, plans = min(runs, key=lambda run: run[0].cycles)
+        return _in_rtl(study, design, self._job, plans) if self.has_rtl else design
 
-        job, backend = self._planned(engine, RtlBackend, progress=self.study.progress)
-        return _checked(design, simulated(job, backend, self.study.technology))
-
-    def _has_rtl(self, result: Result) -> bool:
-        return _is_static(result.plans)
-
-    def _own_settings(self) -> dict[str, Any]:
+    def _own_settings(self) -> Settings:
         known = self.study.job.pipeline.settings()
         return {n: v for n, v in self.settings.items() if n in known and known[n] != v}
 
-    def _run(self, engine: str) -> tuple[Design, Result]:
+    @cached_property
+    def _job(self) -> Job:
+        pipeline = self.study.job.pipeline.with_settings(self._own_settings())
+        return replace(self.study.job, pipeline=pipeline, options=DesignOptions())
+
+    def _plans(self, engine: str) -> Plans:
+        plans = {}
+        for name, graph in self._job.graphs.items():
+            with self._job.blaming():
+                exact = with_searches(graph.resolved, partial(self._exact, engine))
+            folded = _folded_like(self.study.job.plans[name].graph, exact)
+            plans[name] = schedule(folded, seconds=_SOLVER_SECONDS)
+        return plans
+
+    def _run(self, engine: str, plans: Plans) -> Design:
         study = self.study
         kind = CycleBackend if "quality" in study.result.report else RecordingBackend
-        job, backend = self._planned(engine, kind, bandwidth=study.bandwidth)
-        with warnings.catch_warnings(action="ignore"):
-            result = simulated(job, backend, study.technology)
+        backend = self._job.backend(kind, plans, bandwidth=study.bandwidth)
+        report = simulated(self._job, backend, study.technology).report
         notes = [f"engine={engine}"] if study.has("search") else []
-        if not result.report["optimal"]:
-            notes.append(f"buffers within {result.report['gap']:.1%} of minimal")
-        return design_of(result.report, quality_of(result.report, backend), *notes), result
+        if not report["optimal"]:
+            notes.append(f"buffers within {report['gap']:.1%} of minimal")
+        return design_of(report, quality_of(report, backend), *notes)
 
-    def _planned(self, engine: str, kind: type[Backend], **options: Any) -> tuple[Job, Backend]:
-        ours = self.study.job
-        pipeline = ours.pipeline.with_settings(self._own_settings())
-        job = replace(ours, pipeline=pipeline, options=DesignOptions())
-        # Whatever the pipeline has to say, it said on our design's run.
-        with adjusting(lambda s: self._exact(s, engine)), warnings.catch_warnings(action="ignore"):
-            graphs = {name: each.resolved for name, each in job.graphs.items()}
-        plans = {
-            name: schedule(_folded_like(ours.plans[name].graph, graph), seconds=_SOLVER_SECONDS)
-            for name, graph in graphs.items()
-        }
-        return job, job.backend(kind, plans, **options)
-
-    def _exact(self, search: Search, engine: str) -> Search:
-        """With no deadline, and with our design's distance units or the most that fit."""
-        steps = (step for each in self.study.workloads for step in each.steps.values())
-        same = (s for s in steps if s.role == "search" and s.search.name == search.name)
+    def _exact(self, engine: str, search: Search) -> Search:
+        """`search` with no deadline, on our design's distance units or the most that fit."""
+        same = (step for step in self.study.steps("search") if step.search.name == search.name)
         ours = max((step.units("distance_units") for step in same), default=0) or search.units
-        chunk, chosen = search.queries.type.chunk, search.approximation
-        units = divisors(chunk, ours)[-1]
+        units = divisors(search.queries.type.chunk, ours)[-1]
         # One large group shares one copy of the trees.
         group = divisors(units, _LARGEST_GROUP)[-1]
         banks = min(2 ** (_BANKS_A_UNIT * group - 1).bit_length(), _MOST_BANKS)
-        window = self.settings.get("window", chosen.window)
-        chosen = replace(
-            chosen, deadline=None, engine=engine, window=window, group=group, banks=banks
-        )
+        window = 1 if "window" in self.settings else search.approximation.window
+        chosen = replace(search.approximation, deadline=None, engine=engine, window=window)
+        chosen = replace(chosen, group=group, banks=banks)
         return replace(search, approximation=chosen, units=units, units_free=False)
 
 
-class Isolated(Split):
+class Isolated(NoDeadline):
     """Independent chunks: every search is exact in its own chunk."""
 
-    settings: Mapping[str, Any] = {"window": 1}
+    settings: Mapping[str, Setting] = {"window": 1}
 
     def design(self) -> Design:
-        operators = (s.operator for each in self.study.workloads for s in each.steps.values())
+        operators = (step.operator for step in self.study.steps())
         windowed = (op for op in operators if isinstance(op, KeySorter | DeclaredGlobal))
         if not self._own_settings() and any(map(_crosses_chunks, windowed)):
             raise NotApplicable("needs a pipeline whose window is a setting")
@@ -168,10 +156,11 @@ def _crosses_chunks(operator: KeySorter | DeclaredGlobal) -> bool:
     return operator.ways > 1 if isinstance(operator, KeySorter) else operator.chunks_held > 0
 
 
-class OneChunk(Split):
+class OneChunk(NoDeadline):
     """What the generator makes of a whole frame as one chunk, with no deadline."""
 
     engines = ("kdtree",)
+    has_rtl = False
 
     def design(self) -> Design:
         study, known = self.study, self.study.job.pipeline.settings()
@@ -186,33 +175,32 @@ class OneChunk(Split):
             raise NotApplicable("needs a global operation")
         if "chunk" not in known:
             raise NotApplicable("needs a pipeline whose chunk is a setting")
-        self.settings = {"chunk": math.ceil(max(*sizes, 1) / _GRANULE) * _GRANULE, "window": 1}
+        # The pipeline writes its searches before they are changed, so they must fit the chunk.
+        searches = [step.search for step in study.steps("search")]
+        pinned = {search.units for search in searches if not search.units_free}
+        settings: dict[str, Setting] = {"window": 1}
+        if any(known.get("units") == units for units in pinned):
+            settings["units"], pinned = None, {n for n in pinned if n != known["units"]}
+        granule = math.lcm(_GRANULE, *pinned, *(each.approximation.leaf for each in searches))
+        settings["chunk"] = math.ceil(max(*sizes, 1) / granule) * granule
         if study.job.pipeline.approximation.grid:
-            self.settings |= {"split": "axis", "grid": None}
-        if known.get("chunks"):
-            self.settings |= {"chunks": 1}
+            settings |= {"split": "axis", "grid": None}
+        self.settings = settings | ({"chunks": 1} if known.get("chunks") else {})
         return super().design()
 
-    def _has_rtl(self, result: Result) -> bool:
-        return False
-
-    def _planned(self, engine: str, kind: type[Backend], **options: Any) -> tuple[Job, Backend]:
-        job, backend = super()._planned(engine, kind, **options)
-        counts = [
-            stage.operator.type.tokens
-            for tally in backend.tallies.values()
-            for stage in tally.plan.graph.stages.values()
-            if isinstance(stage.operator, Sample)
-        ]
+    def _plans(self, engine: str) -> Plans:
+        plans = super()._plans(engine)
+        stages = (stage for plan in plans.values() for stage in plan.graph.stages.values())
+        picks = sum(s.operator.type.tokens for s in stages if isinstance(s.operator, Sample))
         ours = [
             each.most(step.name)
             for each in self.study.workloads
             for step in each.steps.values()
             if step.role == "sample"
         ]
-        if 2 * sum(counts) <= sum(ours) and ours:
+        if ours and 2 * picks <= sum(ours):
             raise InputError("it samples a fixed count from each chunk, however large.")
-        return job, backend
+        return plans
 
 
 def _folded_like(ours: Graph, graph: Graph) -> Graph:

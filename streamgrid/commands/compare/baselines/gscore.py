@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 
-from streamgrid.commands.compare.baselines.baseline import Design, NotApplicable
 from streamgrid.commands.compare.baselines.cache import LINE_BITS
+from streamgrid.commands.compare.baselines.design import Design, NotApplicable
 from streamgrid.commands.compare.baselines.layout import Store, row_bits
 from streamgrid.commands.compare.baselines.ledger import Ledger
-from streamgrid.commands.compare.baselines.steps import Link, Step
+from streamgrid.commands.compare.baselines.steps import Feed, Step
 from streamgrid.commands.compare.baselines.traffic import Workload
 from streamgrid.commands.compare.baselines.unsplit import Unsplit
 from streamgrid.dataflow.operators.sort import Sort
@@ -24,14 +24,13 @@ class GSCore(Unsplit):
     """
 
     def design(self) -> Design:
-        steps = (step for each in self.study.workloads for step in each.steps.values())
-        wide = [step for step in steps if step.is_global]
+        wide = [step for step in self.study.steps() if step.is_global]
         if not wide or not all(isinstance(step.operator, Sort) for step in wide):
             raise NotApplicable("needs a sort, and no other global operation")
         return super().design()
 
     def run(self, workload: Workload) -> Ledger:
-        # For each step from a sort on, that sort.
+        # The sort that each step is, or comes after.
         self._sorts: dict[str, str] = {}
         for name, step in workload.steps.items():
             lead = next((link.writer for link in step.links.values()), "")
@@ -45,7 +44,7 @@ class GSCore(Unsplit):
             return tokens[name]
         return math.ceil(tokens[name] * self.frame.valid[sort] / max(tokens[sort], 1))
 
-    def link(self, step: Step, port: str, link: Link) -> None:
+    def link(self, step: Step, port: str, link: Feed) -> None:
         if step.role != "sort":
             super().link(step, port, link)
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from streamgrid.commands.compare.baselines.steps import Link, Step
+from streamgrid.commands.compare.baselines.steps import Feed, Step
 from streamgrid.commands.compare.baselines.traffic import Workload
 from streamgrid.dataflow.schedule.buffers import Buffer
 from streamgrid.dataflow.types import XYZ
@@ -37,7 +37,7 @@ def row_bits(tokens: int) -> int:
 
 
 class Layout:
-    """A phase is a frame's time. Steps start as early or as late as they can, whichever is less."""
+    """A phase lasts a frame. Steps all start early, or all late, whichever stores fewer bits."""
 
     def __init__(self, workload: Workload, technology: Technology) -> None:
         self.steps, self.workload, self._technology = workload.steps, workload, technology
@@ -48,8 +48,8 @@ class Layout:
         self.stores = self._stores(self.phases)
         self.stored_bits = self._stored_bits(self.phases)
 
-    def _wait(self, link: Link) -> int:
-        """1 if the reader needs all the frame first, as it does for a frame's only token."""
+    def _wait(self, link: Feed) -> int:
+        """The phases that a reader waits: one if it needs the whole frame, or its only token."""
         given = self.steps[link.writer].operator.type
         reduced = any(self.most[i.writer] > 1 for i in self.steps[link.writer].links.values())
         return (
@@ -75,7 +75,7 @@ class Layout:
         return phases
 
     def entry_bits(self, step: Step) -> int:
-        """A point in a search's tree, with its row if that is read; or a sorter's key and row."""
+        """The bits of a point in a search's tree, or of a sorter's key, with any row number."""
         if step.role == "search":
             return step.links["references"].bits + self.index_bits(step)
         return step.links["keys"].bits + row_bits(self.most[step.links["keys"].writer])
@@ -85,7 +85,7 @@ class Layout:
         return row_bits(points) if "index" in step.stage.live else 0
 
     def _stores(self, phases: Mapping[str, int]) -> dict[tuple[str, str], Store]:
-        """By reader and input. Whoever wants only a searched stream's points reads its tree."""
+        """The store of each reader's input. One that needs only searched points shares the tree."""
         stores, trees = dict[tuple[str, str], Store](), dict[str, Store]()
         links = [(s, port, link) for s in self.steps.values() for port, link in s.links.items()]
         for step, port, link in sorted(links, key=lambda each: not each[2].loaded):
@@ -122,7 +122,7 @@ class Layout:
 
     @cached_property
     def line_buffers(self) -> dict[tuple[str, str], Kept]:
-        """By reader and input, less those in which our design waits for a global operation."""
+        """Our buffers by reader and input, less those that wait for a global operation."""
         plan, behind = self.workload.tally.plan, dict[str, set[str]]()
         for name, step in self.steps.items():
             earlier = (behind[link.writer] for link in step.links.values())

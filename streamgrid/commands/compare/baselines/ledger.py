@@ -1,4 +1,4 @@
-"""The books of a modelled design: what it holds, does and waits for."""
+"""Counts what a modelled design holds, does and waits for."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _DRAM = "dram"
 
 @dataclass
 class Ledger:
-    """For one graph. A frame passes through phases, in each of which its units work at once.
+    """The counts of one graph. A frame passes through phases, in which units work at once.
 
     The first frame of a call takes its phases in turn. Those that follow overlap it, and add only
     the time of their busiest unit, which may be DRAM at `bandwidth` bytes a cycle.
@@ -32,11 +32,11 @@ class Ledger:
     _energy: Energy = Energy()
 
     def hold(self, name: str, bits: float, part: str = "buffers") -> None:
-        """A memory of at least `bits`. `part` is buffers, operators or weights."""
+        """Notes a memory of at least `bits`. `part` is buffers, operators or weights."""
         self._memories[part, name] = max(math.ceil(bits), self._memories.get((part, name), 0))
 
     def sram(self, size_bits: float, read: float = 0, written: float = 0) -> None:
-        """Bits to and from a memory of this size."""
+        """Counts bits read from and written to a memory of this size."""
         totals = self._accesses[math.ceil(size_bits)]
         totals[0] += read
         totals[1] += written
@@ -70,7 +70,7 @@ class Ledger:
         return parts
 
     def energy(self) -> Energy:
-        """Without leakage."""
+        """The energy of all that was counted, without leakage."""
         technology = self.technology
         memories = Energy(
             sram=sum(technology.sram_pj(size, *bits) for size, bits in self._accesses.items()),

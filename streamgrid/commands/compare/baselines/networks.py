@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
-from streamgrid.commands.compare.baselines.baseline import Design, NotApplicable
+from streamgrid.commands.compare.baselines.design import Design, NotApplicable
 from streamgrid.commands.compare.baselines.layout import Store
 from streamgrid.commands.compare.baselines.ledger import Ledger
 from streamgrid.commands.compare.baselines.off_chip import DoubleBuffered
-from streamgrid.commands.compare.baselines.steps import Link, Step
+from streamgrid.commands.compare.baselines.steps import Feed, Step
 from streamgrid.commands.compare.baselines.traffic import Workload
 from streamgrid.commands.compare.baselines.trees import walked
 from streamgrid.commands.compare.baselines.unsplit import Unsplit
@@ -45,7 +45,7 @@ class _Array(Unsplit):
         self.ledger.busy(unit, walks.distances / units)
 
     def held_tokens(self, step: Step) -> int:
-        """That a layer's buffer has room for."""
+        """The tokens that a layer's buffer has room for."""
         return min(self.layout.most[step.name], BLOCK)
 
     def dense(self, step: Step) -> None:
@@ -69,14 +69,14 @@ class _Array(Unsplit):
         ledger.hold("activations", held * (given + step.bits))
         ledger.sram(held * given, across * tokens * given, tokens * given)
 
-    def link(self, step: Step, port: str, link: Link) -> None:
+    def link(self, step: Step, port: str, link: Feed) -> None:
         """A layer's input waits in the array's own buffer."""
         if step.role != "dense" or (step.name, port) in self.layout.stores:
             super().link(step, port, link)
 
 
 def array_shape(multipliers: int) -> tuple[int, int]:
-    """Inputs by outputs: as square as a power of two allows, and never short of multipliers."""
+    """The array's inputs and outputs: nearly square, with at least so many multipliers."""
     height = 2 ** ((multipliers.bit_length() - 1) // 2)
     return height, math.ceil(multipliers / height)
 
@@ -117,7 +117,7 @@ class Mesorasi(_Array):
         super().search(step)
         self.ledger.dram(2 * self.tokens(step.name) * step.search.k * self.layout.index_bits(step))
 
-    def link(self, step: Step, port: str, link: Link) -> None:
+    def link(self, step: Step, port: str, link: Feed) -> None:
         last = self._features.get(step.name)
         if last is None or not link.random:
             super().link(step, port, link)

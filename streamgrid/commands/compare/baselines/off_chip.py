@@ -10,7 +10,7 @@ import numpy as np
 from streamgrid.commands.compare.baselines.cache import LINE_BITS, lines_of, misses
 from streamgrid.commands.compare.baselines.layout import Store
 from streamgrid.commands.compare.baselines.ledger import Ledger
-from streamgrid.commands.compare.baselines.steps import Link, Step
+from streamgrid.commands.compare.baselines.steps import Feed, Step
 from streamgrid.commands.compare.baselines.traffic import Workload
 from streamgrid.commands.compare.baselines.unsplit import Unsplit
 from streamgrid.dataflow.operators.declared import DeclaredStage
@@ -78,13 +78,13 @@ class DoubleBuffered(Cached):
         return super().run(workload)
 
     def _is_new(self, *what: str) -> bool:
-        """In this frame."""
+        """Whether this is the first time in this frame that it is asked about `what`."""
         key = (self.frame, *what)
         new = key not in self._exchanged
         self._exchanged.add(key)
         return new
 
-    def link(self, step: Step, port: str, link: Link) -> None:
+    def link(self, step: Step, port: str, link: Feed) -> None:
         kernel, writer = self._kernels[step.name], self.layout.steps[link.writer]
         if kernel == self._kernels[link.writer] or step.role == "port":
             super().link(step, port, link)

@@ -23,7 +23,7 @@ _LOADED_PORTS = {"search": "references", "sample": "points", "sort": "keys"}
 
 
 @dataclass(frozen=True)
-class Link:
+class Feed:
     """What a step reads from the step `writer`, which our design has in the stage `stage`.
 
     With no split, the reader waits for the whole frame if it reads at `random`, or if the stream
@@ -50,7 +50,7 @@ class Step:
 
     stage: Stage
     role: str
-    links: Mapping[str, Link]
+    links: Mapping[str, Feed]
 
     @property
     def name(self) -> str:
@@ -62,7 +62,7 @@ class Step:
 
     @property
     def bits(self) -> int:
-        """Of a token that it writes."""
+        """The bits of a token that it writes."""
         return sum(field.bits for name, field in self.stage.fields.items() if name != SLOT)
 
     @property
@@ -85,7 +85,7 @@ def search_of(operator: Operator) -> Search | None:
 
 
 def steps_of(plan: Plan) -> dict[str, Step]:
-    """Writers first."""
+    """The steps behind the plan's outputs, each after those that it reads."""
     graph = plan.graph
     steps: dict[str, Step] = {}
     wanted = {stage.name for stage in graph.outputs}
@@ -113,7 +113,7 @@ def _step(plan: Plan, stage: Stage) -> Step:
             for port, stream in (("queries", search.queries), ("references", search.references))
         }
     links = {
-        port: Link(
+        port: Feed(
             _unordered(graph, writer),
             writer,
             fields,
@@ -137,7 +137,7 @@ def _stage_behind(graph: Graph, stage: Stage, stream: Stream) -> str:
 
 
 def _unordered(graph: Graph, name: str) -> str:
-    """Only our engines shuffle, so no baseline has the stages that undo it."""
+    """The stage `name`, or the one before its reordering: only our engines shuffle."""
     while isinstance(graph.stages[name].operator, Reorder | Restore):
         name = graph.stages[name].producers["tokens"]
     return name

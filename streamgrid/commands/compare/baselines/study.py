@@ -1,20 +1,19 @@
-"""One pipeline on one input, run once as we build it, for all baselines to draw on."""
+"""One pipeline on one input, run once as we build it, and the baselines that draw on it."""
 
 from __future__ import annotations
-
-from collections.abc import Mapping
-from typing import Any
 
 from streamgrid import plugins
 from streamgrid.checks import positive
 from streamgrid.commands.compare.baselines import BUNDLED
-from streamgrid.commands.compare.baselines.baseline import Baseline, Design, NotApplicable
+from streamgrid.commands.compare.baselines.design import Design, NotApplicable
+from streamgrid.commands.compare.baselines.steps import Step
 from streamgrid.commands.compare.baselines.traffic import RecordingBackend, Workload
 from streamgrid.commands.design import simulated, technology_of
 from streamgrid.commands.job import Job
 from streamgrid.commands.result import Result
 from streamgrid.errors import InputError
-from streamgrid.sim.backend import Progress
+from streamgrid.report.types import Report
+from streamgrid.sim.backend import Backend, Progress
 
 # Four 32-bit channels of LPDDR3-1600.
 DRAM_BYTES_A_SECOND = 25.6e9
@@ -46,12 +45,17 @@ class Study:
         self.quality = quality_of(self.result.report, backend)
         self._designs: dict[type[Baseline], Design | NotApplicable] = {}
 
+    def steps(self, role: str | None = None) -> list[Step]:
+        """The steps of every graph that ran, or only those of one role."""
+        steps = (step for each in self.workloads for step in each.steps.values())
+        return [step for step in steps if role in (None, step.role)]
+
     def has(self, role: str) -> bool:
         """Whether any graph that ran has a step of this role."""
-        return any(step.role == role for each in self.workloads for step in each.steps.values())
+        return bool(self.steps(role))
 
     def design(self, baseline: str | type[Baseline]) -> Design:
-        """Each is worked out once, so one baseline may start from another."""
+        """A baseline's design. Each is worked out once, so one baseline may start from another."""
         kind = baseline_named(baseline)
         if kind not in self._designs:
             try:
@@ -66,6 +70,17 @@ class Study:
         return design
 
 
+class Baseline:
+    """A way to run the study's pipeline. A subclass gives `design`."""
+
+    def __init__(self, study: Study) -> None:
+        self.study = study
+
+    def design(self) -> Design:
+        """Its figures on the study's input. May raise `NotApplicable`."""
+        raise NotImplementedError
+
+
 def baseline_named(baseline: str | type[Baseline]) -> type[Baseline]:
     kind = plugins.find("design", baseline, BUNDLED) if isinstance(baseline, str) else baseline
     if (
@@ -76,7 +91,7 @@ def baseline_named(baseline: str | type[Baseline]) -> type[Baseline]:
     return kind
 
 
-def quality_of(report: Mapping[str, Any], backend: object) -> dict[str, float]:
+def quality_of(report: Report, backend: Backend) -> dict[str, float]:
     """The pipeline's own scores, or else the recall of its searches."""
     if "quality" in report or not isinstance(backend, RecordingBackend) or not backend.slots[1]:
         return dict(report.get("quality", {}))

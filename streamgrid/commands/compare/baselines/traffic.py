@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -20,7 +20,7 @@ from streamgrid.driver.beats import comes_once_a_frame, sent
 from streamgrid.driver.decoding import source_behind
 from streamgrid.driver.encoding import Encoded
 from streamgrid.kernels.evaluate import kernel
-from streamgrid.sim.backend import Tally
+from streamgrid.sim.backend import Options, Tally
 from streamgrid.sim.cycle.backend import CycleBackend
 
 UNBOUNDED = 2**62
@@ -37,7 +37,7 @@ class Asked:
     bound: int = UNBOUNDED
 
     def score(self, found: np.ndarray) -> np.ndarray:
-        """The slots that the squared distances `found` fill as well as exact search, and all."""
+        """How many slots the squared distances `found` fill as well as exact search, of all."""
         if not len(self.queries) or not len(self.references):
             return np.zeros(2)
         rows = slice(None, None, math.ceil(len(self.queries) / _SCORED_QUERIES))
@@ -75,7 +75,7 @@ class Workload:
     frames: list[Traffic] = field(default_factory=list)
 
     def most(self, step: str) -> int:
-        """The tokens of its largest frame."""
+        """The most tokens that `step` wrote in one frame."""
         return max((frame.tokens[step] for frame in self.frames), default=0)
 
     def units(self, kind: str) -> int:
@@ -85,8 +85,8 @@ class Workload:
 class RecordingBackend(CycleBackend):
     """Keeps each frame's traffic, and scores its searches against exact ones."""
 
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**options)
+    def __init__(self, *, bandwidth: float, **options: Unpack[Options]) -> None:
+        super().__init__(bandwidth=bandwidth, **options)
         self.workloads: dict[Graph, Workload] = {}
         self.slots = np.zeros(2)
 
@@ -167,7 +167,7 @@ def _points(tokens: Tokens, rows: np.ndarray) -> np.ndarray:
 
 
 def _bound(step: Step, graph: Graph, streams: Mapping[str, Tokens]) -> int:
-    """Just beyond a range search's radius in this frame."""
+    """The least squared distance that lies beyond a range search's radius in this frame."""
     radius2 = step.search.radius2
     if radius2 is None:
         return UNBOUNDED

@@ -29,12 +29,12 @@ class Walks:
 
     @property
     def leaf_visits(self) -> np.ndarray:
-        """For each leaf."""
+        """The visits to each leaf."""
         return np.bincount(self.visits, minlength=2 ** (self.depth + 1))[2**self.depth :]
 
     @property
     def level_visits(self) -> list[int]:
-        """For each level above the leaves, from the root."""
+        """The visits to each level above the leaves, from the root."""
         counts = np.bincount(self.visits, minlength=2**self.depth)
         return [int(counts[2**level : 2 ** (level + 1)].sum()) for level in range(self.depth)]
 
@@ -49,7 +49,7 @@ def depth_for(points: int, bucket: int) -> int:
 
 
 def walked(asked: Asked, bucket: int, *, backtracks: bool = True) -> Walks:
-    """A search within one cloud takes its queries in the tree's order, which is most local."""
+    """Builds and walks the tree. Queries in their own cloud go in its order, the most local."""
     depth = depth_for(len(asked.references), bucket)
     order, axes, cuts = _built(asked.references, depth)
     points = asked.references[order]

@@ -8,10 +8,11 @@ from typing import ClassVar
 
 import numpy as np
 
-from streamgrid.commands.compare.baselines.baseline import Baseline, Design, NotApplicable
+from streamgrid.commands.compare.baselines.design import Design, NotApplicable
 from streamgrid.commands.compare.baselines.layout import Layout, Store
 from streamgrid.commands.compare.baselines.ledger import Ledger
-from streamgrid.commands.compare.baselines.steps import Link, Step
+from streamgrid.commands.compare.baselines.steps import Feed, Step
+from streamgrid.commands.compare.baselines.study import Baseline
 from streamgrid.commands.compare.baselines.traffic import Traffic, Workload
 from streamgrid.commands.compare.baselines.trees import Walks, walked
 from streamgrid.dataflow.operators.distance_logic import distance_logic
@@ -62,7 +63,7 @@ class Unsplit(Baseline):
 
     def quality(self) -> Mapping[str, float]:
         """It is exact, so it gives what a frame as one chunk gives."""
-        if not any(s.is_global for each in self.study.workloads for s in each.steps.values()):
+        if not any(step.is_global for step in self.study.steps()):
             return self.study.quality
         try:
             return self.study.design("one_chunk").quality
@@ -82,7 +83,7 @@ class Unsplit(Baseline):
         return self.ledger
 
     def tokens(self, name: str) -> int:
-        """That a step writes in this frame."""
+        """The tokens that a step writes in this frame."""
         return self.frame.tokens[name]
 
     def is_kept(self, step: Step) -> bool:
@@ -97,11 +98,14 @@ class Unsplit(Baseline):
         span: float | None = None,
         at: tuple[np.ndarray, np.ndarray | int] | None = None,
     ) -> None:
-        """Within `span` bits of a frame. Reads out of order are `at` (first bits, their bits)."""
+        """Counts the bits read from `store` and written to it, within `span` bits of a frame.
+
+        For reads out of order, `at` has the first bit of each and its length.
+        """
         self.ledger.hold(store.name, store.bits * store.copies)
         self.ledger.sram(span or store.bits, read, written)
 
-    def link(self, step: Step, port: str, link: Link) -> None:
+    def link(self, step: Step, port: str, link: Feed) -> None:
         store, tokens = self.layout.stores.get((step.name, port)), self.tokens(link.writer)
         if store is None:
             if kept := self.layout.line_buffers.get((step.name, port)):
@@ -126,7 +130,7 @@ class Unsplit(Baseline):
         return step.operator.busy_cycles() / step.operator.type.tokens
 
     def logic(self, step: Step, tokens: float) -> None:
-        """As our design's, for so many tokens."""
+        """Counts the logic that our design spends on so many tokens."""
         tally = self.layout.workload.tally
         share = tokens / (tally.periods * step.operator.type.tokens)
         self.ledger.count({event: n * share for event, n in tally.activity(step.stage).items()})
@@ -149,7 +153,7 @@ class Unsplit(Baseline):
         return step.operator.type.fields["distance2"].width + self.layout.index_bits(step)
 
     def candidates(self, step: Step, walks: Walks) -> None:
-        """On our distance units, but only what beats a list's worst is compared with the rest."""
+        """Counts our distance units' work, but compares only what beats a list's worst."""
         logic = distance_logic(
             step.search.coordinate_bits,
             self.key_bits(step),
@@ -161,7 +165,7 @@ class Unsplit(Baseline):
         self.ledger.count(counts | logic)
 
     def sample(self, step: Step) -> None:
-        """One pass over the frame for each pick but the first."""
+        """Sampling takes one pass over the frame for each pick but the first."""
         op, link = step.operator, step.links["points"]
         assert isinstance(op, Sample)
         points, most = self.tokens(link.writer), self.layout.most[link.writer]
@@ -202,7 +206,7 @@ class Unsplit(Baseline):
         self.ledger.busy(unit, (walks.distances + self.descend(step, walks)) / units)
 
     def build(self, step: Step, store: Store, depth: int) -> None:
-        """In place, as the frame ends: each level reads every point twice and writes it once."""
+        """Builds the tree in place. Each level reads every point twice and writes it once."""
         if self.is_kept(step):
             return
         points, bits = len(self.frame.asked[step.name].references), step.search.coordinate_bits
@@ -216,7 +220,7 @@ class Unsplit(Baseline):
         self.ledger.phase += 1
 
     def descend(self, step: Step, walks: Walks) -> int:
-        """The visits to nodes above the leaves. Each level has a memory of its own."""
+        """Counts and returns the visits above the leaves. Each level has its own memory."""
         bits, visits = step.search.coordinate_bits, walks.level_visits
         for level, count in enumerate(visits):
             size = 2**level * (bits + AXIS_BITS)

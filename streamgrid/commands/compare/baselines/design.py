@@ -1,15 +1,12 @@
-"""What a baseline is given, and what it gives back."""
+"""What a baseline gives back: its figures, or the reason that it has none."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
 
 from streamgrid.errors import InputError
-
-if TYPE_CHECKING:
-    from streamgrid.commands.compare.baselines.study import Study
+from streamgrid.report.types import DesignRow
 
 MODELLED = "modelled"
 CHECKED = "checked in RTL"
@@ -41,8 +38,8 @@ class Design:
             if not isinstance(getattr(self, name), Mapping):
                 raise InputError(f'a design\'s {name} must be by name, as in {{"sram": 1024}}.')
 
-    def figures(self, dram_bit_pj: float) -> dict[str, Any]:
-        """As `report.json` has it."""
+    def figures(self, dram_bit_pj: float) -> DesignRow:
+        """Its row in `report.json`."""
         energy, host = sum(self.energy_pj.values()), 8 * sum(self.host_bytes.values()) * dram_bit_pj
         return {
             "cycles": int(self.cycles),
@@ -60,14 +57,3 @@ class Design:
             "activity": dict(self.activity),
             "notes": list(self.notes),
         }
-
-
-class Baseline:
-    """A way to run the study's pipeline. A subclass gives `design`."""
-
-    def __init__(self, study: Study) -> None:
-        self.study = study
-
-    def design(self) -> Design:
-        """Its figures on the study's input. May raise `NotApplicable`."""
-        raise NotImplementedError

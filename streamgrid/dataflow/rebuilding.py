@@ -1,0 +1,80 @@
+"""Builds a graph again with other searches in it, whoever wrote it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+
+from streamgrid.dataflow.graph import Graph
+from streamgrid.dataflow.operator import Operator
+from streamgrid.dataflow.operators.reorder import Reorder, Restore, unshuffled
+from streamgrid.dataflow.operators.search import Search, answered
+from streamgrid.dataflow.stream import Broadcast, Stream
+
+
+def with_searches(graph: Graph, change: Callable[[Search], Search]) -> Graph:
+    """`graph` with `change` of each search, and every stage after one made anew by its `recipe`.
+
+    The new searches answer in their queries' order, so no stage is left that restores an order.
+    """
+    remade: dict[Operator, Operator] = {}
+    # A search within one stream is known by having the very same stream twice.
+    streams: dict[int, Stream] = {}
+
+    def swapped(stream: Stream) -> Stream:
+        producer = remade.get(stream.producer, stream.producer)
+        return streams.setdefault(id(stream), Stream(producer, stream.names))
+
+    for old, inputs in _recipes_needed(graph).items():
+        args = [_with_streams(each, swapped) for each in old.recipe.args]
+        if old.recipe.func is answered and isinstance(search := args[0], Search):
+            remade[old] = unshuffled(answered(change(search)).output).producer
+        elif isinstance(old, Reorder | Restore):
+            remade[old] = swapped(inputs[0]).producer
+        elif any(stream.producer in remade for stream in inputs):
+            keywords = {key: _with_streams(v, swapped) for key, v in old.recipe.keywords.items()}
+            remade[old] = new = old.recipe.func(*args, **keywords)
+            # The function that made it may have set more on it afterwards.
+            for key, value in vars(old).items():
+                if not isinstance(getattr(type(old), key, None), cached_property):
+                    vars(new).setdefault(key, value)
+    outputs = (stage.operator for stage in graph.outputs)
+    rebuilt = Graph(**{output.name: swapped(*output.inputs.values()) for output in outputs})
+    rebuilt.approximations = graph.approximations
+    return rebuilt
+
+
+def _recipes_needed(graph: Graph) -> dict[Operator, list[Stream]]:
+    """The operators behind the outputs, writers first, with the streams that each was made from.
+
+    The inner stages of an engine are not among them.
+    """
+    wanted = {s.producer for stage in graph.outputs for s in stage.operator.inputs.values()}
+    needed: dict[Operator, list[Stream]] = {}
+
+    def noted(stream: Stream) -> Stream:
+        wanted.add(stream.producer)
+        needed[op].append(stream)
+        return stream
+
+    for op in (stage.operator for stage in reversed(graph.stages.values())):
+        if op in wanted:
+            needed[op] = []
+            _with_streams([op.recipe.args, op.recipe.keywords], noted)
+    return dict(reversed(needed.items()))
+
+
+def _with_streams(argument: object, swapped: Callable[[Stream], Stream]) -> object:
+    match argument:
+        case Stream():
+            return swapped(argument)
+        case Broadcast(stream):
+            return Broadcast(swapped(stream))
+        case Search(queries=queries, references=references):
+            return replace(argument, queries=swapped(queries), references=swapped(references))
+        case list() | tuple() if type(argument) in (list, tuple):
+            return type(argument)(_with_streams(each, swapped) for each in argument)
+        case dict():
+            return {key: _with_streams(each, swapped) for key, each in argument.items()}
+    return argument
