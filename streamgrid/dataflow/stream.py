@@ -183,7 +183,10 @@ class Stream(Arithmetic):
     @staticmethod
     def _apply(function: Traced, *operands: Stream | Broadcast | Computed) -> Stream:
         first, *streams = (o for o in operands if isinstance(o, Stream))
-        others = [*streams, *(o for o in operands if isinstance(o, Broadcast))]
+        others: list[Stream | Broadcast] = [
+            *streams,
+            *(o for o in operands if isinstance(o, Broadcast)),
+        ]
 
         def traced(*tokens: Token) -> Computed:
             token_of = dict(zip(map(id, [first, *others]), tokens, strict=True))

@@ -165,13 +165,13 @@ class Value(Operand):
         a = self.from_zero()
         return Value(nodes.absolute(a.node), Unit(a.unit.fraction, a.unit.power))
 
-    def __lshift__(self, count: int) -> Value:
+    def __lshift__(self, count: int | Value) -> Value:
         a = self.from_zero()
         return Value(
             nodes.shift(a.node, _bit_count("a shift", count)), Unit(a.unit.fraction, a.unit.power)
         )
 
-    def __rshift__(self, count: int) -> Value:
+    def __rshift__(self, count: int | Value) -> Value:
         return self << -_bit_count("a shift", count)
 
     __radd__ = __add__
