@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
 
@@ -12,11 +13,14 @@ import numpy as np
 from streamgrid.checks import positive, whole
 from streamgrid.cloud.arrays import is_tracing, to_numpy
 from streamgrid.cloud.fixed_point import bounding_box, finest_resolution
-from streamgrid.cloud.grids import Grid
+from streamgrid.cloud.grids import PAPER_GRID, Grid, least_cells
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.cloud.splits import Serial, Split, slots_of, split_named
 from streamgrid.cloud.windows import GridWindow, Window
 from streamgrid.errors import InputError
+
+# What a setting can be, of an approximation or of a pipeline.
+Setting = float | str | Sequence["Setting"] | None
 
 AUTO = "auto"
 MAX_CHUNK = 2**20
@@ -109,7 +113,7 @@ class Approximation:
         given = (to_numpy(frame.points) for frame in frames)
         clouds = (points[self.usable(points)] for points in given)
         if self.grid is None and isinstance(split := split_of(self), Grid):
-            return split.fitted(self, clouds).resolved(frames)
+            return self._with_fitted_grid(type(split), clouds).resolved(frames)
         if AUTO not in (self.split, self.resolution):
             return self
         largest, steps = np.empty((0, 3)), []
@@ -125,6 +129,22 @@ class Approximation:
             split=self._best_split(largest) if self.split == AUTO else self.split,
             resolution=max(steps) if self.resolution == AUTO else self.resolution,
         )
+
+    def _with_fitted_grid(self, kind: type[Grid], frames: Iterable[np.ndarray]) -> Approximation:
+        """A default `chunk` grows to hold the fullest cell, and a default `deadline` with its root.
+
+        That is because the leaves of a larger chunk are thinner.
+        """
+        clouds = [points.astype(np.float64) for points in frames if len(points)]
+        if not clouds:
+            return pinned(self)
+        grid = kind(least_cells(self.window), self.leaf).fitted(max(clouds, key=len), self.chunk)
+        chunk, deadline = self.chunk, self.deadline
+        if chunk == Approximation.chunk:
+            chunk = max(chunk, *map(grid.capacity, clouds))
+        if deadline is not None and deadline == Approximation.deadline:
+            deadline *= math.isqrt(chunk // self.chunk)
+        return replace(self, grid=grid.cells, chunks=grid.chunks, chunk=chunk, deadline=deadline)
 
     def _best_split(self, points: np.ndarray) -> str:
         if len(points) <= max(self.chunk, _PROBE_NEIGHBORS):
@@ -151,7 +171,18 @@ class Approximation:
 def split_of(approximation: Approximation) -> Split:
     """The split that it names, which is `serial` while that is still on `auto`."""
     split = Serial() if approximation.split == AUTO else split_named(approximation.split)
-    return split.configured(approximation) if isinstance(split, Grid) else split
+    if not isinstance(split, Grid):
+        return split
+    if approximation.grid is None:
+        cells = tuple(map(max, PAPER_GRID, least_cells(approximation.window)))
+        return type(split)(cells, approximation.leaf)
+    grid = type(split)(approximation.grid, approximation.leaf)
+    if approximation.chunks not in (None, grid.chunks):
+        raise InputError(
+            f"chunks={approximation.chunks} does not match the grid's {grid.chunks} cells. "
+            "Leave chunks out: the grid sets it."
+        )
+    return grid
 
 
 def window_of(approximation: Approximation) -> Window:
@@ -163,8 +194,9 @@ def window_of(approximation: Approximation) -> Window:
 
 def pinned(approximation: Approximation) -> Approximation:
     """With the `grid` and `chunks` that a grid implies written out, as a source takes them."""
-    split = split_of(approximation)
-    return split.pinned(approximation) if isinstance(split, Grid) else approximation
+    if isinstance(split := split_of(approximation), Grid):
+        return replace(approximation, grid=split.cells, chunks=split.chunks)
+    return approximation
 
 
 def _steps_or_share(deadline: object) -> int | float:

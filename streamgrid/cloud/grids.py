@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -14,9 +12,6 @@ from streamgrid.cloud.fixed_point import bounding_box
 from streamgrid.cloud.splits import Split, stable_order
 from streamgrid.cloud.windows import cell_strides
 from streamgrid.errors import InputError
-
-if TYPE_CHECKING:
-    from streamgrid.cloud.approximation import Approximation
 
 PAPER_GRID = (3, 3, 1)
 MAX_CELLS = 2**20
@@ -28,7 +23,7 @@ class Grid(Split):
     """Cells of equal size over the frame's bounding box. Every frame has `chunks` of them."""
 
     def __init__(self, cells: Sequence[int] = PAPER_GRID, granule: int = 1) -> None:
-        """A capacity that it proposes is a multiple of `granule`."""
+        """`cells` are along x, y and z. Its `capacity` is always a multiple of `granule`."""
         if not isinstance(cells, tuple | list) or len(cells) not in (2, 3):
             raise InputError(f"grid={cells} is impossible. Give cells along x, y and z, as 3x3x1.")
         self.cells = (*(whole("grid", count) for count in cells), 1)[:3]
@@ -36,56 +31,25 @@ class Grid(Split):
         if self.chunks > MAX_CELLS:
             raise InputError(f"grid={cells} has over {MAX_CELLS:,} cells. Use fewer.")
 
-    def configured(self, approximation: Approximation) -> Grid:
-        """With the cells of `approximation`, or else the paper's or as many as the window needs."""
-        cells = approximation.grid
-        if cells is None:
-            cells = tuple(map(max, PAPER_GRID, _least_cells(approximation.window)))
-        split = type(self)(cells, approximation.leaf)
-        if approximation.grid is not None and approximation.chunks not in (None, split.chunks):
-            raise InputError(
-                f"chunks={approximation.chunks} does not match the grid's {split.chunks} cells. "
-                "Leave chunks out: the grid sets it."
-            )
-        return split
-
-    def pinned(self, approximation: Approximation) -> Approximation:
-        return replace(approximation, grid=self.cells, chunks=self.chunks)
-
-    def fitted(self, approximation: Approximation, frames: Iterable[np.ndarray]) -> Approximation:
-        """Chooses a `grid`: refines the widest cells until they fit in a chunk or waste too much.
-
-        A `chunk` that was left at its default then grows to hold the fullest cell, and a default
-        `deadline` with its square root, since the leaves of a larger chunk are thinner.
-        """
-        clouds = [points.astype(np.float64) for points in frames if len(points)]
-        if not clouds:
-            return self.pinned(approximation)
-        largest = max(clouds, key=len)
+    def fitted(self, points: np.ndarray, chunk: int) -> Grid:
+        """Refines the widest cells until they fit in `chunk`, or would waste too many slots."""
         # Quantiles, so that a few far points do not decide which axis is cut.
-        extent = np.ptp(np.quantile(largest, [0.05, 0.95], axis=0), axis=0)
-        best = trial = type(self)(_least_cells(approximation.window), self.granule)
+        extent = np.ptp(np.quantile(points, [0.05, 0.95], axis=0), axis=0)
+        best = trial = self
         wasteful = 0
         while wasteful < 4:
-            fullest = trial.capacity(largest)
-            if trial.chunks * fullest <= _MOST_SLOTS_A_POINT * len(largest):
+            fullest = trial.capacity(points)
+            if trial.chunks * fullest <= _MOST_SLOTS_A_POINT * len(points):
                 best = trial
             else:
                 wasteful += 1
-            if fullest <= max(approximation.chunk, self.granule):
+            if fullest <= max(chunk, self.granule):
                 best = trial
                 break
             cells = np.array(trial.cells)
             cells[np.argmax(extent / cells)] += 1
             trial = type(self)(cells.tolist(), self.granule)
-        chunk, deadline, defaults = approximation.chunk, approximation.deadline, type(approximation)
-        if chunk == defaults.chunk:
-            chunk = max(chunk, *map(best.capacity, clouds))
-        if deadline is not None and deadline == defaults.deadline:
-            deadline *= math.isqrt(chunk // approximation.chunk)
-        return replace(
-            approximation, grid=best.cells, chunks=best.chunks, chunk=chunk, deadline=deadline
-        )
+        return best
 
     def chunk_of(self, points: np.ndarray) -> np.ndarray:
         """Each point's chunk."""
@@ -147,7 +111,7 @@ def slots_by_chunk(homes: np.ndarray, chunks: int, size: int) -> np.ndarray:
     return rows
 
 
-def _least_cells(window: int | Sequence[int]) -> tuple[int, ...]:
+def least_cells(window: int | Sequence[int]) -> tuple[int, ...]:
     """The smallest grid that has this window."""
     sizes = window if isinstance(window, tuple | list) else ()
     return (*(whole("window", size) for size in sizes), 1, 1, 1)[:3]

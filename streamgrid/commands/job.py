@@ -145,7 +145,7 @@ class Job:
         if script := self.loaded.files.get(STORED_SCRIPT):
             folder = script.resolve().parent
             operators = (stage.operator for plan in plans for stage in plan.graph.stages.values())
-            for path in (path for op in operators for path in getattr(op, "files", ())):
+            for path in (path for op in operators for path in op.files):
                 if path.is_relative_to(folder):
                     self.loaded.files[path.relative_to(folder).as_posix()] = path
 

@@ -5,10 +5,11 @@ docs/commands.md says what the figures mean.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import TypeAlias, TypedDict
+from collections.abc import Mapping
+from typing import TypedDict
 
-Setting: TypeAlias = "bool | int | float | str | Sequence[Setting] | None"
+from streamgrid.cloud.approximation import Setting
+
 Settings = Mapping[str, Setting]
 Scores = dict[str, float]
 

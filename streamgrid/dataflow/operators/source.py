@@ -7,16 +7,13 @@ from dataclasses import replace
 from typing import Any
 
 from streamgrid.checks import whole
-from streamgrid.cloud.approximation import Approximation, pinned
+from streamgrid.cloud.approximation import Approximation, Setting, pinned
 from streamgrid.dataflow.operator import PARAMS, Operator, Schedule, blaming, divisors
 from streamgrid.dataflow.stream import Stream
 from streamgrid.dataflow.timing import Timing
 from streamgrid.dataflow.tracing.parameters import Parameter
 from streamgrid.dataflow.types import XYZ, Field, Order, StreamType, Unit, check_field_name
 from streamgrid.errors import GraphError, InputError
-
-# A value for a field of `Approximation`.
-Setting = str | float | Sequence[int] | None
 
 
 class Source(Operator):
