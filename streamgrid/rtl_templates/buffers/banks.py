@@ -66,7 +66,8 @@ class SharedRing(wiring.Component):
 
     def _cursor(self, m: Module, step: Value) -> _BankAccess:
         last_row, last_bank = divmod(self._depth - 1, self._banks)
-        row, bank = Signal(range(last_row + 2)), Signal(range(self._banks + 1))
+        row = Signal(range(last_row + 2))
+        bank = Signal(range(self._banks + 1))
         with m.If(step & (row == last_row) & (bank == last_bank)):
             m.d.sync += [row.eq(0), bank.eq(0)]
         with m.Elif(step):
@@ -81,7 +82,8 @@ class SharedRing(wiring.Component):
         cells = _banked(m, self._depth, self._banks, writes, reads)
         for read, word, cell in zip(self.read, self.word, cells, strict=True):
             # Another reader may take the bank next, and the word must stay.
-            fresh, held = Signal(), Signal.like(word, reset_less=True)
+            fresh = Signal()
+            held = Signal.like(word, reset_less=True)
             m.d.sync += [fresh.eq(read), held.eq(word)]
             m.d.comb += word.eq(Mux(fresh, cell, held))
         return m
