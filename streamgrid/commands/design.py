@@ -21,6 +21,7 @@ from streamgrid.report.figures import design_figures, run_figures
 from streamgrid.report.publishing import check_saved, keep_after_failure, saving
 from streamgrid.rtl_templates.verilog import emit
 from streamgrid.sim.backend import Backend, Progress
+from streamgrid.sim.coarse_steps import coarse_step_warning
 from streamgrid.sim.cost.technology import Technology, load_technology
 from streamgrid.sim.cycle.backend import CycleBackend
 from streamgrid.sim.stalls import Stalls
@@ -147,6 +148,12 @@ def planned(job: Job, backend: Backend, technology: Technology) -> Result:
     report = job.report_head() | design_figures(tallies, technology)
     report["provenance"]["technology"] = technology.sha256
     plans = [tally.plan for tally in tallies]
+    coarse = [tally.coarse_step for tally in tallies]
+    # With no run, only the default host function says what the graph will be given.
+    if not job.pipeline.own_host and not tallies[0].periods:
+        coarse = [coarse_step_warning(plans[0].graph, job.frames[0])]
+    if warning := next(filter(None, coarse), None):
+        report["warnings"] = [warning]
     return Result(report | job.target_figures(plans) | {"seconds": backend.seconds}, plans)
 
 

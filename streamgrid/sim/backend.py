@@ -25,6 +25,7 @@ from streamgrid.driver.encoding import Encoded, Frame, Placed, all_points, check
 from streamgrid.errors import InputError
 from streamgrid.kernels.evaluate import evaluate
 from streamgrid.rtl_templates.verilog import Rtl
+from streamgrid.sim.coarse_steps import coarse_step_warning
 from streamgrid.sim.cost.host_steps import HostSteps
 
 Arrays = dict[str, np.ndarray]
@@ -42,6 +43,7 @@ class Tally:
     """What has been counted for one graph, over all its calls.
 
     `reads` and `writes` are words, by buffer; `stalls` are the cycles that each stage held it up.
+    `coarse_step` is the warning about the first frame that the graph's step was too coarse for.
     """
 
     plan: Plan
@@ -53,6 +55,7 @@ class Tally:
     writes: Counter[str] = field(default_factory=Counter)
     stalls: Counter[str] = field(default_factory=Counter)
     counted: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    coarse_step: str | None = None
 
     @property
     def cycles(self) -> int:
@@ -149,6 +152,7 @@ class Backend:
         check_fill(plan.graph, frames)
 
         def encoded(frame: AnyFrame) -> Encoded:
+            tally.coarse_step = tally.coarse_step or coarse_step_warning(plan.graph, frame)
             return encode(
                 plan.graph, frame, parameters(frame) if callable(parameters) else parameters
             )

@@ -96,7 +96,8 @@ def synth(
         if staged:
             _keep_files(list(folders.values()), staged / "synthesis")
         result = planned(job, backend, technology)
-        warnings = [warning for warning in (fault, _unplanned_memory(figures)) if warning]
+        warnings = result.report.get("warnings", [])
+        warnings += filter(None, (fault, _unplanned_memory(figures)))
         report: Report = {**result.report, "synthesis": figures, "warnings": warnings}
         result = store(job, Result(report, result.plans), staged, designs)
     if fault and (route or device):
