@@ -6,18 +6,18 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from streamgrid.dataflow.graph import Graph, array_names
+from streamgrid.dataflow.graph import Graph, Stage, array_names
 from streamgrid.dataflow.operator import Operator
 from streamgrid.dataflow.types import SLOT, Field, Tokens
 from streamgrid.driver.beats import comes_once_a_frame, port_of
-from streamgrid.driver.encoding import Encoded, Placement
+from streamgrid.driver.encoding import Encoded
 from streamgrid.errors import InputError
 
 
 class FrameArrays(dict[str, np.ndarray]):
-    """One frame's results by name. `points` is the number of input rows of each source."""
+    """One frame's results by name. `points` has the rows of each source and output stage."""
 
-    def __init__(self, points: Mapping[str, int]) -> None:
+    def __init__(self, points: dict[str, int]) -> None:
         super().__init__()
         self.points = points
 
@@ -47,6 +47,12 @@ def source_behind(graph: Graph, maker: Operator) -> str | None:
     return next((s.name for s in graph.point_sources if s.operator.type.order.of is maker), None)
 
 
+def numbered_by(graph: Graph, maker: Operator) -> str | None:
+    """The stage whose rows an index into `maker`'s tokens names: their source, or first output."""
+    outputs = (stage.name for stage in graph.outputs if stage.operator.type.order.of is maker)
+    return source_behind(graph, maker) or next(outputs, None)
+
+
 def arrays_of(encoded: Encoded, outputs: Mapping[str, Tokens]) -> FrameArrays:
     """One frame's results, named by `array_names`.
 
@@ -55,32 +61,30 @@ def arrays_of(encoded: Encoded, outputs: Mapping[str, Tokens]) -> FrameArrays:
     tells which, after a filter. Every other output has a row for each valid token.
     """
     arrays = FrameArrays({name: each.points for name, each in encoded.placements.items()})
-    for stage in encoded.graph.outputs:
+    graph = encoded.graph
+    # For each source and output, the row of each slot; and for each output, the token of each row.
+    rows = {name: each.rows for name, each in encoded.placements.items()}
+    behind = {}
+    for stage in graph.outputs:
         tokens, given = outputs[stage.name], stage.operator.type
         streamed = np.flatnonzero(tokens.valid)
         chunk_of = streamed // given.chunk
         places = chunk_of * given.chunk + tokens[SLOT][streamed] if given.shuffled else streamed
-        placement = _placement(encoded, given.order.of)
-        # The token behind each row of the result, or -1.
-        if placement is None:
-            behind = streamed[np.argsort(places)]
+        if source := source_behind(graph, given.order.of):
+            own = rows[source][places]
+            behind[stage] = np.full(arrays.points[source], -1)
+            behind[stage][own[own >= 0]] = streamed[own >= 0]
         else:
-            rows = placement.rows[places]
-            behind = np.full(placement.points, -1)
-            behind[rows[rows >= 0]] = streamed[rows >= 0]
-            if given.filtered:
-                arrays[f"{stage.operator.name}_valid"] = behind >= 0
+            behind[stage], arrays.points[stage.name] = streamed[np.argsort(places)], len(places)
+            rows[stage.name] = np.full(len(tokens), -1)
+            rows[stage.name][np.sort(places)] = np.arange(len(places))
+    for stage, taken in behind.items():
+        if stage.operator.type.filtered and stage.name not in rows:
+            arrays[f"{stage.operator.name}_valid"] = taken >= 0
         for name, fields in array_names(stage).items():
-            columns = [
-                _column(encoded, tokens[f], stage.fields[f], behind, given.chunk) for f in fields
-            ]
+            columns = [_column(encoded, stage, outputs[stage.name], f, taken, rows) for f in fields]
             arrays[name] = columns[0] if len(columns) == 1 else np.stack(columns, 1)
     return arrays
-
-
-def _placement(encoded: Encoded, maker: Operator) -> Placement | None:
-    source = source_behind(encoded.graph, maker)
-    return None if source is None else encoded.placements[source]
 
 
 def _is_whole(field: Field) -> bool:
@@ -90,18 +94,24 @@ def _is_whole(field: Field) -> bool:
 
 
 def _column(
-    encoded: Encoded, raw: np.ndarray, field: Field, behind: np.ndarray, chunk: int
+    encoded: Encoded,
+    output: Stage,
+    tokens: Tokens,
+    name: str,
+    behind: np.ndarray,
+    rows: Mapping[str, np.ndarray],
 ) -> np.ndarray:
     """A field in the user's units. It works in place on one copy, as new memory is slow."""
-    unit, values = field.unit, raw.take(behind, axis=0)
+    field, chunk = output.fields[name], output.operator.type.chunk
+    unit, values = field.unit, tokens[name].take(behind, axis=0)
     missing = behind < 0 if unit.empty is None else values == unit.empty
     missing[behind < 0] = True
     filler: float = 0
     if unit.index is not None:
         window_start = (behind // chunk - unit.index.before) * unit.index.chunk
         np.add(values.T, window_start, out=values.T)
-        if (placement := _placement(encoded, unit.index.of)) is not None:
-            placement.rows.take(values, mode="clip", out=values)
+        if stage := numbered_by(encoded.graph, unit.index.of):
+            rows[stage].take(values, mode="clip", out=values)
         filler = -1
     elif _is_whole(field):
         values = values.astype(bool) if unit.flag else values << -unit.fraction

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from streamgrid.dataflow.graph import Graph, array_names
-from streamgrid.driver.decoding import FrameArrays, source_behind
+from streamgrid.driver.decoding import FrameArrays, numbered_by, source_behind
 from streamgrid.host.spool import Spool
 from streamgrid.sim.backend import Arrays
 
@@ -21,10 +21,10 @@ def packed(graph: Graph, frames: Iterable[FrameArrays]) -> Arrays:
         for stage in graph.outputs:
             for name, (field, *_) in array_names(stage).items():
                 index = stage.fields[field].unit.index
-                if index and (source := source_behind(graph, index.of)):
-                    arrays[name][arrays[name] >= 0] += first_row[source]
-        for source, points in arrays.points.items():
-            first_row[source] += points
+                if index and (named := numbered_by(graph, index.of)):
+                    arrays[name][arrays[name] >= 0] += first_row[named]
+        for named, points in arrays.points.items():
+            first_row[named] += points
         for name, values in arrays.items():
             parts[name].append(values)
     outputs = {name: spool.finish() for name, spool in parts.items()}

@@ -125,3 +125,11 @@ def test_building_voxels_leaves_their_source_as_it_was():
         10,
         2,
     ]
+
+
+def test_an_index_into_voxels_names_rows_of_their_output():
+    voxels = sg.voxelize(points(), 4.0, window=1)
+    graph = sg.Graph(voxels=voxels, itself=sg.knn(voxels, k=1).index)
+    found = sg.run(graph, [CLOUD, CLOUD], backend="cycle").outputs
+    assert len(found["voxels"]) == 8
+    assert found["itself"].ravel().tolist() == list(range(8))
