@@ -16,8 +16,8 @@ import numpy as np
 
 from streamgrid import declared
 from streamgrid.cloud.pointcloud import PointCloud
-from streamgrid.dataflow.graph import Graph, check_stage_count
-from streamgrid.dataflow.operator import blaming
+from streamgrid.dataflow.graph import Graph
+from streamgrid.dataflow.operator import blaming, check_stage_count
 from streamgrid.dataflow.stream import Stream
 from streamgrid.errors import GraphError, InputError
 from streamgrid.host.pipeline import Frames, Pipeline

@@ -9,11 +9,11 @@ from functools import partial
 
 from streamgrid import plugins
 from streamgrid.checks import positive, whole
-from streamgrid.cloud.approximation import Approximation, window_of
+from streamgrid.cloud.approximation import Approximation, Setting, window_of
 from streamgrid.cloud.windows import Window
 from streamgrid.dataflow.joins import check_frame_ends
 from streamgrid.dataflow.operator import Operator, blaming
-from streamgrid.dataflow.operators.source import Setting, overridden
+from streamgrid.dataflow.operators.source import overridden
 from streamgrid.dataflow.stream import Computed, Stream
 from streamgrid.dataflow.tracing import nodes
 from streamgrid.dataflow.tracing.expressions import Record, Vector, minimum, parameter, where
