@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from amaranth import C, Cat, ClockSignal, Elaboratable, Instance, Module, Mux, Signal, Value
+from amaranth import C, Cat, ClockSignal, Elaboratable, Instance, Module, Mux, Shape, Signal, Value
 from amaranth.lib import memory
 
 from streamgrid.rtl_templates.library import Gated
@@ -80,16 +80,17 @@ class Sram(memory.Memory):
     """
 
     def elaborate(self, platform: object) -> Elaboratable:
-        if not isinstance(platform, Gated) or not self.shape:
+        width = Shape.cast(self.shape).width
+        if not isinstance(platform, Gated) or width * self.depth == 0:
             return super().elaborate(platform)
         m, (write,), (read,) = Module(), self.write_ports, self.read_ports
-        name = f"{platform.library.prefix}_sram_{self.depth}x{self.shape}"
-        word = Signal.like(read.data, name="word")
+        name = f"{platform.library.prefix}_sram_{self.depth}x{width}"
+        word = Signal(width, name="word")
         m.submodules.sram, platform.library.srams[name] = memory_module(
             name,
             self.depth,
             Access(read.en & platform.enable, read.addr, word),
-            Access(write.en & platform.enable, write.addr, write.data),
+            Access(write.en & platform.enable, write.addr, Value.cast(write.data)),
         )
         if read.transparent_for:
             bypassed = Signal(name="bypassed", reset_less=True)
