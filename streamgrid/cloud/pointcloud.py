@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import pairwise
 from typing import TYPE_CHECKING
@@ -206,9 +206,9 @@ class PointCloud:
         return padded, self.lengths
 
 
-def headers_without(cloud: PointCloud, fact: str) -> list[Header] | None:
-    """The headers for a cloud made from `cloud`, of which one `fact` no longer holds."""
-    return [replace(header, **{fact: None}) for header in cloud._headers or ()] or None
+def changed_headers(cloud: PointCloud, change: Callable[[Header], Header]) -> list[Header] | None:
+    """The headers for a cloud made from `cloud`; None, at no cost, if it was given none."""
+    return [change(header) for header in cloud._headers or ()] or None
 
 
 def _offsets_of(lengths: np.ndarray) -> list[int]:

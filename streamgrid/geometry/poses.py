@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from streamgrid.cloud.arrays import Array, beside, is_tensor, library, like, to_numpy
-from streamgrid.cloud.pointcloud import PointCloud, headers_without
+from streamgrid.cloud.pointcloud import PointCloud, changed_headers
 from streamgrid.errors import InputError
 from streamgrid.geometry.arguments import (
     Points,
@@ -58,7 +60,8 @@ def transform(points: Points, pose: ArrayLike) -> Points:
         turned = turn(normals)
         before, after = norm(normals, axis=1)[:, None], norm(turned, axis=1)[:, None]
         attributes["normal"] = like(turned * before / (after + (after == 0)), cloud["normal"])
-    return PointCloud(moved, cloud.offsets, attributes, headers_without(cloud, "viewpoint"))
+    headers = changed_headers(cloud, lambda header: replace(header, viewpoint=None))
+    return PointCloud(moved, cloud.offsets, attributes, headers)
 
 
 def procrustes(

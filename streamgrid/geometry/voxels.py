@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from streamgrid.cloud.arrays import Array, beside, dtype_name
-from streamgrid.cloud.pointcloud import PointCloud, headers_without
+from streamgrid.cloud.pointcloud import PointCloud, changed_headers
 from streamgrid.errors import InputError
 from streamgrid.geometry.arguments import Points, as_cloud, length, row_shape
 from streamgrid.geometry.segments import host_float64, segment_mean, segment_of_rows
@@ -54,7 +54,7 @@ def voxelize(points: Points, voxel: float) -> Voxels:
 
     offsets = np.searchsorted(keys[firsts, 0], np.arange(cloud.frame_count + 1))
     attributes = {name: merge(values) for name, values in cloud.attributes.items()}
-    headers = headers_without(cloud, "image_shape")
+    headers = changed_headers(cloud, lambda header: replace(header, image_shape=None))
     return Voxels(
         cloud=PointCloud(merge(cloud.points), beside(offsets, cloud.points), attributes, headers),
         coordinates=beside(keys[firsts, 1:], cloud.points),
