@@ -151,7 +151,7 @@ _PARTS = ("points", "offsets", "attributes")
 def _cloud_of_parts(parts: Iterable[object], _: None) -> PointCloud:
     # torch rebuilds a cloud around shapes and other stand-ins, which the constructor would refuse.
     cloud = object.__new__(PointCloud)
-    vars(cloud).update(zip(_PARTS, parts, strict=True))
+    vars(cloud).update(zip(_PARTS, parts, strict=True), _headers=None)
     return cloud
 
 

@@ -113,6 +113,12 @@ def test_an_exported_module_works_on_other_points(case):
     assert_same_values_and_gradients(exported.module(), model, given(form, (30, 0, 18)))
 
 
+def test_an_exported_layer_gives_a_whole_cloud():
+    layer = training.SetAbstraction(0, (4,), centers=8, radius=0.5, k=4).eval()
+    centers, _ = torch.export.export(layer, given("cloud")).module()(*given("cloud"))
+    assert [len(frame.points) for frame in centers.frames()] == [8, 3, 8]
+
+
 def test_each_function_is_one_node_of_a_saved_graph_for_any_size():
     model, file = Functions(SPLIT), io.BytesIO()
     any_size = {0: torch.export.Dim.DYNAMIC, 1: torch.export.Dim.DYNAMIC}
