@@ -63,7 +63,7 @@ class Segment(NetworkPipeline):
         return {"labels": np.concatenate(labels), "logits": np.concatenate(logits)}
 
     def _parts_of(self, category: int | None) -> tuple[int, ...]:
-        """All parts, unless the frame says which category it is of."""
+        """The parts that a shape of `category` may have, or all parts if that is unknown."""
         known = self.network.labels.parts_of_categories if self.network else ()
         if category is None or not 0 <= category < len(known):
             return tuple(range(self.architecture.outputs))

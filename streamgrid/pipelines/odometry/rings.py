@@ -24,12 +24,12 @@ class Rings:
 
     @property
     def length(self) -> float:
-        """The points in the ring of a typical point."""
+        """The number of points in the ring of a typical point."""
         return float(np.median(np.bincount(self.ring)[self.ring])) if len(self.ring) else 0.0
 
 
 def rings_of(scan: PointCloud, usable: np.ndarray) -> Rings:
-    """From the attribute `ring`, or the file's order if that is ring by ring, or else elevation."""
+    """Finds the rings from the attribute `ring`, the file's order, or else the elevations."""
     rows = np.flatnonzero(usable)
     if len(rows) < 2:
         return Rings(rows, np.zeros(len(rows), np.int64), False)
@@ -50,7 +50,7 @@ def rings_of(scan: PointCloud, usable: np.ndarray) -> Rings:
 
 
 def _turns(azimuth: np.ndarray, elevation: np.ndarray) -> np.ndarray | None:
-    """Whole turns before each point, if the points follow each other around the sensor."""
+    """The whole turns before each point, or None unless the points go round the sensor."""
     steps = (np.diff(azimuth) + np.pi) % (2 * np.pi) - np.pi
     usual = np.median(steps)
     if np.mean(steps * usual > 0) < 0.9 or np.median(np.abs(np.diff(elevation))) > abs(usual):
@@ -68,7 +68,7 @@ def _turns(azimuth: np.ndarray, elevation: np.ndarray) -> np.ndarray | None:
 
 
 def _beams(out: np.ndarray, up: np.ndarray) -> np.ndarray:
-    """The nearest peak of the histogram of elevations, from the height that makes it sharpest."""
+    """Each point's nearest peak of elevations, seen from the height that makes them sharpest."""
     from scipy.ndimage import gaussian_filter1d
     from scipy.signal import find_peaks
 

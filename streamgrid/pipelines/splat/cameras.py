@@ -15,7 +15,7 @@ import numpy as np
 from streamgrid import InputError
 from streamgrid.host import positive, whole
 
-Point = Sequence[float] | np.ndarray
+Coordinates = Sequence[float] | np.ndarray
 
 MAX_SIDE = 8192
 MAX_FOV = 160
@@ -81,10 +81,10 @@ class Camera:
     @classmethod
     def looking_at(
         cls,
-        eye: Point,
-        target: Point,
+        eye: Coordinates,
+        target: Coordinates,
         *,
-        up: Point = UP,
+        up: Coordinates = UP,
         width: int = LONGER_SIDE,
         height: int = LONGER_SIDE,
         fov: float = 50,
@@ -111,7 +111,7 @@ class Camera:
         return replace(self, width=width, height=height, fx=fx, fy=fy, cx=cx, cy=cy)
 
 
-def point(name: str, value: Point) -> np.ndarray:
+def point(name: str, value: Coordinates) -> np.ndarray:
     numbers = np.asarray(value)
     if numbers.shape != (3,) or numbers.dtype.kind not in "fiu" or not (abs(numbers) < 1e30).all():
         raise InputError(f"{name}={value} is impossible. Use three numbers, X,Y,Z.")
@@ -128,7 +128,7 @@ def _unit(vector: np.ndarray, otherwise: str) -> np.ndarray:
     return vector / length
 
 
-def upward(given: Point) -> np.ndarray:
+def upward(given: Coordinates) -> np.ndarray:
     return _unit(point("up", given), "up has no direction. Use one such as 0,-1,0.")
 
 
@@ -136,9 +136,9 @@ def orbit(
     points: np.ndarray,
     views: int = 1,
     *,
-    eye: Point | None = None,
-    target: Point | None = None,
-    up: Point = UP,
+    eye: Coordinates | None = None,
+    target: Coordinates | None = None,
+    up: Coordinates = UP,
     width: int | None = None,
     height: int | None = None,
     fov: float = 50,

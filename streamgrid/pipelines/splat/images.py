@@ -1,8 +1,9 @@
-"""Images as floats in 0..1: their PSNR, and their files."""
+"""Images as floats in 0..1: their scores, and their files."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,12 +13,43 @@ from streamgrid import InputError
 
 # Equal images get this figure, since JSON has no infinity.
 MOST_PSNR = 100.0
+# Below this, the split costs a trained scene more than about 0.1 dB against its photographs.
+POOR_PSNR = 43.0
+DIFFERENCE_GAIN = 10
 
 
 def psnr(images: np.ndarray, references: np.ndarray) -> float:
-    """In dB, from the mean squared error over all pixels, and at most 100."""
+    """The peak signal-to-noise ratio in dB, from the mean squared error, and at most 100."""
     error = np.square(np.subtract(images, references)).mean(dtype=np.float64)
     return min(-10 * math.log10(error), MOST_PSNR) if error else MOST_PSNR
+
+
+def scores(images: np.ndarray, exact: np.ndarray, background: Sequence[float]) -> dict[str, float]:
+    covered = abs(exact - np.array(background, np.float32)).max(3) > 1 / 255
+    return {
+        "psnr": psnr(images, exact),
+        "psnr_worst_view": min(map(psnr, images, exact)),
+        "covered": float(covered.mean()),
+    }
+
+
+def warnings(quality: Mapping[str, float], chunk: int) -> list[str]:
+    if quality["covered"] == 0:
+        return ["the images are empty: no camera sees a Gaussian. Check eye, target and near."]
+    if quality["psnr"] >= POOR_PSNR:
+        return []
+    return [
+        f"the images are only {quality['psnr']:.1f} dB from those of an exact sort. Try a "
+        f"finer grid, --set chunk={4 * chunk}, or fine-tuning."
+    ]
+
+
+def write_views(images: np.ndarray, exact_images: np.ndarray, folder: Path) -> None:
+    for number, (image, exact) in enumerate(zip(images, exact_images, strict=True)):
+        suffix = f"_{number:03}" if len(images) > 1 else ""
+        write_png(folder / f"image{suffix}.png", image)
+        write_png(folder / f"image_exact{suffix}.png", exact)
+        write_png(folder / f"difference{suffix}.png", DIFFERENCE_GAIN * abs(image - exact))
 
 
 def write_png(path: Path, image: np.ndarray) -> None:
@@ -25,7 +57,7 @@ def write_png(path: Path, image: np.ndarray) -> None:
 
 
 def read_image(path: Path, width: int, height: int, background: np.ndarray) -> np.ndarray:
-    """Resized, and with any transparency laid over `background`."""
+    """The image at `path`, resized and with any transparency laid over `background`."""
     try:
         with Image.open(path) as file:
             resized = file.convert("RGBA").resize((width, height), Image.Resampling.BOX)

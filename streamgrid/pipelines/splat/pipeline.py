@@ -14,16 +14,13 @@ import numpy as np
 from streamgrid import Approximation, Backend, Graph, InputError, Pipeline, PointCloud
 from streamgrid.host import Arrays, Frames, joined, positive, whole
 from streamgrid.pipelines.splat import cameras as optics
+from streamgrid.pipelines.splat import images
 from streamgrid.pipelines.splat.blending import BLACK, exact_order, render
 from streamgrid.pipelines.splat.cameras import Camera
 from streamgrid.pipelines.splat.cells import MOST_ON_AXIS, auto_grid
 from streamgrid.pipelines.splat.gaussians import check_gaussians, knot_scene
-from streamgrid.pipelines.splat.images import psnr, write_png
 from streamgrid.pipelines.splat.ordering import ELLIPSE_NUMBERS, SplitScene, splat_graph
 
-# Below this, the split costs a trained scene more than about 0.1 dB against its photographs.
-POOR_PSNR = 43.0
-DIFFERENCE_GAIN = 10
 MAX_PIXELS = 2**28
 
 
@@ -124,7 +121,7 @@ class Splat(Pipeline):
         return SplitScene(scene.points, self.approximation, self.grid)
 
     def host(self, backend: Backend, frames: Frames, *graphs: Graph) -> Arrays:
-        images, exact = [], []
+        drawn, exact = [], []
         orders: list[np.ndarray] = []
         for scene in frames:
             split, views = self.split(scene), self.views(scene)
@@ -132,36 +129,22 @@ class Splat(Pipeline):
             orders += split.orders(backend, graphs[0], scene["scale"], views)
             usable = self.approximation.usable(scene.points)
             for camera, order in zip(views, orders[-len(views) :], strict=True):
-                images.append(render(scene, camera, order, background=self.background))
-                _count_rendering(backend, scene, len(order), images[-1])
+                drawn.append(render(scene, camera, order, background=self.background))
+                _count_rendering(backend, scene, len(order), drawn[-1])
                 rows = exact_order(scene.points, camera)
                 exact.append(render(scene, camera, rows[usable[rows]], background=self.background))
         return {
-            "image": np.stack(images),
+            "image": np.stack(drawn),
             "image_exact": np.stack(exact),
             "order": np.concatenate(orders),
             "order_offsets": np.cumsum([0, *map(len, orders)]),
         }
 
     def quality(self, frames: Frames, outputs: Arrays) -> dict[str, float]:
-        images, exact = outputs["image"], outputs["image_exact"]
-        return {
-            "psnr": psnr(images, exact),
-            "psnr_worst_view": min(map(psnr, images, exact)),
-            "covered": float(
-                (abs(exact - np.array(self.background, np.float32)).max(3) > 1 / 255).mean()
-            ),
-        }
+        return images.scores(outputs["image"], outputs["image_exact"], self.background)
 
     def warnings(self, quality: Mapping[str, float]) -> list[str]:
-        if quality["covered"] == 0:
-            return ["the images are empty: no camera sees a Gaussian. Check eye, target and near."]
-        if quality["psnr"] >= POOR_PSNR:
-            return []
-        return [
-            f"the images are only {quality['psnr']:.1f} dB from those of an exact sort. Try a "
-            f"finer grid, --set chunk={4 * self.approximation.chunk}, or fine-tuning."
-        ]
+        return images.warnings(quality, self.approximation.chunk)
 
     def space(self, frames: Frames) -> Mapping[str, Sequence[int]]:
         return {"chunk": [2**n for n in range(6, 13)], "window": [1, 2, 4]}
@@ -171,13 +154,7 @@ class Splat(Pipeline):
 
     def draw(self, frames: Frames, outputs: Arrays, folder: Path) -> None:
         views = [camera for scene in frames for camera in self.views(scene)]
-        suffixes = [f"_{number:03}" for number in range(len(views))] if len(views) > 1 else [""]
-        for suffix, image, exact in zip(
-            suffixes, outputs["image"], outputs["image_exact"], strict=True
-        ):
-            write_png(folder / f"image{suffix}.png", image)
-            write_png(folder / f"image_exact{suffix}.png", exact)
-            write_png(folder / f"difference{suffix}.png", DIFFERENCE_GAIN * abs(image - exact))
+        images.write_views(outputs["image"], outputs["image_exact"], folder)
         optics.write_cameras(folder / "cameras.json", views)
 
     def cloud(self, frames: Frames, outputs: Arrays) -> PointCloud:
@@ -186,7 +163,7 @@ class Splat(Pipeline):
 
 
 def _count_rendering(backend: Backend, scene: PointCloud, drawn: int, image: np.ndarray) -> None:
-    """The least traffic in float32: each Gaussian, ellipse and pixel once for each use."""
+    """Counts the least traffic in float32: each Gaussian, ellipse and pixel once for each use."""
     numbers = 3 + 1 + 3 + 4 + math.prod(scene["sh"].shape[1:])
     steps = backend.host_steps
     steps.add("project (declared stage)", 4 * drawn * (numbers + ELLIPSE_NUMBERS))

@@ -11,7 +11,7 @@ from streamgrid.commands.compare.baselines.design import Design, NotApplicable
 from streamgrid.commands.compare.baselines.layout import Store
 from streamgrid.commands.compare.baselines.steps import Step
 from streamgrid.commands.compare.baselines.trees import Walks, walked
-from streamgrid.commands.compare.baselines.unsplit import Unsplit
+from streamgrid.commands.compare.baselines.unsplit import At, Unsplit
 
 # Units that take one bucket's points together, each for a query of its own.
 ROW = 32
@@ -73,13 +73,7 @@ class QuickNN(_Buckets):
         return {"recall": float(self.slots[0] / self.slots[1]) if self.slots[1] else 1.0}
 
     def access(
-        self,
-        store: Store,
-        read: float = 0,
-        written: float = 0,
-        *,
-        span: float | None = None,
-        at: tuple[np.ndarray, np.ndarray | int] | None = None,
+        self, store: Store, read: float = 0, written: float = 0, *, span: float = 0, at: At = None
     ) -> None:
         """Other frames wait in DRAM too. A tree's points are at hand while their bucket is in."""
         if not store.is_tree:

@@ -5,14 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import ClassVar
 
-import numpy as np
-
 from streamgrid.commands.compare.baselines.cache import LINE_BITS, lines_of, misses
 from streamgrid.commands.compare.baselines.layout import Store
 from streamgrid.commands.compare.baselines.ledger import Ledger
 from streamgrid.commands.compare.baselines.steps import Feed, Step
 from streamgrid.commands.compare.baselines.traffic import Workload
-from streamgrid.commands.compare.baselines.unsplit import Unsplit
+from streamgrid.commands.compare.baselines.unsplit import At, Unsplit
 from streamgrid.dataflow.operators.declared import DeclaredStage
 from streamgrid.dataflow.operators.gather import Gather
 from streamgrid.dataflow.operators.stencil import Taps
@@ -37,13 +35,7 @@ class Cached(Unsplit):
         return self.layout.our_bits
 
     def access(
-        self,
-        store: Store,
-        read: float = 0,
-        written: float = 0,
-        *,
-        span: float | None = None,
-        at: tuple[np.ndarray, np.ndarray | int] | None = None,
+        self, store: Store, read: float = 0, written: float = 0, *, span: float = 0, at: At = None
     ) -> None:
         ledger, span = self.ledger, span or store.bits
         cache = min(self.capacity(), self.layout.stored_bits)

@@ -21,6 +21,8 @@ from streamgrid.driver.beats import port_of
 from streamgrid.sim.cost.energy import Energy, leakage_energy
 
 AXIS_BITS = 2
+# For reads out of order, the first bit of each and its length.
+At = tuple[np.ndarray, np.ndarray | int] | None
 
 
 class Unsplit(Baseline):
@@ -90,18 +92,9 @@ class Unsplit(Baseline):
         return self.keeps_trees and step.name in self.frame.repeated
 
     def access(
-        self,
-        store: Store,
-        read: float = 0,
-        written: float = 0,
-        *,
-        span: float | None = None,
-        at: tuple[np.ndarray, np.ndarray | int] | None = None,
+        self, store: Store, read: float = 0, written: float = 0, *, span: float = 0, at: At = None
     ) -> None:
-        """Counts the bits read from `store` and written to it, within `span` bits of a frame.
-
-        For reads out of order, `at` has the first bit of each and its length.
-        """
+        """Counts the bits read from `store` and written to it, within `span` bits of a frame."""
         self.ledger.hold(store.name, store.bits * store.copies)
         self.ledger.sram(span or store.bits, read, written)
 
