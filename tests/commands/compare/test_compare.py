@@ -123,3 +123,18 @@ def test_odometry_takes_a_tenth_of_the_memory_of_whole_frames(data):
     designs = compare("odometry", scans, designs="unsplit", limit=2).report["designs"]
     assert designs["streamgrid"]["memory_bits"] < designs["unsplit"]["memory_bits"] / 10
     assert designs["streamgrid"]["quality"]["agreement"] == 1
+
+
+def test_a_finished_graph_loses_its_deadline_too():
+    found = sg.knn(sg.source(chunk=64, split="axis"), k=8, deadline=16)
+    designs = sg.compare(sg.Graph(near=found.index), cloud(128), designs="split").report["designs"]
+    assert designs["streamgrid"]["quality"]["recall"] < designs["split"]["quality"]["recall"] == 1
+
+
+def test_one_chunk_takes_units_that_do_not_divide_the_frame():
+    def pinned(chunk=48):
+        return sg.Graph(near=sg.knn(sg.source(chunk=chunk), k=4, units=48).index)
+
+    for pipeline, settings in ((pinned, {}), ("knn", {"chunk": 48, "units": 48, "k": 4})):
+        report = sg.compare(pipeline, cloud(128), designs="one_chunk", settings=settings).report
+        assert report["designs"]["one_chunk"]["quality"]["recall"] == 1
