@@ -37,7 +37,7 @@ class Window:
 
     @classmethod
     def sliding(cls, size: int | Sequence[int]) -> Window:
-        """From a number of chunks, or from (before, after)."""
+        """Makes a window from a number of chunks, or from (before, after)."""
         if not isinstance(size, tuple | list):
             count = whole("window", size, most=MAX_WINDOW)
             return cls(count // 2, count // 2, even=count % 2 == 0)
@@ -77,7 +77,7 @@ class GridWindow(Window):
 
     @classmethod
     def on(cls, cells: tuple[int, ...], size: int | Sequence[int]) -> GridWindow:
-        """From cells along x, y and perhaps z, or one number for every axis that has as many."""
+        """Makes a window of `size` cells along x, y and perhaps z. One number serves all axes."""
         if not isinstance(size, tuple | list):
             size = [min(whole("window", size, most=MAX_WINDOW), count) for count in cells]
         box = (*(whole("window", each) for each in size), 1)[:3]

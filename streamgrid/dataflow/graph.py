@@ -201,7 +201,7 @@ def _claim_to_name(op: Operator) -> tuple[bool, ...]:
 
 
 def _unique_names(operators: list[Operator]) -> dict[Operator, str]:
-    """Sources, declared stages and outputs go first, so that they keep their names."""
+    """Numbers repeated names. Sources, declared stages and outputs are the first to keep theirs."""
     names: dict[Operator, str] = {}
     taken: set[str] = set()
     for op in sorted(operators, key=_claim_to_name, reverse=True):

@@ -21,7 +21,7 @@ class InStep:
 
 
 def check_frame_ends(first: StreamType, second: StreamType) -> None:
-    """A result over a frame of any length is valid in its last chunk alone."""
+    """Refuses to pair a frame's tokens with a result that is valid only at the frame's end."""
     if first.at_frame_end != second.at_frame_end:
         late = first if first.at_frame_end else second
         raise GraphError(

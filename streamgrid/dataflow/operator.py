@@ -253,7 +253,7 @@ def divisors(number: int, most: int = MAX_LANES) -> list[int]:
 
 
 def paced(arriving: Timing, lanes: int, *groups: int) -> Timing:
-    """The writer's cadence, which needs the least buffer, if it suits `lanes` and `groups`."""
+    """Reads at the writer's cadence, for the least buffer, or evenly if that cannot be grouped."""
     if arriving.lanes == lanes and all(arriving.grouped(size) for size in groups):
         return arriving.from_zero()
     return Timing.even(arriving.period, arriving.tokens, lanes)

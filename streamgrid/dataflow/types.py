@@ -34,7 +34,7 @@ def width_of(low: int, high: int) -> int:
 
 
 def check_field_name(name: object) -> None:
-    """A field's name becomes part of Verilog names."""
+    """Refuses a name that is reserved, or that cannot be part of a Verilog name."""
     if not isinstance(name, str) or not re.fullmatch(r"\w{1,64}", name, re.ASCII):
         raise GraphError(f"{name!r} cannot name a field. Use letters, digits and _.")
     if name in (SLOT, VALID):
@@ -188,7 +188,7 @@ class StreamType:
         return np.tile(window.members(self.chunks), (tokens // self.tokens, 1))
 
     def only(self, names: Iterable[str]) -> StreamType:
-        """With those of its fields that are among `names`."""
+        """A copy with only those of its fields that are among `names`."""
         kept = set(names)
         return replace(self, fields={n: f for n, f in self.fields.items() if n in kept})
 
@@ -232,5 +232,5 @@ class Tokens:
         return Tokens(self.valid.take(rows), {n: v.take(rows, 0) for n, v in self.fields.items()})
 
     def only(self, names: Iterable[str]) -> Tokens:
-        """With the fields `names` alone."""
+        """The same tokens with only the fields `names`."""
         return Tokens(self.valid, {name: self.fields[name] for name in names})

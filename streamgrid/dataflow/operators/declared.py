@@ -117,7 +117,7 @@ class DeclaredStage(Declared):
 
     @property
     def chunks_held(self) -> int:
-        """Whole chunks that its window reaches beyond an output's own."""
+        """The number of chunks that its window covers, besides the output's own chunk."""
         raise NotImplementedError
 
     def busy_cycles(self) -> int:
@@ -145,12 +145,12 @@ class DeclaredStencil(DeclaredStage):
 
     @property
     def held(self) -> int:
-        """Reads from a point's first to its last."""
+        """The number of reads for which a point must stay in the buffer."""
         return self.rates.reads.covering(self.before + self.after)
 
     @property
     def trailing(self) -> int:
-        """Reads by which the oldest point of an output's window trails the output's own."""
+        """The number of reads from the oldest point of an output's window to its own point."""
         return self.held - self.rates.reads.covering(self.after)
 
     @property

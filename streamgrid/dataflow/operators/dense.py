@@ -144,7 +144,7 @@ class Dense(Operator):
 
     @property
     def latency(self) -> int:
-        """From read to write: operand, product, tree, accumulator, requantiser and result."""
+        """Cycles from a read to its write: operand, product, tree, sum, requantiser and result."""
         return self.tiling.cycles + 4 + self.tiling.levels + (3 if self.layer.requantises else 0)
 
     def needs(self, live: Set[str]) -> Mapping[str, Set[str]]:

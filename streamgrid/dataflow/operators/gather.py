@@ -107,12 +107,12 @@ class Gather(Operator):
 
 
 def spread(period: int, chunks: int, chunk: int) -> Timing:
-    """Each chunk's tokens as far apart as its share of the period allows."""
+    """Spaces each chunk's tokens as far apart as the chunk's share of the period allows."""
     return Timing.even(period, chunks).each((chunk, period // chunks // chunk))
 
 
 def _seen_from(window: Index, field: Field) -> Field:
-    """An index counts from its holder's chunk, so one that moves across the window widens."""
+    """The type of `field` once gathered. An index widens, as it now counts from another chunk."""
     own = field.unit.index
     if own is None or window.before == window.after == 0:
         return field

@@ -102,7 +102,7 @@ class WalkTrees(Operator):
         self.rounds = self.type.chunk // (self.job_queries * self.replicas)
 
     def walk_cycles(self, steps: int) -> int:
-        """From a job's first query to its first list. One pass clears, and one drains."""
+        """Cycles from a job's first query to its first list, with a step to clear and to drain."""
         return self.job_queries + SETTLE + STEP_CYCLES * (steps + 2)
 
     @property
@@ -146,7 +146,7 @@ class WalkTrees(Operator):
         return self.inputs[name].type.only(self.needs(live)[name]).fields
 
     def memories(self, live: Set[str]) -> list[Memory]:
-        """The accesses are for walks that use every step; the kernel counts the true ones."""
+        """Its memories, with the accesses of walks that use every step. A run counts true ones."""
         units, contexts = self.replicas * self.group, self.contexts
         queries = self.type.tokens // units
         steps, far_child = queries * self.steps, 2 * self.search.coordinate_bits + self.height

@@ -25,7 +25,7 @@ AXIS_LATENCY = 3
 
 
 def tree_height(chunk: int) -> int:
-    """The root's level."""
+    """The level of the root in a tree of `chunk` points; leaves are at level 0."""
     return (max(chunk, _SHORTEST_RUN) - 1).bit_length()
 
 

@@ -62,7 +62,7 @@ class Bursts:
         return Timing.even(period, chunks).each(*self.loops)
 
     def covering(self, points: int) -> int:
-        """The bursts that hold `points`."""
+        """The number of bursts that it takes to move `points`."""
         return -(-points // self.points)
 
 
@@ -86,7 +86,7 @@ class Rates:
         reuse: Shape = 1,
         stage: int = 1,
     ) -> Rates:
-        """For chunks of `chunk` points in."""
+        """Checks a stage's declared rates, for input chunks of `chunk` points."""
         every = whole("i_freq", i_freq) * math.prod(numbers("reuse", reuse, most=8))
         reads = Bursts.of(chunk, "i_shape", shape("i_shape", i_shape)[0], every)
         count, rest = divmod(reads.cycles, whole("o_freq", o_freq))
@@ -129,7 +129,7 @@ def numbers(key: str, given: object, least: int = 1, most: int = 2) -> list[int]
 
 
 def shape(key: str, given: object) -> tuple[int, int]:
-    """Points and attributes."""
+    """A declared shape as its points in a burst, and its attributes in a point."""
     points, attributes, *_ = *numbers(key, given), 1
     return whole(f"{key}[0]", points, most=MAX_BURST), attributes
 

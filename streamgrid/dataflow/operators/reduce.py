@@ -168,7 +168,7 @@ def check_runs(operator: Operator, given: StreamType, size: int) -> None:
 
 
 def _most_periods(stream: Stream, how: str, longest: int | None) -> int | None:
-    """The periods in the longest frame that the accumulators must hold; extremes hold any."""
+    """The periods in the longest frame that a sum must hold; None for min and max."""
     if how in ("min", "max"):
         return None
     tokens = stream.type.tokens

@@ -15,7 +15,7 @@ from streamgrid.dataflow.types import MAX_WIDTH, XYZ, Field, Index, Unit
 from streamgrid.errors import GraphError
 
 INDEX = "index"
-MAX_UNITS = 1024
+MAX_SAMPLING_UNITS = 1024
 # From a word's read to its scores: the read, three registers to a distance, and the minimum.
 SCORE_LATENCY = 5
 
@@ -55,7 +55,7 @@ class Sample(Operator):
                 "Take fewer samples, or use a larger chunk."
             )
         self._units_free = units is None
-        self.fold(whole("units", 1 if units is None else units, most=MAX_UNITS))
+        self.fold(whole("units", 1 if units is None else units, most=MAX_SAMPLING_UNITS))
         if given.chunk % self.units:
             raise self.refuse(f"units={units} must divide the chunk of {given.chunk} points.")
         axes = [given.fields[axis] for axis in XYZ]
@@ -80,7 +80,11 @@ class Sample(Operator):
         )
 
     def foldings(self) -> Sequence[int]:
-        return divisors(self.inputs["points"].type.chunk, MAX_UNITS) if self._units_free else ()
+        return (
+            divisors(self.inputs["points"].type.chunk, MAX_SAMPLING_UNITS)
+            if self._units_free
+            else ()
+        )
 
     def fold(self, folding: int) -> None:
         self.units = folding

@@ -170,7 +170,7 @@ class ScanLeaves(_Replicated):
 
     @property
     def _sharing(self) -> int:
-        """Queries that meet the same points: a leaf of them, or with no ranking the chunk."""
+        """How many queries meet the same points: a leaf, or with no ranking the whole chunk."""
         leaf = self.search.approximation.leaf
         return leaf if "visits" in self.inputs else self.inputs["queries"].type.chunk
 
@@ -229,7 +229,7 @@ class ScanLeaves(_Replicated):
         return [Memory(depth, width, tokens, tokens) for depth, width in shapes]
 
     def activity(self, live: Set[str]) -> Mapping[str, int]:
-        """At most: a run counts the distances that were squared."""
+        """The events if every distance is squared. A run counts those that really are."""
         distances = self.type.tokens * self.job_cycles
         return {
             "distance_evaluations": distances,

@@ -46,7 +46,7 @@ class Tiling:
 
     @property
     def levels(self) -> int:
-        """Of a row's adder tree."""
+        """The number of levels in a row's adder tree."""
         return next(level for level in range(self.columns) if TREE_RADIX**level >= self.columns)
 
 

@@ -14,7 +14,7 @@ from streamgrid.dataflow.timing import Timing, span_of
 from streamgrid.dataflow.types import token_bits
 from streamgrid.errors import GraphError
 
-MAX_K = 256
+MAX_KEPT = 256
 
 
 class TopK(Operator):
@@ -79,7 +79,7 @@ def top_k(
 ) -> Stream:
     with blaming(name):
         size, keys = run_length(stream, over), _keys(stream, key, name)
-        whole("k", k, most=min(MAX_K, size or MAX_K))
+        whole("k", k, most=min(MAX_KEPT, size or MAX_KEPT))
         has_index = any(stream.type.fields[field].unit.index for field in stream.names)
         if has_index and (size is None or size > stream.type.chunk):
             raise GraphError("a neighbour index cannot leave its chunk. Gather its fields first.")

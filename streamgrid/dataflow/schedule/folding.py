@@ -24,7 +24,7 @@ def slowest_stage(graph: Graph) -> Stage:
 
 
 def foldings_of(graph: Graph) -> Iterator[Graph]:
-    """Ever faster forms of `graph`. In each, no stage has more hardware than that pace needs."""
+    """Yields ever faster foldings of `graph`, each with the least hardware for its pace."""
     choices = {name: _choices(stage.operator) for name, stage in graph.stages.items()}
     fastest = _least_cycles(slowest_stage(graph).operator)
     pace = math.inf

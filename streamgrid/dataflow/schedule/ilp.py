@@ -57,7 +57,7 @@ def minimise(
 
 
 def _independent_blocks(buffers: Sequence[Buffer]) -> Iterator[list[Buffer]]:
-    """Only buffers on a common undirected cycle constrain each other's lags."""
+    """Groups the buffers that share an undirected cycle; no others constrain each other."""
     links = nx.Graph()
     for buffer in buffers:
         stages = [buffer.writer, *(edge.reader for edge in buffer.edges)]

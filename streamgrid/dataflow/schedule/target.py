@@ -76,5 +76,5 @@ class Target:
 
 
 def _decimal(number: float) -> Fraction:
-    """As it was written, so that 0.1 cycles for each of 10 points is exactly 1."""
+    """`number` as its decimal digits say, so that 0.1 cycles for each of 10 points is 1."""
     return Fraction(str(number))

@@ -33,7 +33,7 @@ def least_depth(buffer: Buffer) -> int:
 
 
 class Program:
-    """Starts are delays after the `earliest`, and depths are extras on the least.
+    """Its variables are each start's delay after `earliest`, and each depth above the least.
 
     `spare_bits` is what a known schedule spends on extras; no better one spends more.
     """
@@ -85,7 +85,7 @@ class Program:
         return self._least[buffer] + self._spare_bits // buffer.width
 
     def _extra(self, buffer: Buffer) -> pulp.LpVariable:
-        """With blocks, a depth is either a few words or whole blocks."""
+        """A variable for the depth above the least. The total is a few words or whole blocks."""
         least, most = self._least[buffer], self._most_depth(buffer)
         extra = self._variable(0, most - least if most - least <= _WIDEST_RANGE else None)
         block, few = buffer.block_words * buffer.word, FEW_WORDS * buffer.word
@@ -120,7 +120,7 @@ class Program:
         return token, cycle
 
     def _add_witness(self, buffer: Buffer, edge: Edge, token: int) -> bool:
-        """The write that takes `token`'s slot comes no earlier than its last read."""
+        """Requires that `token`'s slot is not rewritten before its last read."""
         token %= edge.write.tokens
         if (buffer, edge, token) in self._witnesses:
             return False
