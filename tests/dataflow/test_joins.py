@@ -133,3 +133,12 @@ def test_an_index_into_voxels_names_rows_of_their_output():
     found = sg.run(graph, [CLOUD, CLOUD], backend="cycle").outputs
     assert len(found["voxels"]) == 8
     assert found["itself"].ravel().tolist() == list(range(8))
+
+
+def test_an_index_stays_a_row_through_a_choice():
+    found = sg.knn(points(), k=2)
+    near = found.map(lambda f: sg.where(f.distance2[1] < 4, f.index[1], -1))
+    assert values(near) == [-1, -1, 3, 2, -1, 6, 5, -1]
+    assert values(near != -1) == [row >= 0 for row in values(near)]
+    with pytest.raises(sg.GraphError, match="stage 'ge': type mismatch: cannot compare a neigh"):
+        near >= 0  # noqa: B015

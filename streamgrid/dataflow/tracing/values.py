@@ -327,14 +327,28 @@ def alike(verb: str, first: Value | float, second: Value | float) -> tuple[Node,
     b = in_unit_of(second, a, a.unit.axis)
     if a.unit == b.unit:
         return a.node, b.node, a.unit
+    if a.unit.index or b.unit.index:
+        raise GraphError(
+            f"type mismatch: cannot {verb} a neighbour index and another kind of number, since it "
+            "becomes a row only on the host. Use .is_empty(), or gather() a field by it."
+        )
     if a.unit.axis != b.unit.axis:
         a, b = a.from_zero(), b.from_zero()
     x, y, unit = _same_fraction(verb, a, b)
     return x, y, replace(unit, axis=a.unit.axis)
 
 
+def _with_empty_index(*pair: Value | float) -> list[Value | float]:
+    """Beside a neighbour index, -1 stands for an empty slot, as it does in the results."""
+    for unit in (each.unit for each in pair if isinstance(each, Value)):
+        if unit.index and unit.empty is not None:
+            empty = Value(nodes.constant(unit.empty), unit)
+            return [each if isinstance(each, Value) or each != -1 else empty for each in pair]
+    return list(pair)
+
+
 def _compare(op: Operation, a: Value | float, b: Value | float) -> Value:
-    x, y, _ = alike("compare", a, b)
+    x, y, _ = alike("compare", *(_with_empty_index(a, b) if op is nodes.equal else (a, b)))
     return Value(op(x, y), FLAG)
 
 
@@ -344,7 +358,7 @@ def extreme(op: Operation, a: Value | float, b: Value | float) -> Value:
 
 
 def choose(condition: object, a: Value | float, b: Value | float) -> Value:
-    x, y, unit = alike("choose between", a, b)
+    x, y, unit = alike("choose between", *_with_empty_index(a, b))
     return Value(nodes.select(as_flag(condition).node, x, y), unit)
 
 
