@@ -10,6 +10,7 @@ import pytest
 
 import streamgrid as sg
 from streamgrid.host.loading import BUNDLED, load
+from streamgrid.units import joules
 
 SMALL = ["--set", "chunk=16", "--set", "leaf=4", "--set", "k=2", "--set", "deadline=8"]
 CYCLE = ["--backend", "cycle"]
@@ -64,6 +65,16 @@ def test_run_writes_what_the_contract_lists(cli, cloud):
     with np.load("out/outputs.npz") as outputs:
         assert outputs["offsets"].tolist() == [0, 100, 200]
         assert outputs["neighbors"][:, 0].tolist() == list(range(200))
+
+
+def test_the_summary_and_the_page_give_the_energy_with_the_hosts_steps(cli, cloud):
+    out = cli("run", "knn", cloud, "-o", "out", "--set", "split=axis", *SMALL, *CYCLE)[1]
+    stored = report()
+    on_host = sum(step["energy_pj"] for step in stored["host_steps"])
+    total = stored["energy_pj"]["total"] + on_host
+    assert on_host > total / 10 and stored["energy_with_host_pj"] == pytest.approx(total)
+    assert f"energy        {joules(total)}: " in out
+    assert f"<dt>energy</dt><dd>{joules(total)}: " in Path("out/report.html").read_text()
 
 
 def test_a_folder_gives_the_same_design_again(cli, cloud):
