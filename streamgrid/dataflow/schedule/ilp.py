@@ -17,13 +17,13 @@ import networkx as nx
 from streamgrid.dataflow.schedule.buffers import Buffer
 from streamgrid.dataflow.schedule.witnesses import Program, least_depth
 
-# Of the time left, for a round after which tokens may still be added.
+# A round that may not be the last gets this share of the time left.
 _EARLY_SHARE = 0.25
 
 
 @dataclass(frozen=True)
 class Solution:
-    """`bound` is proved to be at most the least total of bits; `constraints` counts rows."""
+    """Start cycles, a proved lower bound on the buffers' bits, and the rows that the ILP had."""
 
     starts: dict[str, int]
     bound: int
@@ -40,9 +40,10 @@ def minimise(
     seconds: float,
     most_delays: Mapping[str, int],
 ) -> Solution:
-    """`earliest` is a valid schedule, which the result is never worse than.
+    """Finds the schedule with the fewest bits, or after `seconds` gives the best one so far.
 
-    `most_delays` limit how much later than in it some stages start, which ties all blocks together.
+    `earliest` is a valid schedule, and the result is never worse. `most_delays` limit how much
+    later than there some stages may start; with any, the graph cannot be solved block by block.
     """
     deadline = time.monotonic() + seconds
     depths: dict[Buffer, int] = {}
@@ -67,7 +68,7 @@ def _independent_blocks(buffers: Sequence[Buffer]) -> Iterator[list[Buffer]]:
 
 
 def _earliest_within(depths: Mapping[Buffer, int], stages: list[str]) -> dict[str, int]:
-    """The earliest start of every stage that needs no more than `depths`."""
+    """Gives the earliest start cycles at which no buffer needs more than its depth."""
     limits = [
         (edge.writer, edge.reader, edge.least_lag, edge.most_lag(depth)[0])
         for buffer, depth in depths.items()
