@@ -217,10 +217,12 @@ def check_verilog(sources: Mapping[str, str], top: str) -> None:
         return
     # A user's block may hold a vendor's primitive. Early Verilators lack this warning's name.
     lenient = ["--bbox-unsup", "-Wfuture-MODMISSING", "-Wno-MODMISSING", *_QUIET]
+    # This stops once the design is elaborated, in half the time of --lint-only.
+    elaborate = ["--json-only", "--json-only-output", os.devnull, "--timing"]
     with tempfile.TemporaryDirectory() as folder:
         for name, text in sources.items():
             Path(folder, name).write_text(text, encoding="utf-8")
-        command = [program, "--lint-only", "--timing", *lenient, "--top-module", top, *sources]
+        command = [program, *elaborate, *lenient, "--top-module", top, *sources]
         done = _run(command, search_path(), folder)
     if done.returncode:
         raise CheckError(f"the Verilog is invalid:\n{_errors_among(done.stderr)}")
