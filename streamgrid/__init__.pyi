@@ -23,13 +23,13 @@ from .commands.synth.command import synth as synth
 from .dataflow.graph import Graph as Graph
 from .dataflow.operators.dense import dense as dense
 from .dataflow.operators.gather import gather as gather
+from .dataflow.operators.inputs import source as source
 from .dataflow.operators.interpolate import interpolate as interpolate
 from .dataflow.operators.rounding import multiplier_and_shift as multiplier_and_shift
 from .dataflow.operators.sample import sample as sample
 from .dataflow.operators.search import knn as knn
 from .dataflow.operators.search import range_search as range_search
 from .dataflow.operators.sort import sort as sort
-from .dataflow.operators.source import source as source
 from .dataflow.operators.voxelize import voxelize as voxelize
 from .dataflow.schedule.target import Target as Target
 from .dataflow.stream import Stream as Stream

@@ -14,19 +14,23 @@ from streamgrid.checks import positive, whole
 from streamgrid.cloud.arrays import is_tracing, to_numpy
 from streamgrid.cloud.fixed_point import bounding_box, finest_resolution
 from streamgrid.cloud.grids import PAPER_GRID, Grid, least_cells
+from streamgrid.cloud.lidar.names import lidar_named
+from streamgrid.cloud.lidar.sensor import Lidar
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.cloud.splits import Serial, Split, slots_of, split_named
 from streamgrid.cloud.windows import GridWindow, Window
 from streamgrid.errors import InputError
 
 # What a setting can be, of an approximation or of a pipeline.
-Setting = float | str | Sequence["Setting"] | None
+Setting = float | str | Lidar | Sequence["Setting"] | None
 
 AUTO = "auto"
 MAX_CHUNK = 2**20
 MAX_BITS = 24
 MAX_DEADLINE = 2**30
 
+# A step, in metres, that keeps a point within a centimetre of where its sensor measured it.
+_LIDAR_RESOLUTION = 0.004
 _AUTO_SPLITS = ("serial", "azimuth", "axis")
 _PROBES = 1024
 _PROBE_NEIGHBORS = 16
@@ -43,7 +47,7 @@ class Approximation:
     window: chunks that a search sees, or (before, after).
     deadline: steps that a query may take, one point each; or a share of a full search, as 0.25 or
         "25%", which profiling turns into steps. None searches the whole window exactly.
-    engine: the search engine, `tiles` or `kdtree`.
+    engine: the search engine, `tiles`, `kdtree` or `image`.
     leaf: points in a leaf of the `tiles` engine.
     group: queries that step through the `kdtree` engine's memory together.
     banks: banks of that memory, a power of two.
@@ -51,6 +55,8 @@ class Approximation:
         Higher up it tries again, at the cost of a step. With None, conflicts stall the group.
     resolution: the size of a coordinate step; `auto` takes the finest that fits in `bits`.
     min_range, max_range: points outside this distance from (0, 0, 0) are skipped and counted.
+    lidar: the name of the spinning sensor whose turns are the frames, if they are.
+    packets: whether the design takes that sensor's packets. If not, the host decodes them.
     """
 
     split: str = AUTO
@@ -68,6 +74,8 @@ class Approximation:
     bits: int = 16
     min_range: float | None = None
     max_range: float | None = None
+    lidar: Lidar | str | None = None
+    packets: bool = True
 
     def __post_init__(self) -> None:
         for name in ("grid", "window"):
@@ -93,9 +101,23 @@ class Approximation:
         nearest = positive("min_range", self.min_range or 0, or_zero=True)
         if self.max_range is not None and positive("max_range", self.max_range) <= nearest:
             raise InputError(f"max_range={self.max_range} must be above min_range={nearest:g}.")
+        if not isinstance(self.lidar, Lidar | None):
+            object.__setattr__(self, "lidar", lidar_named(str(self.lidar)))
+        if not isinstance(self.packets, bool):
+            raise InputError(f"packets={self.packets} is impossible. Use true or false.")
         # torch cannot trace the import of a split. Its operator checks this when it runs.
         if not is_tracing():
             window_of(self)
+
+    @property
+    def sensor(self) -> Lidar | None:
+        """The sensor that `lidar` names."""
+        return self.lidar if isinstance(self.lidar, Lidar) else None
+
+    @property
+    def image(self) -> Lidar | None:
+        """The sensor, if its turns stream as images: every pixel, column by column."""
+        return self.sensor if self.packets or self.engine == "image" else None
 
     def usable(self, points: np.ndarray) -> np.ndarray:
         """Which rows of N x 3 `points` stream: the finite ones within range."""
@@ -108,6 +130,8 @@ class Approximation:
 
     def resolved(self, frames: Iterable[PointCloud]) -> Approximation:
         """With `auto` replaced by one choice for all `frames`."""
+        if self.image:
+            return _for_image(self, self.image)
         # A grid takes two passes. A sequence is not copied, since it may read its frames lazily.
         frames = list(frames) if isinstance(frames, Iterator) else frames
         given = (to_numpy(frame.points) for frame in frames)
@@ -193,10 +217,35 @@ def window_of(approximation: Approximation) -> Window:
 
 
 def pinned(approximation: Approximation) -> Approximation:
-    """With the `grid` and `chunks` that a grid implies written out, as a source takes them."""
+    """With the `grid` and `chunks` that a grid or a sensor implies, as a source takes them."""
+    if lidar := approximation.image:
+        return replace(_for_image(approximation, lidar), chunks=lidar.pixels // approximation.chunk)
     if isinstance(split := split_of(approximation), Grid):
         return replace(approximation, grid=split.cells, chunks=split.chunks)
     return approximation
+
+
+def _for_image(given: Approximation, lidar: Lidar) -> Approximation:
+    """In the sensor's own order, and with at least the bits that its longest range needs."""
+    if given.split not in (AUTO, "serial"):
+        raise InputError(
+            f"split={given.split} is a sort on the host, and a turn of {lidar.model} streams as "
+            "an image. Leave split out, or use --set packets=false --set engine=tiles."
+        )
+    if lidar.pixels % given.chunk:
+        raise InputError(
+            f"chunk={given.chunk} must divide the {lidar.pixels:,} pixels of a turn of "
+            f"{lidar.model}. Use chunk={math.gcd(lidar.pixels, 512)}."
+        )
+    step = _LIDAR_RESOLUTION if given.resolution == AUTO else float(given.resolution)
+    reach = min(lidar.longest_range, (given.max_range or math.inf) + 1)
+    needed = math.ceil(math.log2(2 * reach / step) - 1e-9)
+    if needed > MAX_BITS:
+        raise InputError(
+            f"resolution={step:g} needs {needed} bits for ranges of {reach:g}, and the limit is "
+            f"{MAX_BITS}. Use a coarser one, or --set max_range=R."
+        )
+    return replace(given, split="serial", resolution=step, bits=max(given.bits, needed))
 
 
 def _steps_or_share(deadline: object) -> int | float:

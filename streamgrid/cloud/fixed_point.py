@@ -41,6 +41,18 @@ class Quantiser:
             )
         return cls(step, tuple(origin.tolist()))
 
+    def check_covers(self, bounds: np.ndarray, bits: int) -> None:
+        """Refuses `bounds` that `bits` do not reach from an origin that is fixed."""
+        steps = np.floor(bounds / self.step) - self.origin
+        if (outside := (steps < 0) | (steps >= 2**bits)).any():
+            corner, axis = np.argwhere(outside)[0]
+            low = self.origin[axis] * self.step
+            raise InputError(
+                f"the cloud reaches {bounds[corner, axis]:.6g} in {'xyz'[axis]}, but {bits} bits "
+                f"from the fixed origin cover {low:.6g} to {low + self.step * 2**bits:.6g}. Move "
+                "the origin, or use more bits or a coarser resolution."
+            )
+
     def steps(self, values: np.ndarray, axis: int) -> np.ndarray:
         return np.floor(values / self.step).astype(np.int64) - self.origin[axis]
 

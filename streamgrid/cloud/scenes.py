@@ -19,14 +19,25 @@ def street_scan(
     Attribute `ring` is the beam. Up to `strays` returns, flagged by attribute `stray`, come back
     early from empty air, as those from rain and dust do.
     """
-    random = np.random.default_rng(seed)
-    boxes = _street(random) - [advance, 0, _SENSOR_HEIGHT]
     ring, column = np.divmod(np.arange(beams * columns), columns)
     elevation = np.radians(3 - 27 * ring / max(beams - 1, 1))
     azimuth = 2 * np.pi * (column + 0.5) / columns - np.pi
     flat = np.cos(elevation)
     rays = np.stack([flat * np.cos(azimuth), flat * np.sin(azimuth), np.sin(elevation)], 1)
+    ranges, stray = street_ranges(seed, rays, strays, advance)
+    hits = np.isfinite(ranges)
+    points = (rays[hits] * ranges[hits, None]).astype(np.float32)
+    return PointCloud(
+        points, attributes={"ring": ring[hits].astype(np.uint8), "stray": stray[hits]}
+    )
 
+
+def street_ranges(
+    seed: int, rays: np.ndarray, strays: int, advance: float = 0.0
+) -> tuple[np.ndarray, np.ndarray]:
+    """How far each of the sensor's `rays` goes, or inf, and which of them came back early."""
+    random = np.random.default_rng(seed)
+    boxes = _street(random) - [advance, 0, _SENSOR_HEIGHT]
     ranges = np.full(len(rays), np.inf)
     with np.errstate(divide="ignore"):
         for box in boxes:
@@ -37,11 +48,8 @@ def street_scan(
     stray = np.zeros(len(rays), bool)
     stray[random.choice(hits, min(strays, len(hits)), replace=False)] = True
     ranges[stray] *= random.uniform(0.2, 0.6, stray.sum())
-    ranges += random.normal(0, _NOISE, len(rays))
-    points = (rays[hits] * ranges[hits, None]).astype(np.float32)
-    return PointCloud(
-        points, attributes={"ring": ring[hits].astype(np.uint8), "stray": stray[hits]}
-    )
+    ranges[ranges >= _MAX_RANGE] = np.inf
+    return ranges + random.normal(0, _NOISE, len(rays)), stray
 
 
 def _street(random: np.random.Generator) -> np.ndarray:

@@ -168,6 +168,11 @@ def simulated(job: Job, backend: Backend, technology: Technology) -> Result:
     report = result.report | run_figures(backend, technology)
     outputs.setdefault("offsets", np.cumsum([0, *(frame["points"] for frame in report["frames"])]))
     report["warnings"] = [*report.get("warnings", []), *job.pipeline.warnings(quality)]
+    if missed := {
+        n: count for n, count in report.get("packets", {}).items() if n != "accepted" and count
+    }:
+        listed = ", ".join(f"{count:,} {name}" for name, count in missed.items())
+        report["warnings"].append(f"some packets gave the design no pixels: {listed}.")
     if quality:
         report["quality"] = {name: float(value) for name, value in quality.items()}
         if all(frame["points"] == frame["skipped"] for frame in report["frames"]):

@@ -8,14 +8,20 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamgrid.cloud.fixed_point import Quantiser
+from streamgrid.cloud.lidar.generated import street_recording
+from streamgrid.cloud.lidar.turns import Recording
 from streamgrid.dataflow.graph import Graph, Stage
 from streamgrid.dataflow.operators.declared import traffic
+from streamgrid.dataflow.operators.floats import FloatSource
+from streamgrid.dataflow.operators.packets import PacketSource
+from streamgrid.dataflow.schedule.cadence import DEFAULT_CLOCK
 from streamgrid.dataflow.types import XYZ, Field, Tokens
 from streamgrid.driver.beats import port_of, sent
 from streamgrid.driver.encoding import Encoded
+from streamgrid.driver.packets import pixel_tokens
 from streamgrid.kernels.evaluate import evaluate
-from streamgrid.rtl_templates.export.bench import bench_files
-from streamgrid.rtl_templates.export.datasheet import DEFAULT_MHZ, hand_over_files
+from streamgrid.rtl_templates.export.bench import Packets, bench_files
+from streamgrid.rtl_templates.export.datasheet import hand_over_files
 from streamgrid.rtl_templates.verilog import Rtl
 
 # Where frames have any length: one with a chunk between two others, and then a short one.
@@ -24,6 +30,7 @@ _MOST_VECTOR_BYTES = 2**23
 # Frames are drawn up to this often, but not for longer than the design takes for `_DRAW_CYCLES`.
 _DRAWS = 12
 _DRAW_CYCLES = 2**19
+_PACKETS, _TURN_DRAWS = 8, 4
 _EMPTY_SHARE = 0.03
 
 
@@ -38,13 +45,16 @@ class _Vectors:
 
 def exported_files(rtl: Rtl, clock: float | None = None) -> dict[str, str]:
     """Each file's text by its path in `rtl/`. No input affects them. `clock` is in Hz."""
-    graph, mhz = rtl.top.plan.graph, clock / 1e6 if clock else DEFAULT_MHZ
-    lengths = _frame_lengths(graph)
-    size = sum(lengths) * sum(_period_bytes(s) for s in (*graph.sources, *graph.outputs))
+    graph, mhz = rtl.top.plan.graph, (clock or DEFAULT_CLOCK) / 1e6
+    lengths, source = _frame_lengths(graph), graph.packet_source
+    size = sum(lengths) * sum(_period_bytes(s) for s in (*graph.point_sources, *graph.outputs))
     if size > _MOST_VECTOR_BYTES:
         reason = f"its vectors would take {size / 2**20:,.0f} MiB. Smaller chunks give one"
         return rtl.files | hand_over_files(rtl, mhz, reason)
     random = np.random.default_rng(0)
+    if source is not None:
+        packets = _packet_vectors(graph, source, random)
+        return rtl.files | hand_over_files(rtl, mhz, None) | bench_files(rtl, packets, lengths)
     frames = []
     for periods in lengths:
         draws = np.clip(_DRAW_CYCLES // (periods * rtl.top.plan.period), 1, _DRAWS)
@@ -59,11 +69,25 @@ def exported_files(rtl: Rtl, clock: float | None = None) -> dict[str, str]:
 def _frame_lengths(graph: Graph) -> tuple[int, ...]:
     if graph.only_declared_sources:
         return (graph.chunks_to_fill,)
+    if graph.packet_source:
+        return (1,)
     return _OPEN_FRAMES if graph.point_sources[0].operator.type.open_frames else (1, 1)
 
 
 def _period_bytes(stage: Stage) -> int:
     return stage.operator.type.tokens // stage.operator.type.lanes * port_of(stage).beat_bytes
+
+
+def _packet_vectors(graph: Graph, source: PacketSource, random: np.random.Generator) -> Packets:
+    """The start of a generated turn, in which one packet is lost and one comes twice."""
+    datagrams = street_recording(source.lidar).datagrams[:_PACKETS]
+    sent_in = [*datagrams[:-3], *datagrams[-2:], datagrams[-1]]
+    pixels = {source.name: pixel_tokens(source, Recording(source.lidar, sent_in), 0)}
+    parameters = [stage for stage in graph.sources if stage.operator.once_a_frame]
+    draws = ({s.name: _parameters(s, 1, random) for s in parameters} for _ in range(_TURN_DRAWS))
+    best = max((_evaluated(graph, 1, pixels | drawn) for drawn in draws), key=lambda v: v.variety)
+    packets = {port: [beats] for port, beats in (best.inputs | best.outputs).items()}
+    return packets | {port_of(graph.stages[source.name]).name: [p for _, p in sent_in]}
 
 
 def _vectors(graph: Graph, periods: int, random: np.random.Generator) -> _Vectors:
@@ -77,9 +101,15 @@ def _vectors(graph: Graph, periods: int, random: np.random.Generator) -> _Vector
             tokens[source.name] = _parameters(source, periods, random)
         else:
             tokens[source.name] = _points(source, periods, centre, scale, random)
+    return _evaluated(graph, periods, tokens)
+
+
+def _evaluated(graph: Graph, periods: int, tokens: dict[str, Tokens]) -> _Vectors:
     results = evaluate(graph, tokens)
     outputs = {port_of(s).name: port_of(s).pack(sent(s, results[s.name])) for s in graph.outputs}
-    inputs = Encoded(graph, Quantiser(1.0), periods, tokens, {}).packets
+    frame = Encoded(graph, Quantiser(1.0), periods, tokens, {})
+    sources = (stage for stage in graph.sources if stage.operator is not graph.packet_source)
+    inputs = {port_of(stage).name: frame.packed(stage) for stage in sources}
     return _Vectors(inputs, outputs, _variety(results.values()))
 
 
@@ -91,7 +121,8 @@ def _points(
     rows = periods * given.tokens
     valid = (random.random(rows) >= _EMPTY_SHARE) & (np.arange(rows) < rows - given.chunk // 4)
     fields = {}
-    for name, field in source.fields.items():
+    formats = source.operator.formats if isinstance(source.operator, FloatSource) else source.fields
+    for name, field in formats.items():
         if name in XYZ:
             share = centre[XYZ.index(name)] + random.laplace(0, max(scale, 2 / field.high), rows)
             fields[name] = (np.clip(share, 0, 1) * field.high).astype(np.int64)
@@ -99,7 +130,18 @@ def _points(
             shape = (rows, field.count) if field.count else rows
             fields[name] = random.integers(field.low, field.high, shape, endpoint=True)
         fields[name][~valid] = 0
+        if isinstance(source.operator, FloatSource):
+            fields[name] = _as_floats(source, fields[name], field)
     return Tokens(valid, fields)
+
+
+def _as_floats(source: Stage, raw: np.ndarray, field: Field) -> np.ndarray:
+    """The bits of the float32 numbers that `raw` stands for."""
+    given, axis = source.operator.type, field.unit.axis
+    values = raw * 2.0**-field.unit.fraction
+    if axis is not None and given.origin is not None:
+        values = (raw + given.origin[axis] + 0.5) * float(given.approximation.resolution)
+    return values.astype("<f4").view("<u4").astype(np.int64)
 
 
 def _parameters(source: Stage, periods: int, random: np.random.Generator) -> Tokens:

@@ -18,6 +18,7 @@ from streamgrid.checks import whole
 from streamgrid.cloud.approximation import AUTO
 from streamgrid.cloud.arrays import to_numpy
 from streamgrid.cloud.files import read_frames
+from streamgrid.cloud.lidar.turns import Turn
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.commands.targeting import FrameLoad, frame_load, longest_periods, planned_rates
 from streamgrid.dataflow.graph import Graph
@@ -26,10 +27,18 @@ from streamgrid.dataflow.schedule.target import Target
 from streamgrid.driver.encoding import Frame, FrameAsCloud, Placed
 from streamgrid.errors import InputError
 from streamgrid.host.graphs import PipelineGraph, graphs_of
-from streamgrid.host.loading import STORED_SCRIPT, Loaded, PipelineLike, blaming_script, load
+from streamgrid.host.loading import (
+    STORED_LIDAR,
+    STORED_SCRIPT,
+    Loaded,
+    PipelineLike,
+    blaming_script,
+    load,
+)
 from streamgrid.host.normalizing import normalized
 from streamgrid.host.pipeline import Frames, Pipeline, Settings
 from streamgrid.host.profiling import profiled
+from streamgrid.host.sensors import SAMPLED_TURNS, set_up
 from streamgrid.report.staging import file_hash
 from streamgrid.report.stored import FORMAT
 from streamgrid.report.types import Provenance, Report, StoredDesign
@@ -60,6 +69,7 @@ class DesignOptions:
             graph,
             longest_period=longest_period,
             latency=self.target.latency,
+            clock=self.target.clock,
             block_words=self.target.block_words,
             seconds=self.target.seconds,
         )
@@ -133,7 +143,11 @@ class Job:
         """A backend that runs each graph by its plan: the job's own, or else that in `plans`."""
         chosen, graphs = self.pipeline.approximation, self.graphs
         backend = kind(
-            planner=self.options.plan, split=chosen.split, resolution=chosen.resolution, **options
+            planner=self.options.plan,
+            split=chosen.split,
+            resolution=chosen.resolution,
+            clock=self.options.target.clock,
+            **options,
         )
         with backend.timed("plan"):
             plans = plans or self.plans
@@ -192,14 +206,20 @@ def prepare(
     loaded = load(pipeline)
     design = _design_options(loaded.options, options)
     with blaming_script(loaded.files.get(STORED_SCRIPT)):
-        chosen = loaded.pipeline.with_settings(settings or {})
         frames, hashes, files = _frames(inputs, limit, reading or {})
+        chosen = set_up(loaded.pipeline, settings or {}, frames, stored=bool(loaded.options))
+        lidar = chosen.approximation.sensor
+        if lidar and lidar.file:
+            loaded.files[STORED_LIDAR] = lidar.file
         if frames is None:
             frames = chosen.scene(whole("--seed", seed, 0))[:limit]
+        if lidar and not hashes:
+            chosen = set_up(chosen, {}, frames, stored=True)
         chosen = _for_placed(chosen, frames, design.normalize)
         split_is_free = chosen.approximation.split == AUTO and not chosen.own_host
         frames = normalized(chosen, frames, design.normalize)
-        chosen = profiled(chosen.resolved(frames), frames)
+        sample = frames[:SAMPLED_TURNS] if chosen.approximation.image else frames
+        chosen = profiled(chosen.resolved(sample), sample)
     provenance: Provenance = {"version": __version__, "seed": seed, "inputs": hashes}
     table = None if tech is None else Path(tech)
     job = Job(loaded, chosen, frames, design, provenance, table, files)
@@ -249,6 +269,8 @@ def _frames(
 
 
 def _in_memory(given: Frame) -> Iterable[PointCloud]:
+    if isinstance(given, Turn):
+        return [given]
     if isinstance(given, Placed | Mapping):
         return [FrameAsCloud(given)]
     return map(_on_host, (given if isinstance(given, PointCloud) else PointCloud(given)).frames())

@@ -35,7 +35,8 @@ def frame_load(
 ) -> FrameLoad:
     """Only a host function knows how often it runs each graph, so a pipeline's own is tried."""
     first_graph = graphs[0].written
-    sizes = [int(pipeline.approximation.usable(frame.points).sum()) for frame in frames]
+    usable, lidar = pipeline.approximation.usable, pipeline.approximation.image
+    sizes = [lidar.pixels] if lidar else [int(usable(frame.points).sum()) for frame in frames]
     chunk = min(stage.operator.type.tokens for stage in first_graph.point_sources)
     points = points or max(sizes) or chunk
     if not pipeline.own_host:

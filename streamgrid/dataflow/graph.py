@@ -15,8 +15,9 @@ from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.dataflow.operator import PARAMS, Operator, check_stage_count
 from streamgrid.dataflow.operators.declared import DeclaredOutput, DeclaredStage
 from streamgrid.dataflow.operators.output import Output
+from streamgrid.dataflow.operators.packets import PacketSource
 from streamgrid.dataflow.operators.source import Parameters, Source
-from streamgrid.dataflow.stream import Stream
+from streamgrid.dataflow.stream import Compacted, Stream
 from streamgrid.dataflow.types import SLOT, XYZ, Field
 from streamgrid.errors import GraphError
 
@@ -52,20 +53,18 @@ class Graph:
     It is a value to hand to a command, a backend or `encode`; its members are internal.
     """
 
-    def __init__(self, /, **outputs: Stream) -> None:
+    def __init__(self, /, **outputs: Stream | Compacted) -> None:
         if not outputs:
             raise GraphError("a graph needs an output, as in Graph(result=stream).")
         for name, stream in outputs.items():
-            if not isinstance(stream, Stream):
+            if not isinstance(stream, Stream | Compacted):
                 raise GraphError(f"stage {name!r}: an output must be a stream, not {stream!r}.")
-        operators = _upstream_first(
-            (DeclaredOutput if stream.producer.declared else Output)(name, stream)
-            for name, stream in outputs.items()
-        )
+        operators = _upstream_first(_output(name, stream) for name, stream in outputs.items())
         sources = [op for op in operators if isinstance(op, Source)]
         _check_sources(sources)
         wanted = [parameter for op in operators for parameter in op.parameters]
-        params = Parameters(wanted, sources[0].type) if wanted else None
+        params = Parameters(wanted, sources) if wanted else None
+        self.origin = sources[0].type.origin
         self.parameters = params.members if params else {}
         self.stages = _stages([params, *operators] if params else operators, params)
         _check_array_names(self.outputs)
@@ -79,6 +78,11 @@ class Graph:
     @property
     def point_sources(self) -> list[Stage]:
         return [stage for stage in self.sources if not stage.operator.once_a_frame]
+
+    @property
+    def packet_source(self) -> PacketSource | None:
+        operators = (stage.operator for stage in self.stages.values())
+        return next((op for op in operators if isinstance(op, PacketSource)), None)
 
     @property
     def declared_sources(self) -> list[Stage]:
@@ -145,6 +149,23 @@ def array_names(stage: Stage) -> dict[str, tuple[str, ...]]:
     return points | {f"{name}_{f}": (f,) for f in fields if not (points and f in XYZ)}
 
 
+def is_compact(stage: Stage) -> bool:
+    return isinstance(stage.operator, Output) and stage.operator.compact
+
+
+def is_held(stage: Stage) -> bool:
+    """Whether it is the source of parameters that serve every frame until another beat comes."""
+    return stage.operator.once_a_frame and stage.operator.holds_parameters
+
+
+def _output(name: str, given: Stream | Compacted) -> Output:
+    if isinstance(given, Stream):
+        return (DeclaredOutput if given.producer.declared else Output)(name, given)
+    if given.stream.producer.declared:
+        raise given.stream.producer.refuse("a declared stream has no valid bit to compact by.")
+    return Output(name, given.stream, compact=True)
+
+
 def _upstream_first(outputs: Iterable[Operator]) -> list[Operator]:
     done: dict[Operator, None] = {}
     for started, output in enumerate(outputs, 1):
@@ -171,6 +192,12 @@ def _check_sources(sources: list[Source]) -> None:
         seen.add(source.name)
         if source.type.open_frames != sources[0].type.open_frames:
             raise source.refuse(f"it and {sources[0].name!r} must both set chunks=N, or neither.")
+        if source.type.origin != sources[0].type.origin:
+            raise source.refuse(f"it and {sources[0].name!r} must have the same origin.")
+        if isinstance(source, PacketSource) and len(sources) > 1:
+            raise source.refuse(
+                "a design that takes packets has no other source. Share its stream."
+            )
     steps = {source.type.approximation.resolution for source in sources} - {AUTO}
     if len(steps) > 1:
         raise sources[-1].refuse("the sources of a graph must have the same resolution.")
@@ -184,6 +211,7 @@ def _check_array_names(outputs: list[Stage]) -> None:
         if isinstance(output, DeclaredOutput):
             continue
         extras = ["offsets", "valid"] if output.type.filtered else ["offsets"]
+        extras = ["offsets", "valid", "rows"] if is_compact(stage) else extras
         for array in (*array_names(stage), *(f"{output.name}_{extra}" for extra in extras)):
             if array in taken:
                 raise output.refuse(

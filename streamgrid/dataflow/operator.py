@@ -136,6 +136,12 @@ class Operator:
     origin_multiple = 1
     # Whether it takes its input as rows of pixels, so that a missing one must keep its slot.
     reads_image = False
+    # Whether its x, y and z are as the sensor measured them.
+    measures = False
+    # Of a source: whether it takes data as a sensor or a file has it, with no host to prepare it;
+    # and whether parameters stay as they are until a new beat of them comes.
+    is_raw = False
+    holds_parameters = False
     # The output field, if any, by which it sorts its tokens.
     sorted_by: str | None = None
     # The sources whose tokens it joins.
@@ -157,6 +163,9 @@ class Operator:
             )
         self.name = name or self.kind
         self.inputs = inputs
+
+    # Its signature is that of `__init__`, whatever `__new__` takes.
+    __new__.__wrapped__ = __init__  # type: ignore[attr-defined]
 
     @property
     def kind(self) -> str:

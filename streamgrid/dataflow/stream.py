@@ -160,6 +160,10 @@ class Stream(Arithmetic):
 
         return top_k(self, k, key, over, largest, name)
 
+    def compact(self) -> Compacted:
+        """For an output that sends only valid tokens, each with its `pixel`, and then a count."""
+        return Compacted(self)
+
     def broadcast(self) -> Broadcast:
         """For a join in which each of these tokens serves a run of the other stream's."""
         return Broadcast(self)
@@ -224,3 +228,10 @@ def ranking_of(
     is_field = function is None and keys.producer is tokens.producer and len(keys.names) == 1
     filtered_by = tokens.producer if tokens.type.filtered else None
     return (keys.producer, keys.names, function, filtered_by), keys.names[0] if is_field else None
+
+
+@dataclass(frozen=True, eq=False)
+class Compacted:
+    """What `Stream.compact` gives; only a graph takes it, as an output."""
+
+    stream: Stream

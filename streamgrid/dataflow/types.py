@@ -150,7 +150,7 @@ class StreamType:
     With `open_frames` a frame is any number of periods; otherwise it is one. `filtered` says that
     a point which came in may have no valid token here, and `at_frame_end` that only the last period
     of an open frame has valid tokens. `approximation` is the source's, and the default of the
-    operators that read the stream.
+    operators that read the stream. `origin` is that of its positions in steps, if it is fixed.
     """
 
     fields: Mapping[str, Field]
@@ -162,6 +162,7 @@ class StreamType:
     open_frames: bool = True
     filtered: bool = False
     at_frame_end: bool = False
+    origin: tuple[int, ...] | None = None
 
     @property
     def tokens(self) -> int:

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from streamgrid.dataflow.graph import Graph, Stage
-from streamgrid.dataflow.operators.output import Output
-from streamgrid.dataflow.types import SLOT, XYZ, Field, Tokens
+from streamgrid.dataflow.graph import Graph, Stage, is_compact
+from streamgrid.dataflow.operators.floats import FloatSource
+from streamgrid.dataflow.operators.output import PIXEL, Output
+from streamgrid.dataflow.operators.packets import PacketSource
+from streamgrid.dataflow.types import SLOT, Field, Tokens
+from streamgrid.driver.packets import PACKETS
 from streamgrid.errors import InputError
-
-PORTS_FORMAT = 1
-Json = str | float | Sequence["Json"] | Mapping[str, "Json"] | None
 
 
 def bytes_of(field: Field) -> int:
@@ -28,11 +28,15 @@ def _power_of_two(least: int) -> int:
 
 @dataclass(frozen=True)
 class Port:
-    """A beat is `lanes` tokens. A token is its little-endian fields, then a valid byte."""
+    """A beat is `lanes` tokens. A token is its little-endian fields, then a valid byte.
+
+    An invalid token is all zero, but for its last field if that is `kept`.
+    """
 
     name: str
     fields: Mapping[str, Field]
     lanes: int
+    kept: str | None = None
 
     @cached_property
     def offsets(self) -> dict[str, int]:
@@ -52,16 +56,23 @@ class Port:
         return _power_of_two(self.token_bytes * self.lanes)
 
     def pack(self, tokens: Tokens) -> bytes:
-        """The bytes of the beats that carry `tokens`, in which invalid tokens are all zero."""
+        """The bytes of the beats that carry `tokens`."""
+        rows = self._rows(tokens)
+        beats = rows.reshape(-1, self.lanes * self.token_bytes)
+        return np.pad(beats, ((0, 0), (0, self.beat_bytes - beats.shape[1]))).tobytes()
+
+    def _rows(self, tokens: Tokens) -> np.ndarray:
         rows = np.zeros((len(tokens), self.token_bytes), np.uint8)
         for name, field in self.fields.items():
             words = np.ascontiguousarray(tokens[name], "<i8").reshape(len(tokens), -1, 1)
             data = words.view(np.uint8)[:, :, : bytes_of(field)].reshape(len(tokens), -1)
             rows[:, self.offsets[name] : self.offsets[name] + data.shape[1]] = data
-        rows[:, self.valid_offset] = 1
-        rows[~tokens.valid] = 0
-        beats = rows.reshape(-1, self.lanes * self.token_bytes)
-        return np.pad(beats, ((0, 0), (0, self.beat_bytes - beats.shape[1]))).tobytes()
+        return self._flagged(rows, tokens.valid)
+
+    def _flagged(self, rows: np.ndarray, valid: np.ndarray) -> np.ndarray:
+        rows[:, self.valid_offset] = valid
+        rows[~valid, : self.offsets[self.kept] if self.kept else None] = 0
+        return rows
 
     def unpack(self, data: bytes) -> Tokens:
         if len(data) % self.beat_bytes:
@@ -81,11 +92,53 @@ class Port:
         return Tokens(rows[:, self.valid_offset] & 1 == 1, fields)
 
 
+class RawPort(Port):
+    """A token is `size` bytes as something else laid them out, with fields at `offsets`.
+
+    It has no valid byte. An empty token is all ones, which as floats is NaN.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        size: int,
+        fields: Mapping[str, Field] | None = None,
+        offsets: Mapping[str, int] | None = None,
+        lanes: int = 1,
+    ) -> None:
+        super().__init__(name, fields or {}, lanes)
+        vars(self).update(size=size, offsets=dict(offsets or {}))
+
+    size: int
+
+    @property
+    def token_bytes(self) -> int:
+        return self.size
+
+    @property
+    def beat_bytes(self) -> int:
+        return self.size * self.lanes
+
+    def _flagged(self, rows: np.ndarray, valid: np.ndarray) -> np.ndarray:
+        rows[~valid] = 255
+        return rows
+
+
 def port_of(stage: Stage) -> Port:
     """The AXI4-Stream port of a source or an output."""
     side = "m" if isinstance(stage.operator, Output) else "s"
     name = f"{side}_axis_{stage.port}"
-    return Port(name, stage.fields, stage.operator.type.lanes)
+    operator, given = stage.operator, stage.operator.type
+    if isinstance(operator, PacketSource):
+        return RawPort(f"s_axis_{PACKETS}", operator.lidar.layout.bus_bytes)
+    if isinstance(operator, FloatSource):
+        offsets = {field: 4 * word for field, word in operator.places.items()}
+        return RawPort(name, 4 * operator.words, stage.fields, offsets, given.lanes)
+    if not is_compact(stage):
+        return Port(name, stage.fields, given.lanes)
+    fields = {field: format for field, format in stage.fields.items() if field != SLOT}
+    pixel = Field(0, 2**32 - 1 if given.open_frames else given.tokens)
+    return Port(name, {**fields, PIXEL: pixel}, 1, kept=PIXEL)
 
 
 def comes_once_a_frame(stage: Stage) -> bool:
@@ -94,81 +147,16 @@ def comes_once_a_frame(stage: Stage) -> bool:
 
 def sent(output: Stage, tokens: Tokens) -> Tokens:
     """Those of a frame's `tokens` that leave through the port of `output`."""
-    if not comes_once_a_frame(output):
+    given = output.operator.type
+    if comes_once_a_frame(output):
+        tokens = tokens.take(np.arange(len(tokens) - given.tokens, len(tokens)))
+    if not is_compact(output):
         return tokens
-    return tokens.take(np.arange(len(tokens) - output.operator.type.tokens, len(tokens)))
+    valid = np.flatnonzero(tokens.valid)
+    pixels = valid - valid % given.chunk + tokens[SLOT][valid] if given.shuffled else valid
+    fields = {**tokens.take(np.append(valid, 0)).fields, PIXEL: np.append(pixels, len(valid))}
+    return Tokens(np.arange(len(valid) + 1) < len(valid), fields).only(port_of(output).fields)
 
 
-def describe_ports(graph: Graph, top: str) -> dict[str, Json]:
-    """The content of `ports.json`."""
-    steps = [a.resolution for a in graph.approximations.values()]
-    step = float(steps[0]) if steps and not isinstance(steps[0], str) else None
-    return {
-        "format": PORTS_FORMAT,
-        "top": top,
-        "clock": "clk",
-        "reset": {"name": "rst", "active": "high", "synchronous": True},
-        "step": step,
-        "rules": {
-            "value": "raw * scale + origin; fields are little-endian, two's complement if signed",
-            "origin": "chosen by the driver for each frame, as a whole number of steps per axis: "
-            "raw = floor(coordinate / step) - steps, and origin = (steps + 0.5) * step",
-            "frame": "tlast ends it; an empty one is one invalid beat; every source spans the same "
-            "number of chunks; outputs give whole chunks, and invalid tokens are all zero",
-        },
-        "inputs": [_describe_port(graph, stage, step) for stage in graph.sources],
-        "outputs": [_describe_port(graph, stage, step) for stage in graph.outputs],
-    }
-
-
-def _describe_port(graph: Graph, stage: Stage, step: float | None) -> dict[str, Json]:
-    port, given = port_of(stage), stage.operator.type
-    fields = {name: _describe_field(port, name, step) for name in port.fields}
-    described: dict[str, Json] = {
-        "name": stage.operator.name,
-        "prefix": port.name,
-        "tdata_bytes": port.beat_bytes,
-        "lanes": port.lanes,
-        "token_bytes": port.token_bytes,
-        "valid_bit": 8 * port.valid_offset,
-        "chunk": given.chunk,
-        "chunks_per_frame": None if given.open_frames else given.chunks,
-        "fields": list(fields.values()),
-    }
-    if isinstance(stage.operator, Output):
-        if stage.operator.once_a_frame:
-            described["chunks_per_frame"] = 1
-        place = f"n // chunk * chunk + {SLOT}" if given.shuffled else "n"
-        described["order"] = {"of": given.order.of.name, "token_n_belongs_to": place}
-    elif stage.operator.once_a_frame:
-        described |= {"chunk": None, "chunks_per_frame": None, "beats_per_frame": 1}
-        for name, field in fields.items():
-            field["default"] = graph.parameters[name].default
-    else:
-        described["origin_steps_multiple_of"] = stage.origin_multiple
-    return described
-
-
-def _describe_field(port: Port, name: str, step: float | None) -> dict[str, Json]:
-    field = port.fields[name]
-    unit = field.unit
-    known = step is not None or unit.power == 0
-    described: dict[str, Json] = {
-        "name": name,
-        "position": 8 * port.offsets[name],
-        "width": field.width,
-        "count": field.count or 1,
-        "stride": 8 * bytes_of(field),
-        "signed": field.signed,
-        "scale": 2.0**-unit.fraction * (step or 1) ** unit.power if known else None,
-        "step_power": unit.power,
-        "origin": 0 if unit.axis is None else f"the frame's origin in {XYZ[unit.axis]}",
-    }
-    if unit.empty is not None:
-        described["empty"] = unit.empty
-    if unit.index is not None:
-        described["index"] = {
-            "of": unit.index.of.name,
-            "token": f"(own chunk - {unit.index.before}) * {unit.index.chunk} + raw",
-        }
-    return described
+def all_sent(graph: Graph, outputs: Mapping[str, Tokens]) -> dict[str, Tokens]:
+    return {stage.name: sent(stage, outputs[stage.name]) for stage in graph.outputs}

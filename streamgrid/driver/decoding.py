@@ -6,8 +6,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from streamgrid.dataflow.graph import Graph, Stage, array_names
+from streamgrid.dataflow.graph import Graph, Stage, array_names, is_compact
 from streamgrid.dataflow.operator import Operator
+from streamgrid.dataflow.operators.output import PIXEL
 from streamgrid.dataflow.types import SLOT, Field, Tokens
 from streamgrid.driver.beats import comes_once_a_frame, port_of
 from streamgrid.driver.encoding import Encoded
@@ -34,6 +35,8 @@ def decode(encoded: Encoded, packets: Mapping[str, bytes]) -> dict[str, np.ndarr
         outputs[stage.name] = port.unpack(bytes(packets.get(port.name, b"")))
         periods = 1 if comes_once_a_frame(stage) else encoded.periods
         expected = periods * stage.operator.type.tokens
+        if is_compact(stage):
+            expected = 1 + int(outputs[stage.name][PIXEL][-1:].sum())
         if len(outputs[stage.name]) != expected:
             raise InputError(
                 f"{port.name} has {len(outputs[stage.name])} tokens; this frame gives {expected}."
@@ -58,15 +61,28 @@ def arrays_of(encoded: Encoded, outputs: Mapping[str, Tokens]) -> FrameArrays:
 
     An output with a token for each point has a row for each input row, which is empty (False, 0,
     NaN, or -1 and inf in a neighbour list) where the point was skipped or filtered; `name_valid`
-    tells which, after a filter. Every other output has a row for each valid token.
+    tells which, after a filter. Every other output has a row for each valid token. So has a compact
+    one, in the order sent; `name_rows` then has each point's input row.
     """
     arrays = FrameArrays({name: each.points for name, each in encoded.placements.items()})
     graph = encoded.graph
     # For each source and output, the row of each slot; and for each output, the token of each row.
     rows = {name: each.rows for name, each in encoded.placements.items()}
     behind = {}
+    outputs = dict(outputs)
     for stage in graph.outputs:
         tokens, given = outputs[stage.name], stage.operator.type
+        if is_compact(stage):
+            behind[stage], slots = tokens[PIXEL][:-1], encoded.periods * given.tokens
+            token_at = np.full(slots, -1)
+            token_at[behind[stage]] = np.arange(len(tokens) - 1)
+            outputs[stage.name], rows[stage.name] = tokens.take(token_at), token_at
+            arrays.points[stage.name] = len(tokens) - 1
+            if source := source_behind(graph, given.order.of):
+                own, name = rows[source][behind[stage]], stage.operator.name
+                arrays[f"{name}_rows"] = own
+                arrays[f"{name}_valid"] = np.bincount(own, minlength=arrays.points[source]) > 0
+            continue
         streamed = np.flatnonzero(tokens.valid)
         chunk_of = streamed // given.chunk
         places = chunk_of * given.chunk + tokens[SLOT][streamed] if given.shuffled else streamed

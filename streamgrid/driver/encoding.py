@@ -4,21 +4,25 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from streamgrid.cloud.approximation import AUTO
 from streamgrid.cloud.fixed_point import Quantiser, bounding_box
+from streamgrid.cloud.lidar.turns import Recording, Turn
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.dataflow.graph import Graph, Stage
 from streamgrid.dataflow.operator import PARAMS
 from streamgrid.dataflow.operators.declared import traffic
+from streamgrid.dataflow.operators.floats import FloatSource
+from streamgrid.dataflow.operators.packets import PacketSource
 from streamgrid.dataflow.operators.reduce import Reduce
 from streamgrid.dataflow.tracing.parameters import Parameter
 from streamgrid.dataflow.types import XYZ, Field, Tokens
 from streamgrid.driver.beats import port_of
+from streamgrid.driver.packets import payloads, pixel_tokens, turn_for
 from streamgrid.driver.placing import Offered, place
 from streamgrid.errors import InputError
 
@@ -86,6 +90,15 @@ class Encoded:
     periods: int
     tokens: Mapping[str, Tokens]
     placements: Mapping[str, Placement]
+    turn: Turn | None = None
+
+    def received_as(self, recording: Recording | None) -> Encoded:
+        """The same turn, from those of its packets that the chip took in `recording`."""
+        source = self.graph.packet_source
+        if source is None or self.turn is None or recording is None or not recording.overrun:
+            return self
+        pixels = pixel_tokens(source, recording, self.turn.number)
+        return replace(self, tokens={**self.tokens, source.name: pixels})
 
     def beats(self, source: Stage) -> int:
         """The beats to send, up to the last point. The design pads the last chunk itself."""
@@ -98,13 +111,17 @@ class Encoded:
 
     @property
     def packets(self) -> dict[str, bytes]:
-        """The `tdata` bytes for each input port, by its prefix. The last beat carries `tlast`."""
-        packets = {}
-        for source in self.graph.sources:
-            port = port_of(source)
-            sent = np.arange(self.beats(source) * port.lanes)
-            packets[port.name] = port.pack(self.tokens[source.name].take(sent))
-        return packets
+        """The `tdata` bytes for each input port, by its prefix. The last beat carries `tlast`.
+
+        For `s_axis_packets` these are UDP payloads end to end, and each ends with `tlast`.
+        """
+        return {port_of(source).name: self.packed(source) for source in self.graph.sources}
+
+    def packed(self, source: Stage) -> bytes:
+        if self.turn and isinstance(source.operator, PacketSource):
+            return payloads(self.turn)
+        port = port_of(source)
+        return port.pack(self.tokens[source.name].take(np.arange(self.beats(source) * port.lanes)))
 
 
 def _clouds_of(graph: Graph, frame: Frame) -> dict[str, PointCloud]:
@@ -164,7 +181,7 @@ def encode(
     offered = {s.name: _offered(graph, s.name, clouds[s.name], frame) for s in sources}
     placed = place(graph, offered)
     streamed = {name: _streamed(rows, len(offered[name].points)) for name, rows in placed.items()}
-    quantiser = _fit(graph, [_kept(offered[name].points, used) for name, used in streamed.items()])
+    quantiser = _fit(graph, [_kept(s, offered[s.name].points, streamed[s.name]) for s in sources])
     # Declared sources make up their own tokens, so only alone do they set the frame's length.
     lengths = [(len(placed[s.name]), s) for s in sources]
     lengths = lengths or [(len(clouds[s.name].points), s) for s in graph.declared_sources]
@@ -176,20 +193,30 @@ def encode(
         cloud, used = clouds[source.name], placed[source.name]
         rows = np.full(periods * source.operator.type.tokens, -1)
         rows[: len(used)] = used
-        tokens[source.name] = _point_tokens(source, cloud, rows, quantiser)
+        tokens[source.name] = _tokens(source, cloud, rows, quantiser)
         skipped = len(cloud.points) - int(np.count_nonzero(streamed[source.name]))
         placements[source.name] = Placement(len(cloud.points), skipped, rows)
     for source in graph.declared_sources:
         made = tokens[source.name] = traffic(source.operator, periods)
         placements[source.name] = Placement(len(made), 0, np.arange(len(made)))
     tokens |= _parameter_tokens(graph, parameters or {}, quantiser, periods)
-    return Encoded(graph, quantiser, periods, tokens, placements)
+    turn = next((cloud for cloud in clouds.values() if isinstance(cloud, Turn)), None)
+    return Encoded(graph, quantiser, periods, tokens, placements, turn)
 
 
 def _offered(graph: Graph, source: str, cloud: PointCloud, frame: Frame) -> Offered:
     points, given = np.asarray(cloud.points), _given(frame, source)
     rows = given.rows if isinstance(given, Placed) else None
-    return Offered(points, graph.approximations[source].usable(points), rows)
+    stage, approximation = graph.stages[source], graph.approximations[source]
+    if lidar := approximation.image:
+        turn_for(lidar, cloud)
+        if rows is not None:
+            raise InputError(f"source {source!r} streams its sensor's image. Give no Placed cloud.")
+        rows = lidar.streamed_rows()
+    # Where the host does not look at coordinates, every row streams.
+    is_whole = stage.operator.is_raw or "x" not in stage.fields
+    usable = np.ones(len(points), bool) if is_whole else approximation.usable(points)
+    return Offered(points, usable, rows)
 
 
 def _streamed(rows: np.ndarray, points: int) -> np.ndarray:
@@ -199,7 +226,12 @@ def _streamed(rows: np.ndarray, points: int) -> np.ndarray:
     return streamed[:-1]
 
 
-def _kept(points: np.ndarray, streamed: np.ndarray) -> np.ndarray:
+def _kept(source: Stage, points: np.ndarray, streamed: np.ndarray) -> np.ndarray:
+    """The points that the frame's origin and bits must cover."""
+    if "x" not in source.fields:
+        return points[:0]
+    if source.operator.is_raw:
+        streamed = streamed & np.isfinite(points).all(axis=1)
     return points if streamed.all() else points[streamed]
 
 
@@ -217,11 +249,34 @@ def _fit(graph: Graph, clouds: list[np.ndarray]) -> Quantiser:
     boxes = [bounding_box(points) for points in clouds if len(points)]
     approximations = list(graph.approximations.values())
     step = float(approximations[0].resolution)
-    if not boxes:
-        return Quantiser(step)
-    align = math.lcm(*(source.origin_multiple for source in graph.point_sources))
     bits = min(approximation.bits for approximation in approximations)
-    return Quantiser.fit(bounding_box(np.concatenate(boxes)), step, bits, align)
+    fixed = Quantiser(step, graph.origin or (0, 0, 0))
+    if not boxes:
+        return fixed
+    bounds = bounding_box(np.concatenate(boxes))
+    if graph.origin is not None:
+        fixed.check_covers(bounds, bits)
+        return fixed
+    align = math.lcm(*(source.origin_multiple for source in graph.point_sources))
+    return Quantiser.fit(bounds, step, bits, align)
+
+
+def _tokens(source: Stage, cloud: PointCloud, rows: np.ndarray, quantiser: Quantiser) -> Tokens:
+    operator = source.operator
+    if isinstance(operator, PacketSource):
+        turn = turn_for(operator.lidar, cloud)
+        return pixel_tokens(operator, turn.recording, turn.number)
+    if not isinstance(operator, FloatSource):
+        return _point_tokens(source, cloud, rows, quantiser)
+    fields, finite = {}, np.isfinite(np.asarray(cloud.points)).all(axis=1)
+    for name, format in operator.formats.items():
+        given = np.asarray(cloud.points[:, XYZ.index(name)] if name in XYZ else cloud[name])
+        if name not in XYZ:
+            # The chip would drop a point whose attribute does not fit.
+            _raw(f"attribute {name!r}", given[finite], format, quantiser)
+        floats = np.append(given, np.nan).astype("<f4")
+        fields[name] = floats[rows].view("<u4").astype(np.int64)
+    return Tokens(rows >= 0, fields)
 
 
 def _point_tokens(

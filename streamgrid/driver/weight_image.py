@@ -8,19 +8,12 @@ import numpy as np
 
 from streamgrid.dataflow.graph import Graph
 from streamgrid.dataflow.table import Table
-from streamgrid.driver.beats import Json, Port, port_of
+from streamgrid.driver.beats import RawPort, port_of
+from streamgrid.driver.description import Json
 
 BEAT_BYTES = 8
 IMAGE_FILE = "weights.hex"
-
-
-class _RawPort(Port):
-    @property
-    def token_bytes(self) -> int:
-        return BEAT_BYTES
-
-
-WEIGHTS_PORT: Port = _RawPort("s_axis_weights", {}, 1)
+WEIGHTS_PORT = RawPort("s_axis_weights", BEAT_BYTES)
 
 
 def loaded_tables(graph: Graph) -> list[tuple[str, Table]]:

@@ -12,8 +12,8 @@ from streamgrid.cloud.grids import Grid
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.cloud.splits import slots_of
 from streamgrid.dataflow.graph import Graph
+from streamgrid.dataflow.operators.inputs import source
 from streamgrid.dataflow.operators.search import knn, range_search
-from streamgrid.dataflow.operators.source import source
 from streamgrid.driver.encoding import Frame, Placed
 from streamgrid.errors import InputError
 from streamgrid.geometry.segments import frame_points, frame_slices

@@ -69,8 +69,11 @@ class FunctionPipeline(Pipeline):
 
     def scene(self, seed: int) -> Frames:
         """Declared sources make their own traffic, and need no points."""
-        declared = self.graph().only_declared_sources
-        return [PointCloud(np.empty((0, 3)))] if declared else super().scene(seed)
+        graph = self.graph()
+        if graph.only_declared_sources:
+            return [PointCloud(np.empty((0, 3)))]
+        lidar = self.approximation.sensor or next(iter(graph.approximations.values())).sensor
+        return Pipeline(approximation=Approximation(lidar=lidar)).scene(seed)
 
     def settings(self) -> Settings:
         shared = Pipeline(approximation=self.approximation).settings()

@@ -36,6 +36,7 @@ BUNDLED = {
     "splat": "streamgrid.pipelines.splat.pipeline:Splat",
     "rgbd": "streamgrid.pipelines.rgbd.pipeline:Rgbd",
 }
+STORED_LIDAR = "lidar.toml"
 STORED_SCRIPT = "pipeline.py"
 STORED_STAGES = "pipeline.toml"
 
@@ -117,10 +118,13 @@ def _from_folder(folder: Path) -> Loaded:
             raise InputError(f"the report in {folder} is damaged. Run its command again.")
     loaded = load(recipe if recipe in BUNDLED else str(folder / recipe))
     settings = {name: as_setting(value) for name, value in report["settings"].items()}
+    _, is_described, options = str(settings.get("lidar")).partition(".toml")
+    if is_described and (folder / STORED_LIDAR).is_file():
+        settings["lidar"] = f"{folder / STORED_LIDAR}{options}"
     pipeline = loaded.pipeline.with_settings(settings)
-    options, frame_load = design["options"], design.get("workload")
+    stored, frame_load = design["options"], design.get("workload")
     name = report["pipeline"]
-    return replace(loaded, pipeline=pipeline, name=name, options=options, frame_load=frame_load)
+    return replace(loaded, pipeline=pipeline, name=name, options=stored, frame_load=frame_load)
 
 
 def as_setting(value: Setting) -> Setting:

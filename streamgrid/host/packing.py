@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from streamgrid.dataflow.graph import Graph, array_names
+from streamgrid.dataflow.graph import Graph, array_names, is_compact
 from streamgrid.driver.decoding import FrameArrays, numbered_by, source_behind
 from streamgrid.host.spool import Spool
 from streamgrid.sim.backend import Arrays
@@ -23,13 +23,15 @@ def packed(graph: Graph, frames: Iterable[FrameArrays]) -> Arrays:
                 index = stage.fields[field].unit.index
                 if index and (named := numbered_by(graph, index.of)):
                     arrays[name][arrays[name] >= 0] += first_row[named]
+            if is_compact(stage) and (source := source_behind(graph, stage.operator.type.order.of)):
+                arrays[f"{stage.operator.name}_rows"] += first_row[source]
         for named, points in arrays.points.items():
             first_row[named] += points
         for name, values in arrays.items():
             parts[name].append(values)
     outputs = {name: spool.finish() for name, spool in parts.items()}
     for stage in graph.outputs:
-        if source_behind(graph, stage.operator.type.order.of) is None:
+        if is_compact(stage) or source_behind(graph, stage.operator.type.order.of) is None:
             lengths = parts[next(iter(array_names(stage)))].lengths
             outputs[f"{stage.operator.name}_offsets"] = np.cumsum([0, *lengths])
     return outputs

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import ClassVar, Self
 
@@ -12,6 +12,8 @@ from numpy.typing import ArrayLike
 
 from streamgrid.cloud.approximation import Approximation
 from streamgrid.cloud.files import joined
+from streamgrid.cloud.lidar.generated import street_recording
+from streamgrid.cloud.lidar.sensor import Lidar
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.cloud.scenes import street_scan
 from streamgrid.dataflow.graph import Graph
@@ -20,10 +22,12 @@ from streamgrid.dataflow.schedule.plan import Plan
 from streamgrid.errors import InputError
 from streamgrid.host.packing import packed
 from streamgrid.host.spool import copy_rows
-from streamgrid.report.types import Settings
+from streamgrid.report.types import Setting, Settings
 from streamgrid.sim.backend import Arrays, Backend
 
 Frames = Sequence[PointCloud]
+# A query and 128 others: four for each of the default units.
+_IMAGE_CANDIDATES = 129
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +48,8 @@ class Pipeline:
     monotone: ClassVar[bool] = False
     # Whether each frame's outputs can be mapped back on their own, as `--normalize` needs.
     normalizable: ClassVar[bool] = True
+    # Whether its sources may be a LiDAR's packets. With a `host` of its own, it must say so.
+    takes_packets: ClassVar[bool] = True
     # A subclass declares these by giving `host` and `plan`.
     own_host: ClassVar[bool] = False
     own_plan: ClassVar[bool] = False
@@ -53,6 +59,7 @@ class Pipeline:
         cls.own_plan = cls.plan is not Pipeline.plan
         if cls.host is not Pipeline.host and not cls.own_host:
             cls.own_host, cls.normalizable = True, vars(cls).get("normalizable", False)
+            cls.takes_packets = vars(cls).get("takes_packets", False)
 
     def graph(self) -> Graph:
         """The graph for these settings."""
@@ -77,7 +84,15 @@ class Pipeline:
         """Takes the values of `graphs()`, runs them, and gives the arrays of `outputs.npz`."""
         if len(graphs) != 1:
             raise InputError(f"{type(self).__name__} needs a host() method to run its graphs.")
-        return packed(graphs[0], backend.stream(graphs[0], frames, self.parameters))
+        return self.named(packed(graphs[0], backend.stream(graphs[0], frames, self.parameters)))
+
+    def named(self, outputs: Arrays) -> Arrays:
+        """The arrays of `outputs.npz`, from those that the graph's outputs give."""
+        return outputs
+
+    def lidar_defaults(self, lidar: Lidar, given: Settings) -> Settings:
+        """Defaults that suit a sensor's turns. The settings in `given` are the user's, and win."""
+        return {"deadline": _IMAGE_CANDIDATES} if given.get("engine") == "image" else {}
 
     def resolved(self, frames: Frames) -> Self:
         """A copy with every `auto` setting chosen, once for all `frames`."""
@@ -91,9 +106,11 @@ class Pipeline:
         """What to tell the user about a poor result."""
         return []
 
-    def space(self, frames: Frames) -> Mapping[str, Sequence[object]]:
+    def space(self, frames: Frames) -> Mapping[str, Sequence[Setting]]:
         """The values of each setting that `explore` searches by default."""
-        if self.approximation.chunks is not None:
+        if self.approximation.engine == "image":
+            return {"deadline": [33, 49, 65, 97, 129, 161, 193, 257, 385, 513]}
+        if self.approximation.chunks is not None or self.approximation.image:
             deadline = self.approximation.deadline or 256
             deadlines = [max(int(deadline * share), 1) for share in (0.5, 1, 2, 4)]
             return {"window": [1, 3, 5], "deadline": deadlines}
@@ -108,7 +125,8 @@ class Pipeline:
 
     def scene(self, seed: int) -> Frames:
         """The frames to use when no input is given."""
-        return [street_scan(seed)]
+        lidar = self.approximation.sensor
+        return street_recording(lidar, seed)[:] if lidar else [street_scan(seed)]
 
     def draw(self, frames: Frames, outputs: Arrays, folder: Path) -> None:
         """Writes pictures or other files of its own into `folder`."""
@@ -137,7 +155,10 @@ class Pipeline:
     def settings(self) -> Settings:
         """Every setting's value, by the name that `--set` takes."""
         own = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "approximation"}
-        shared = {n: v for n, v in asdict(self.approximation).items() if n not in self.unused}
+        lidar = self.approximation.sensor
+        unused = (*self.unused, *(() if self.takes_packets else ("lidar", "packets")))
+        shared = vars(self.approximation) | {"lidar": lidar and lidar.name}
+        shared = {name: value for name, value in shared.items() if name not in unused}
         return own | {name: value for name, value in shared.items() if name not in own}
 
     def with_settings(self, settings: Settings) -> Self:

@@ -8,7 +8,7 @@ from typing import ClassVar
 
 from streamgrid import Graph, Pipeline, knn, source
 from streamgrid.host import Arrays, Frames
-from streamgrid.pipelines.search_scoring import POOR_RECALL, recall, search_advice
+from streamgrid.pipelines.search_scoring import POOR_RECALL, search_advice, search_scores
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,11 +21,18 @@ class Knn(Pipeline):
     monotone: ClassVar[bool] = True
 
     def graph(self) -> Graph:
-        found = knn(source("points", self.approximation), k=self.k, units=self.units)
-        return Graph(neighbors=found.index, distances2=found.distance2)
+        points = source("points", self.approximation)
+        found = knn(points, k=self.k, units=self.units, with_exact=self.proves)
+        exact = {"exact": found.exact} if self.proves else {}
+        return Graph(neighbors=found.index, distances2=found.distance2, **exact)
+
+    @property
+    def proves(self) -> bool:
+        """Whether its engine flags the lists that are exact."""
+        return self.approximation.engine == "image"
 
     def quality(self, frames: Frames, outputs: Arrays) -> dict[str, float]:
-        return {"recall": recall(self, frames, outputs["neighbors"])}
+        return search_scores(self, frames, outputs)
 
     def warnings(self, quality: Mapping[str, float]) -> list[str]:
         if quality["recall"] >= POOR_RECALL:

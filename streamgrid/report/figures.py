@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import cast
 
+from streamgrid.cloud.lidar.sequencing import Count
 from streamgrid.dataflow.graph import Stage
 from streamgrid.report.types import BufferRow, Report, StageRow
 from streamgrid.sim.backend import Backend, Tally
@@ -124,4 +125,12 @@ def run_figures(backend: Backend, technology: Technology) -> Report:
             for name, moved in backend.host_steps.bytes.items()
         ],
     }
+    if any(tally.packets for tally in tallies):
+        figures["packets"] = {
+            name: sum(t.packets[name] for t in tallies) for name in map(str, Count)
+        }
+        timed = (
+            f"{basis}, at their recorded times" if backend.clock else f"{basis}, as there is room"
+        )
+        figures["basis"]["packets"] = timed
     return figures if backend.mismatches is None else {**figures, "mismatches": backend.mismatches}

@@ -162,6 +162,9 @@ def _memory(report: Report) -> Lines:
 def _run(report: Report) -> Lines:
     if "cycles" in report:
         yield from _cycles(report)
+    if packets := report.get("packets"):
+        counts = ", ".join(f"{n:,} {name}" for name, n in packets.items() if n or name == "overrun")
+        yield "packets", f"{counts}; {report['basis']['packets']}"
     if report.get("quality"):
         yield "quality", scores_text(report["quality"])
     if energy := report.get("energy_pj"):
@@ -173,6 +176,8 @@ def _run(report: Report) -> Lines:
     if steps := report.get("host_steps"):
         costs = (f"{s['name']} ({kib(8 * s['bytes'])}, {joules(s['energy_pj'])})" for s in steps)
         yield "on the host", f"{', '.join(costs)}; modelled"
+    elif "host_steps" in report:
+        yield "on the host", "nothing"
     yield "seconds", ", ".join(f"{task} {spent:.1f}" for task, spent in report["seconds"].items())
 
 

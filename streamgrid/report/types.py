@@ -34,6 +34,8 @@ class StageRow(TypedDict, total=False):
     name: str
     kind: str
     declared: bool
+    lidar: str
+    fifo_packets: int
     inputs: list[str]
     start: int
     folding: int
@@ -179,6 +181,7 @@ class Report(TypedDict, total=False):
     basis: dict[str, str]
     cycles: dict[str, int]
     mismatches: int
+    packets: dict[str, int]
     activity: dict[str, int]
     energy_pj: dict[str, float]
     energy_with_host_pj: float

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from streamgrid.rtl_templates.ports.axi import AxiPort
+from streamgrid.driver.packets import COUNTER_BITS
+from streamgrid.rtl_templates.ports.axi import AxiPort, PacketPort
 from streamgrid.rtl_templates.verilog import Rtl
 
 # The pauses are those that `sim.stalls.Stalls` describes: by default one cycle in eight.
@@ -34,6 +35,13 @@ _INPUT = """\
 _OUTPUT = """\
   assign {p}_tready = !{p}_paused;
   always @(posedge clk) if (!rst && !done && {p}_tready && {p}_tvalid !== 1'b0) {p}_move;
+"""
+# A packet port's task also sets `tkeep`, `between` after a packet's last beat, and `flush`.
+_PACKETS = """\
+  reg [{lanes}-1:0] {p}_tkeep = 0;
+  reg {p}_between = 1, {flush} = 0;
+  wire {room};
+  wire [{counter_bits}-1:0] {counters};
 """
 _MODULE = """\
 module {name};
@@ -78,7 +86,13 @@ def bench_module(
             "seed": number * _GOLDEN_RATIO % 2**32,
             "running": f"!rst && !dut.{weights.tready.name}" if weights and waits else "!rst",
         }
-        ports += [(_PORT + (_INPUT if port.is_input else _OUTPUT)).format(**values), moving(port)]
+        ports.append((_PORT + (_INPUT if port.is_input else _OUTPUT)).format(**values))
+        if isinstance(port, PacketPort):
+            counters = ", ".join(counter.name for counter in port.counters.values())
+            pins = {"flush": port.flush.name, "room": port.room.name, "counters": counters}
+            sizes = {"lanes": len(port.tkeep), "counter_bits": COUNTER_BITS}
+            ports.append(_PACKETS.format(p=port.name, **pins, **sizes))
+        ports.append(moving(port))
     return _MODULE.format(
         name=name,
         half_period=half_period,

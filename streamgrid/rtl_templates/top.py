@@ -32,6 +32,8 @@ class Top(Elaboratable):
     def __init__(self, plan: Plan, name: str) -> None:
         self.plan, self.library = plan, Library(name)
         self.enable = Signal()
+        # Set while a design that takes packets waits for its sensor.
+        self._waiting = Signal(name="for_sensor")
         self._names = module_names(plan)
         self._ungated, self._on_advance = Module(), Module()
         self._stages = {stage: Module() for stage in plan.graph.stages}
@@ -138,8 +140,12 @@ class Top(Elaboratable):
         starved = Cat(inlet.takes & ~inlet.offered for inlet in self.inlets.values()).any()
         has_room = Cat(outlet.has_room for outlet in self.outlets.values()).all()
         advance = Signal()
+        if leader.receiver:
+            # A filler period lasts a whole turn, so it waits for a flush, and not just for a pause.
+            self._ungated.d.comb += self._waiting.eq(starved | (idle & ~leader.receiver.drained))
+            starved = self._waiting
         self._ungated.d.comb += advance.eq(has_room & ~starved & ~(idle & (fillers == drain)))
-        self._ungated.d.comb += [i.queue.pop.eq(advance & i.takes) for i in self.inlets.values()]
+        self._ungated.d.comb += [i.queue.pop.eq(advance & i.pops) for i in self.inlets.values()]
         self._ungated.d.sync += self.enable.eq(advance)
         return advance
 
@@ -151,4 +157,6 @@ class Top(Elaboratable):
             m.submodules[self._names[name]] = Gated(stage, self.enable, self.library)
         probes = Signal(len(self.watched), name="probes")
         m.d.comb += probes.eq(Cat(self.watched))
+        if self.plan.graph.packet_source:
+            m.d.comb += Signal(name="waiting").eq(self._waiting)
         return m

@@ -15,7 +15,7 @@ from streamgrid.dataflow.dispatch import Registry
 from streamgrid.dataflow.operators.output import Output
 from streamgrid.dataflow.operators.source import Source
 from streamgrid.dataflow.schedule.plan import Plan
-from streamgrid.driver.beats import describe_ports
+from streamgrid.driver.description import describe_ports
 from streamgrid.driver.weight_image import describe_weights, image_files
 from streamgrid.errors import InputError
 from streamgrid.rtl_templates.library import Gated, Library

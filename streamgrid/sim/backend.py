@@ -16,10 +16,11 @@ from numpy.typing import ArrayLike
 
 from streamgrid.cloud.approximation import AUTO
 from streamgrid.cloud.pointcloud import PointCloud
-from streamgrid.dataflow.graph import Graph, Stage
+from streamgrid.dataflow.graph import Graph, Stage, is_held
+from streamgrid.dataflow.operators.packets import PacketSource
 from streamgrid.dataflow.schedule.plan import Plan, schedule
 from streamgrid.dataflow.types import Counted, Tokens
-from streamgrid.driver.beats import port_of, sent
+from streamgrid.driver.beats import all_sent, port_of, sent
 from streamgrid.driver.decoding import FrameArrays, arrays_of
 from streamgrid.driver.encoding import Encoded, Frame, Placed, all_points, check_fill, encode
 from streamgrid.errors import InputError
@@ -44,6 +45,7 @@ class Tally:
 
     `reads` and `writes` are words, by buffer; `stalls` are the cycles that each stage held it up.
     `coarse_step` is the warning about the first frame that the graph's step was too coarse for.
+    `packets` are the receiver's counts.
     """
 
     plan: Plan
@@ -56,6 +58,7 @@ class Tally:
     stalls: Counter[str] = field(default_factory=Counter)
     counted: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     coarse_step: str | None = None
+    packets: Counter[str] = field(default_factory=Counter)
 
     @property
     def cycles(self) -> int:
@@ -74,12 +77,18 @@ class Tally:
             self.writes[buffer.name] += int(writes)
 
 
+def in_memory(stage: Stage) -> bool:
+    """Whether a port's beats cost DRAM. Packets come on a wire, and held parameters only once."""
+    return not isinstance(stage.operator, PacketSource) and not is_held(stage)
+
+
 class Options(TypedDict, total=False):
     """The arguments of `Backend`, which the simulators pass on."""
 
     planner: Callable[[Graph], Plan]
     split: str
     resolution: float | str
+    clock: float | None
     progress: Progress | None
 
 
@@ -87,7 +96,8 @@ class Backend:
     """Plans each graph once, and runs it. This one computes values alone, with the kernels.
 
     A host function calls `plan`, `run`, `stream` and `host_steps`; the other members are for
-    the simulators. `split` and `resolution` stand in for sources that are still on `auto`.
+    the simulators. `split` and `resolution` stand in for sources that are still on `auto`. With a
+    `clock`, in Hz, a simulator sends packets at their recorded times.
     """
 
     name: ClassVar[str] = "kernel"
@@ -102,10 +112,11 @@ class Backend:
         planner: Callable[[Graph], Plan] = schedule,
         split: str = AUTO,
         resolution: float | str = AUTO,
+        clock: float | None = None,
         progress: Progress | None = None,
     ) -> None:
         self.tallies: dict[Graph, Tally] = {}
-        self.host_steps = HostSteps()
+        self.host_steps, self.clock = HostSteps(), clock
         self.mismatches: int | None = None
         self.seconds: dict[str, float] = {}
         self._planner, self._split, self._resolution = planner, split, resolution
@@ -169,7 +180,7 @@ class Backend:
     ) -> Iterator[tuple[Encoded, dict[str, Tokens]]]:
         """Each frame with its outputs' tokens; adds what it observes to `tally`."""
         for frame in frames:
-            yield frame, self.evaluate(tally, frame)[0]
+            yield frame, all_sent(frame.graph, self.evaluate(tally, frame)[0])
 
     def evaluate(
         self, tally: Tally, frame: Encoded
@@ -181,7 +192,7 @@ class Backend:
             outputs = evaluate(graph, frame.tokens, counted, for_energy=self.simulates)
         for name, work in counted.items():
             tally.counted[name].update({event: int(n) for event, n in work.activity.items()})
-        beats = {stage: frame.beats(stage) for stage in graph.sources}
+        beats = {stage: frame.beats(stage) for stage in graph.sources if in_memory(stage)}
         beats |= {s: len(sent(s, outputs[s.name])) // s.operator.type.lanes for s in graph.outputs}
         for stage, count in beats.items():
             tally.counted[stage.name]["dram_bits"] += 8 * count * port_of(stage).beat_bytes

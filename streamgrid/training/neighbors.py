@@ -18,11 +18,11 @@ from streamgrid.cloud.grids import slots_by_chunk
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.cloud.splits import slots_of
 from streamgrid.dataflow.graph import Graph
+from streamgrid.dataflow.operators.inputs import source
 from streamgrid.dataflow.operators.rounding import inverse_distance_weights
 from streamgrid.dataflow.operators.sample import sample
 from streamgrid.dataflow.operators.search import MAX_K, knn, range_search
 from streamgrid.dataflow.operators.sort import sort
-from streamgrid.dataflow.operators.source import source
 from streamgrid.dataflow.types import fixed
 from streamgrid.driver.encoding import Placed
 from streamgrid.errors import InputError

@@ -6,7 +6,7 @@ from amaranth import Module
 from amaranth.lib import wiring
 
 import streamgrid as sg
-from streamgrid.driver.beats import describe_ports
+from streamgrid.driver.description import describe_ports
 from streamgrid.extend import block
 
 HEIGHTS = np.array([3, 0, 2, 1, 7, 5, 4, 6])

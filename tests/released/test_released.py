@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import streamgrid as sg
-from streamgrid.driver.beats import describe_ports
+from streamgrid.driver.description import describe_ports
 from streamgrid.driver.weight_image import describe_weights
 from tests.released.surface import surface
 

@@ -67,7 +67,7 @@ class _Stream(Sequence[Datagram]):
 
 @dataclass
 class _Fragments:
-    """The pieces of one IP datagram, by their offset in it: where each is in the file, and itself."""
+    """One IP datagram's pieces by their offset in it, each with its offset in the file."""
 
     pieces: dict[int, tuple[int, bytes]] = field(default_factory=dict)
     size: int | None = None

@@ -26,7 +26,11 @@ READERS = {
 } | dict.fromkeys([".xyz", ".xyzn", ".xyzrgb", ".csv", ".tsv", ".pts", ".asc", ".txt"], "text.read")
 # Files of many frames. Such a reader takes a path and the options, and gives a sequence whose
 # frames are read on access. It holds no frame, and no file stays open for each recording.
-RECORDINGS = {".e57": "e57.read"} | dict.fromkeys([".bag", ".mcap", ".db3"], "bags.read")
+RECORDINGS = {
+    **dict.fromkeys([".pcap", ".pcapng"], "capture.read"),
+    **dict.fromkeys([".bag", ".mcap", ".db3"], "bags.read"),
+    ".e57": "e57.read",
+}
 WRITERS = {
     ".ply": "ply.write",
     ".pcd": "pcd.write",

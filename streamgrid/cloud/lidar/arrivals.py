@@ -66,6 +66,10 @@ class PacketPlaces:
     places: np.ndarray
 
     @property
+    def first_places(self) -> np.ndarray:
+        return self.places.view(np.uint32).min(axis=1)
+
+    @property
     def end(self) -> int:
         return int(self.places.max(initial=-1)) + 1
 

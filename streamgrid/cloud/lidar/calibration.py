@@ -40,7 +40,7 @@ class Calibration:
         if not (np.abs(self.origin) < MAX_ORIGIN).all():
             raise InputError(
                 f"a beam starts {np.abs(self.origin).max():g} m from the sensor's origin, and the "
-                f"limit is {MAX_ORIGIN:g} m. Apply a mounting to the points, not to the calibration."
+                f"limit is {MAX_ORIGIN:g} m. Apply a mounting to the points instead."
             )
 
     def __len__(self) -> int:
@@ -50,6 +50,12 @@ class Calibration:
         parts = (self.elevation, self.azimuth, self.origin, self.delay)
         elevation, azimuth, origin, delay = (part[beams] for part in parts)
         return Calibration(elevation, azimuth, origin, delay, self.wobble)
+
+    def is_within(self, loaded: Calibration) -> bool:
+        """Whether tables that were filled from `loaded` hold for this unit."""
+        pairs = (self.elevation, loaded.elevation), (self.azimuth, loaded.azimuth)
+        same = all(np.array_equal(*pair) for pair in (*pairs, (self.origin, loaded.origin)))
+        return same and self.wobble <= loaded.wobble
 
     def rays(self, beams: np.ndarray, angles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The origins and directions of `beams` in columns at `angles`, with x, y, z last."""

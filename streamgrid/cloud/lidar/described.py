@@ -73,7 +73,7 @@ class Description:
                 )
             return replace(still, azimuth=(still.azimuth + still.delay / turn) % 1).take(lasers)
 
-        name = str(self.path) if is_own else self.path.stem
+        name = self.path.name if is_own else self.path.stem
         return Lidar(
             model=":".join(filter(None, [name, f"{rpm:g}rpm", mode])),
             layout=layout,

@@ -41,9 +41,9 @@ class Bits:
 class PacketLayout:
     """A UDP payload is a `header`, `blocks` blocks and a `footer`, all measured in bytes.
 
-    A block is a `block_header`, `firings` columns of `beams` records, and a `block_footer`. A record
-    has one of `ranges` and `intensities` for each return. With `paired`, two blocks in a row hold
-    the two returns of the same firings instead, and a lone return stands in both.
+    A block is a `block_header`, `firings` columns of `beams` records, and a `block_footer`. A
+    record has one of `ranges` and `intensities` for each return. With `paired`, two blocks in a row
+    hold the two returns of the same firings instead, and a lone return stands in both.
 
     angle: of a block's first firing, clockwise in `angle_steps` to a turn.
     turn: counts turns. With it, `angle` is a column's number; without it, `time` orders packets.
@@ -82,6 +82,7 @@ class PacketLayout:
         whole("the packet's size", self.size, LEAST_PACKET_BEATS * self.bus_bytes, MAX_PACKET_BYTES)
         if not 1 <= self.returns <= 2 or len(self.intensities) != len(self.ranges):
             raise InputError("a pixel has one or two returns, each with a range and an intensity.")
+        whole("record_bytes", self.record_bytes, len(self.ranges))
         if self.paired and self.blocks % 2:
             raise InputError(f"blocks={self.blocks} cannot be paired. Use an even number.")
         self._check_fields("range", (Part.RECORD,), 24, *self.ranges)

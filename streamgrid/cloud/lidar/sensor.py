@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -63,10 +62,15 @@ class Lidar:
     def name(self) -> str:
         """What `--set lidar=` takes to give this hardware."""
         options = {"blind": self.blind, "burst": self.burst}
-        return ":".join([self.model, *(f"{key}={n}" for key, n in options.items() if n)])
+        model = str(self.file.with_name(self.model)) if self.file else self.model
+        return ":".join([model, *(f"{key}={n}" for key, n in options.items() if n)])
 
     def __str__(self) -> str:
         return self.name
+
+    def has_packets_of(self, other: Lidar) -> bool:
+        """Whether a design for this sensor can take the packets of `other`."""
+        return (self.layout, self.columns) == (other.layout, other.columns)
 
     @property
     def rows(self) -> int:
@@ -96,7 +100,7 @@ class Lidar:
 
     @property
     def lag(self) -> int:
-        """A column whose place was taken this few columns ago takes the next, not the next turn's."""
+        """A column whose place passed this few columns ago takes the next free one."""
         return 0 if self.numbers_columns else 8
 
     @property
@@ -125,7 +129,3 @@ class Lidar:
         """For each pixel of the lined-up image, as it streams, its row among a turn's points."""
         column = np.arange(self.columns)[:, None] + self.stagger - self.delays
         return (column % self.columns * self.rows + np.arange(self.rows)).ravel()
-
-    def bits_at(self, step: float) -> int:
-        """The bits of a coordinate that hold the longest range in either direction."""
-        return math.ceil(math.log2(2 * self.longest_range / step))

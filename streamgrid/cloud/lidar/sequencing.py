@@ -58,7 +58,7 @@ class Stamps:
     @property
     def in_step(self) -> int:
         """The most by which a packet follows the one before it."""
-        return 3 * self.step // 2
+        return (3 * self.step - 1) // 2
 
     @property
     def near(self) -> int:

@@ -39,7 +39,7 @@ class Turn(PointCloud):
     """Turn `number` of a `recording`: a row for each pixel, column by column as they were fired."""
 
     def __init__(self, recording: Recording, number: int) -> None:
-        self.recording, self.number = recording, number
+        self.recording, self.number, self.lidar = recording, number, recording.lidar
         lidar, raw = recording.lidar, recording.raw(number, recording.on_host[0])
         layout = lidar.layout
         ring = np.arange(lidar.rows) // layout.returns
@@ -67,6 +67,7 @@ class Recording(Sequence[PointCloud]):
         overrun: Set[int] = frozenset(),
     ) -> None:
         self.datagrams, self.arrivals = datagrams, arrivals or Arrivals.of(lidar, datagrams)
+        self.overrun = overrun
         self.on_chip, self.counts = received(lidar, self.arrivals, overrun)
         self.lidar = replace(lidar, unit=replace(lidar.unit, wobble=self._wobble(lidar)))
 
@@ -98,13 +99,16 @@ class Recording(Sequence[PointCloud]):
         chosen = range(len(self))[index]
         return Turn(self, chosen) if isinstance(chosen, int) else [Turn(self, n) for n in chosen]
 
-    def first(self, turns: int, overrun: Set[int] = frozenset()) -> Recording:
+    def first(self, turns: int) -> Recording:
         """Up to the last packet that the first `turns` turns need."""
-        count, placed = len(self.datagrams), self.on_chip
+        count, placed = len(self.arrivals.times), self.on_chip
         if turns < len(self):
-            needed = placed.places.view(np.uint32).min(axis=1) < turns * self.lidar.columns
+            needed = placed.first_places < turns * self.lidar.columns
             count = int(placed.numbers[needed].max()) + 1
-        return Recording(self.lidar, self.datagrams, self.arrivals.first(count), overrun)
+        return Recording(self.lidar, self.datagrams, self.arrivals.first(count))
+
+    def without(self, overrun: Set[int]) -> Recording:
+        return Recording(self.lidar, self.datagrams, self.arrivals, overrun)
 
     def raw(self, number: int, placed: PacketPlaces) -> RawTurn:
         """Turn `number`, from the packets that `placed` puts in it."""

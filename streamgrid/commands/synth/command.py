@@ -22,11 +22,11 @@ from streamgrid.commands.synth.devices import (
 )
 from streamgrid.commands.synth.figures import Synthesised, area_figures, clock_figures
 from streamgrid.commands.synth.tools import NEXTPNR, YOSYS
+from streamgrid.dataflow.schedule.cadence import DEFAULT_CLOCK
 from streamgrid.errors import CheckError, InputError
 from streamgrid.host.loading import PipelineLike
 from streamgrid.report.summary import RESOURCES
 from streamgrid.report.types import Report, Synthesis
-from streamgrid.rtl_templates.export.datasheet import DEFAULT_MHZ
 from streamgrid.rtl_templates.verilog import emit
 from streamgrid.sim.backend import Progress
 
@@ -84,7 +84,7 @@ def synth(
         fault = _too_large(chosen, figures)
         if route and not fault:
             announce("placing and routing with nextpnr", 0, None)
-            mhz = clock / 1e6 if clock else DEFAULT_MHZ
+            mhz = (clock or DEFAULT_CLOCK) / 1e6
             with backend.timed("route"):
                 routed = [
                     nextpnr.place_and_route(chosen, speed_grade, mhz, yosys.Owners(rtl), folder)

@@ -139,6 +139,11 @@ class Map(Operator):
         same = in_place and self.inputs[first.port].type.fields[first.name] == field
         return (first.port, first.name) if same else None
 
+    def repeated(self, name: str) -> tuple[str, str] | None:
+        """The port and field of the input number that field `name` is, if it is one."""
+        node = self.results[name][0]
+        return (node.port, node.name) if isinstance(node, Input) else None
+
     def needs(self, live: Set[str]) -> Mapping[str, Set[str]]:
         needed: dict[str, set[str]] = {port: set() for port in self.inputs}
         if self.parameters:

@@ -9,20 +9,28 @@ from streamgrid.dataflow.operator import Operator, Read, Schedule, divisors, pac
 from streamgrid.dataflow.stream import Stream
 from streamgrid.dataflow.timing import Timing
 
+# In a compact output, the place in its frame that a token has, or had before it was shuffled.
+PIXEL = "pixel"
+
 
 class Output(Operator):
     """Gives every token of every real chunk to an AXI4-Stream port; invalid ones are all zero.
 
     A result over a frame of any length comes `once_a_frame`: only the frame's last chunk is sent.
+    A `compact` one sends only valid tokens, and then an invalid one whose `pixel` is their count.
     """
 
-    def __init__(self, name: str, stream: Stream) -> None:
+    def __init__(self, name: str, stream: Stream, compact: bool = False) -> None:
         super().__init__(name, tokens=stream)
-        self.type = stream.type
+        self.type, self.compact = replace(stream.type, lanes=1) if compact else stream.type, compact
+        if compact and PIXEL in stream.names:
+            raise self.refuse(
+                f"compact() adds a field {PIXEL!r}. Rename the stream's own in a map."
+            )
         self.once_a_frame = stream.producer.once_a_frame
 
     def foldings(self) -> Sequence[int]:
-        return divisors(self.type.chunk)
+        return () if self.compact else divisors(self.type.chunk)
 
     def fold(self, folding: int) -> None:
         self.type = replace(self.type, lanes=folding)

@@ -24,7 +24,9 @@ from streamgrid.errors import GraphError
 ENGINES = {
     "tiles": "streamgrid.dataflow.operators.tiles:tiles",
     "kdtree": "streamgrid.dataflow.operators.kdtree:kdtree",
+    "image": "streamgrid.dataflow.operators.image:image",
 }
+EXACT = "exact"
 MAX_K = 256
 MAX_UNITS = 4096
 
@@ -36,7 +38,8 @@ class Search:
     `references` is `queries` itself in a search within one stream. `units` is the number of
     distance units, which changes timing and never a result; with `units_free` it is only a default.
     `radius2` is set in a range search. An engine may use it to skip work, and whatever it returns
-    from beyond is emptied afterwards.
+    from beyond is emptied afterwards. `with_points` and `with_exact` are as in `knn`; an engine
+    may leave out the points, which are then joined to its lists.
     """
 
     name: str
@@ -47,6 +50,8 @@ class Search:
     units: int
     units_free: bool = False
     radius2: Value | None = None
+    with_points: bool = False
+    with_exact: bool = False
 
     @property
     def deadline(self) -> int | None:
@@ -69,10 +74,15 @@ class Search:
         fields = [s.type.fields[axis] for s in (self.queries, self.references) for axis in XYZ]
         return max(max(f.high for f in fields) - min(f.low for f in fields), 1).bit_length()
 
-    def result_type(self, queries: StreamType) -> StreamType:
-        """Lists of `distance2` and `index` in the order of `queries`; all ones is an empty slot."""
-        given, window = self.references.type, self.window
-        far = 2 ** (2 * self.coordinate_bits + 2) - 1
+    def result_type(
+        self, queries: StreamType, window: Window | None = None, distance_bits: int | None = None
+    ) -> StreamType:
+        """Lists of `distance2` and `index` in the order of `queries`; all ones is an empty slot.
+
+        By default they reach across the approximation's window, and hold any distance.
+        """
+        given, window = self.references.type, window or self.window
+        far = 2 ** (distance_bits or 2 * self.coordinate_bits + 2) - 1
         nowhere = 2 ** (window.span * given.chunk).bit_length() - 1
         place = Index(given.order.of, given.chunk, window.before, window.after)
         unit = given.fields["x"].unit
@@ -98,16 +108,20 @@ def knn(
     approximation: Approximation | None = None,
     units: int | None = None,
     name: str = "knn",
+    with_points: bool = False,
+    with_exact: bool = False,
     **settings: Setting,
 ) -> Stream:
     """Each query's `k` nearest references, as vectors `distance2` and `index`, nearest first.
 
     Ties go to the earlier point in the stream. Without `references` the queries search each
     other, and find themselves too. The approximation defaults to the source's, and `settings`
-    override it.
+    override it. `with_points` adds the query's own x, y and z. `with_exact` adds the flag `exact`
+    of the `image` engine, which is set only where the list is proved to be the exact one.
     """
     with blaming(name):
-        return _run(_asked(name, queries, references, k, approximation, units, settings))
+        search = _asked(name, queries, references, k, approximation, units, settings)
+        return _run(replace(search, with_points=with_points, with_exact=with_exact))
 
 
 def range_search(
@@ -119,6 +133,8 @@ def range_search(
     approximation: Approximation | None = None,
     units: int | None = None,
     name: str = "range",
+    with_points: bool = False,
+    with_exact: bool = False,
     **settings: Setting,
 ) -> Stream:
     """As `knn`, but only references within `radius`, the bound included; other slots are empty.
@@ -130,12 +146,17 @@ def range_search(
     with blaming(name):
         search = _asked(name, queries, references, k, approximation, units, settings)
         radius2 = _squared(radius, search.result_type(queries.type).fields["distance2"])
-        found = _run(replace(search, radius2=radius2))
+        found = _run(
+            replace(search, radius2=radius2, with_points=with_points, with_exact=with_exact)
+        )
+        radius2 = _squared(radius, found.type.fields["distance2"])
 
     def within(lists: Record) -> Computed:
         inside = lists.distance2 <= radius2
         kept = {f: where(inside, lists[f], _empty(lists[f][0])) for f in ("distance2", "index")}
-        return {**kept, "count": Vector(flag.steps() for flag in inside).sum(), "full": inside[-1]}
+        count = Vector(flag.steps() for flag in inside).sum()
+        asked = {f: lists[f] for f in (*XYZ * with_points, *(EXACT,) * with_exact)}
+        return {**kept, "count": count, "full": inside[-1], **asked}
 
     return found.map(within, name=f"{name}.within")
 
@@ -191,6 +212,11 @@ def _run(search: Search) -> Stream:
     """Its engine's stream, whose last stage then stands for the whole search."""
     found = plugins.find("engine", search.approximation.engine, ENGINES)(search)
     stream = found.output if isinstance(found, Operator) else found
+    if search.with_exact and EXACT not in stream.names:
+        raise GraphError(f"engine={search.approximation.engine} proves no list exact; image does.")
+    if search.with_points and "x" not in stream.names:
+        points, name = search.queries[XYZ], f"{search.name}.points"
+        stream = stream.map(lambda lists, point: {**lists, **point}, points, name=name)
     stream.producer.recipe = partial(answered, search)
     return stream
 

@@ -143,14 +143,19 @@ def voxelize(
         kept = _kept(points, keep, first_by)
     fields = points.type.fields
     lowest: dict[str, int] = {}
+    # A fixed origin may lie within a cell.
+    origin = zip(XYZ, points.type.origin or (0, 0, 0), strict=True)
+    phases = {axis: steps % size * (fields[axis].unit.axis is not None) for axis, steps in origin}
 
     def cells_of(point: Record) -> Computed:
-        cells = {axis: _cell(point[axis], size) for axis in XYZ}
+        cells = {axis: _cell(point[axis], size, phases[axis]) for axis in XYZ}
         lowest.update({axis: min(cell.node.low, 0) for axis, cell in cells.items()})
         return {**point, **{a: c - lowest[a] if lowest[a] else c for a, c in cells.items()}}
 
     def finished(merged: Record) -> Computed:
-        centres = {a: _centre(merged[a], lowest[a], size, fields[a].unit) for a in XYZ}
+        centres = {
+            a: _centre(merged[a], lowest[a] * size - phases[a], size, fields[a].unit) for a in XYZ
+        }
         means = {
             field: elementwise(mean_of, merged[field], merged[COUNT], fields[field])
             for field, how in kept.items()
@@ -163,7 +168,7 @@ def voxelize(
     merged = MergeVoxels(
         cells, terms, first_by, ways, f"{name}.merge", chosen_by=(points.producer, size)
     )
-    merged.origin_multiple = size
+    merged.origin_multiple = 1 if points.type.origin else size
     return merged.output.map(finished, name=name)
 
 
@@ -207,8 +212,8 @@ def _kept(points: Stream, keep: str | Mapping[str, str], first_by: str | None) -
     return kept
 
 
-def _cell(coordinate: Value, size: int) -> Value:
-    steps = coordinate.steps()
+def _cell(coordinate: Value, size: int, phase: int) -> Value:
+    steps = coordinate.steps() + phase if phase else coordinate.steps()
     if coordinate.unit.axis is not None and coordinate.unit.fraction > 0:
         # A position of whole steps is the middle of its step.
         steps += 0.5
@@ -216,8 +221,9 @@ def _cell(coordinate: Value, size: int) -> Value:
     return steps.divide(size, 0) if size & (size - 1) else steps >> size.bit_length() - 1
 
 
-def _centre(cell: Value, lowest: int, size: int, like: Unit) -> Value:
-    halves = 2 * lowest * size + size - (like.axis is not None)
+def _centre(cell: Value, start: int, size: int, like: Unit) -> Value:
+    """The middle of a cell, where cell 0 begins `start` steps from the origin."""
+    halves = 2 * start + size - (like.axis is not None)
     fraction = halves % 2
     node = nodes.multiply(cell.node, nodes.constant(size << fraction))
     if halves:

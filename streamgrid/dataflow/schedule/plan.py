@@ -10,10 +10,11 @@ from functools import cached_property
 
 from streamgrid import plugins
 from streamgrid.checks import whole
-from streamgrid.dataflow.graph import Graph, Stage
+from streamgrid.dataflow.graph import Graph, Stage, is_compact
 from streamgrid.dataflow.operator import Memory, Schedule
 from streamgrid.dataflow.schedule import ilp
 from streamgrid.dataflow.schedule.buffers import Buffer, Edge, buffers_of
+from streamgrid.dataflow.schedule.cadence import sensors_period, with_fifo
 from streamgrid.dataflow.schedule.folding import foldings_of, period_of, slowest_stage
 from streamgrid.dataflow.schedule.target import SOLVER_SECONDS
 from streamgrid.dataflow.timing import Timing, greatest_delay
@@ -75,7 +76,8 @@ class Plan:
 
     def latency_of(self, stage: str) -> int:
         write = self.writes(stage)
-        return write.at(write.tokens - 1) + 1 + BOUNDARY_CYCLES
+        sends_count = is_compact(self.graph.stages[stage])
+        return write.at(write.tokens - 1) + 1 + BOUNDARY_CYCLES + sends_count
 
     @property
     def drain_periods(self) -> int:
@@ -123,15 +125,19 @@ def schedule(
     *,
     longest_period: int | None = None,
     latency: int | None = None,
+    clock: float | None = None,
     block_words: int | None = None,
     seconds: float = SOLVER_SECONDS,
 ) -> Plan:
     """The shortest period that every stage allows, and the start cycles of least memory.
 
-    Given `longest_period` or `latency`, it first takes the least folding that meets them.
+    Given `longest_period` or `latency`, it first takes the least folding that meets them. A
+    design that takes packets must also keep up with them, at `clock` in Hz.
     """
     if longest_period is not None or latency is not None:
-        graph = _least_folding(graph, longest_period, latency)
+        most = min(longest_period or math.inf, sensors_period(graph, clock))
+        graph = _least_folding(graph, most, latency)
+    graph = with_fifo(graph, clock)
     early = _earliest_plan(graph, block_words or 1)
     plan = _minimised(early, seconds, {})
     if latency is not None and plan.latency > latency:
@@ -140,10 +146,10 @@ def schedule(
     return plan
 
 
-def _least_folding(graph: Graph, longest_period: int | None, latency: int | None) -> Graph:
+def _least_folding(graph: Graph, longest_period: float, latency: int | None) -> Graph:
     tried = []
     for folded in foldings_of(graph):
-        if period_of(folded) <= (longest_period or math.inf):
+        if period_of(folded) <= longest_period:
             if latency is None:
                 return folded
             tried.append(_earliest_plan(folded, 1))

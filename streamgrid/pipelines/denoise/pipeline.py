@@ -11,9 +11,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 import streamgrid as sg
-from streamgrid.host import Arrays, Frames, draw_marked, joined, positive, whole
+from streamgrid.host import Arrays, Frames, Lidar, Settings, draw_marked, joined, positive, whole
 from streamgrid.pipelines.denoise import auto, scoring
 from streamgrid.pipelines.denoise.exact import Sensor, position_of
+
+_FARTHEST_STEPS = 2**14
+_LARGE_TURN = 2**17
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,9 +43,21 @@ class Denoise(sg.Pipeline):
 
         def allowance(point: sg.Record) -> sg.Value:
             reach = ((point.xyz - sensor) * slack).floor(2)
+            if self.approximation.engine == "image":
+                # It lists no neighbour this far away, so narrower squares will do.
+                reach = reach.steps().clip(-_FARTHEST_STEPS, _FARTHEST_STEPS).length()
             return sg.maximum(reach.dot(reach).floor(), near2)
 
         points = sg.source("points", self.approximation)
+        if self.approximation.image and self.approximation.packets:
+            # With no host to hold the scan, the survivors themselves must come out.
+            found = sg.knn(points, k=self.k, units=self.units, with_points=True)
+            points, allowed = (
+                found["x", "y", "z"],
+                found["x", "y", "z"].map(allowance, name="allowed"),
+            )
+            stays = found.distance2.mean() <= allowed
+            return sg.Graph(points=points.filter(lambda _, keep: keep, stays).compact())
         spread = sg.knn(points, k=self.k, units=self.units).distance2.mean()
         allowed = points.map(allowance, name="allowed")
         return sg.Graph(keep=spread <= allowed)
@@ -61,6 +76,15 @@ class Denoise(sg.Pipeline):
         ):
             raise sg.InputError(f"sensor={self.sensor} is impossible. Use X,Y,Z or centre.")
 
+    def lidar_defaults(self, lidar: Lidar, given: Settings) -> Settings:
+        """A stray's neighbours lie far off, and a smaller turn leaves room to look farther."""
+        if given.get("engine", "image") != "image":
+            return {}
+        return {"engine": "image", "deadline": 193 if lidar.pixels >= _LARGE_TURN else 385}
+
+    def named(self, outputs: Arrays) -> Arrays:
+        return {"keep" if name == "points_valid" else name: rows for name, rows in outputs.items()}
+
     def parameters(self, frame: sg.PointCloud) -> Mapping[str, ArrayLike]:
         points = self.usable_points(frame)
         sensor = position_of(self.sensor, points) if len(points) else np.zeros(3)
@@ -71,7 +95,8 @@ class Denoise(sg.Pipeline):
         if "auto" not in (self.sensor, self.slack, self.near):
             return chosen
         points = max(map(self.usable_points, frames), key=len)
-        sensor = auto.sensor(points) if self.sensor == "auto" else self.sensor
+        found = (0, 0, 0) if self.approximation.sensor else auto.sensor(points)
+        sensor = found if self.sensor == "auto" else self.sensor
         slack, near = auto.slack_and_near(points, self.k, sensor)
         return replace(
             chosen,

@@ -28,6 +28,7 @@ class Rgbd(Voxelize):
 
     # Frames that were each normalised on their own would not fit together.
     normalizable: ClassVar[bool] = False
+    takes_packets: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         super().__post_init__()

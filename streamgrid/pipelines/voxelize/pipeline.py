@@ -10,7 +10,17 @@ from typing import ClassVar, Literal, Self
 import numpy as np
 
 import streamgrid as sg
-from streamgrid.host import Arrays, Frames, bounding_box, draw_cloud, joined, positive, whole
+from streamgrid.host import (
+    Arrays,
+    Frames,
+    Lidar,
+    Settings,
+    bounding_box,
+    draw_cloud,
+    joined,
+    positive,
+    whole,
+)
 from streamgrid.pipelines.voxelize import auto, merging, scoring
 
 # Enough to number the points of the largest frame that can be read.
@@ -23,7 +33,7 @@ class Voxelize(sg.Pipeline):
 
     The hardware merges a voxel's points while they recur within the window, and the host merges
     what is left. The first point is the first in the input, whatever the split. `bits` number the
-    voxels along an axis.
+    voxels along an axis. From packets there is no host, and a voxel may come more than once.
     """
 
     approximation: sg.Approximation = sg.Approximation(chunk=1024, window=2)
@@ -35,6 +45,7 @@ class Voxelize(sg.Pipeline):
         *("deadline", "engine", "leaf", "group", "banks", "elision", "resolution"),
     )
     normalizable: ClassVar[bool] = True
+    takes_packets: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         if self.voxel != "auto":
@@ -47,6 +58,9 @@ class Voxelize(sg.Pipeline):
     def graph(self) -> sg.Graph:
         if "auto" in (self.voxel, self.color, self.bits):
             raise sg.InputError("settings are still on auto. Call resolved(frames) first.")
+        if self.approximation.image:
+            points = sg.source("points", self.approximation, resolution=self.voxel, bits=self.bits)
+            return sg.Graph(centers=sg.voxelize(points, float(self.voxel)).compact())
         attributes = {"row": sg.fixed(ROW_BITS)}
         if self.color:
             attributes["color"] = sg.fixed(8, count=3)
@@ -65,10 +79,20 @@ class Voxelize(sg.Pipeline):
         return sg.Graph(centers=voxels)
 
     def host(self, backend: sg.Backend, frames: Frames, *graphs: sg.Graph) -> Arrays:
+        if self.approximation.image:
+            return super().host(backend, frames, *graphs)
         emitted = merging.emitted(backend, graphs[0], frames)
         parts = [merging.merged(backend, [each], float(self.voxel), self.color) for each in emitted]
         outputs = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         return outputs | {"offsets": np.cumsum([0, *(len(part["rows"]) for part in parts)])}
+
+    def named(self, outputs: Arrays) -> Arrays:
+        offsets = outputs["centers_offsets"]
+        sent = {"centers": outputs["centers"], "counts": outputs["centers_count"]}
+        return sent | {"emitted": np.diff(offsets), "offsets": offsets}
+
+    def lidar_defaults(self, lidar: Lidar, given: Settings) -> Settings:
+        return {"window": 3}
 
     def resolved(self, frames: Frames) -> Self:
         largest, boxes, colored = np.empty((0, 3)), [], []
@@ -85,6 +109,10 @@ class Voxelize(sg.Pipeline):
                 "Use --set color=none."
             )
         chosen = replace(self.approximation, resolution=voxel)
+        if chosen.image:
+            # The sensor's longest range decides the bits, since no host looks at a frame.
+            chosen = replace(chosen, bits=2 if self.bits == "auto" else self.bits).resolved(frames)
+            return replace(self, approximation=chosen, voxel=voxel, color=color, bits=chosen.bits)
         if chosen.split == "auto":
             chosen = replace(chosen, split=auto.best_split(largest, voxel, chosen))
         bits = auto.bits_for(boxes, voxel, self.bits)
@@ -94,7 +122,9 @@ class Voxelize(sg.Pipeline):
 
     def space(self, frames: Frames) -> Mapping[str, Sequence[int | str]]:
         return {
-            "split": ["serial", "azimuth", "axis", "morton"],
+            "split": ["serial"]
+            if self.approximation.image
+            else ["serial", "azimuth", "axis", "morton"],
             "chunk": [2**n for n in range(6, 13)],
             "window": [1, 2, 3],
         }
@@ -104,7 +134,7 @@ class Voxelize(sg.Pipeline):
         return scoring.scores(maps, float(self.voxel), outputs)
 
     def warnings(self, quality: Mapping[str, float]) -> list[str]:
-        return scoring.warnings(quality, self.approximation.split)
+        return scoring.warnings(quality, self.approximation)
 
     def draw(self, frames: Frames, outputs: Arrays, folder: Path) -> None:
         count = outputs["offsets"][1]
@@ -116,6 +146,10 @@ class Voxelize(sg.Pipeline):
 
     def cloud(self, frames: Frames, outputs: Arrays) -> sg.PointCloud:
         """The centres, with their colours and counts, and all else from their first points."""
+        if "rows" not in outputs:
+            return sg.PointCloud(
+                outputs["centers"], outputs["offsets"], {"count": outputs["counts"]}
+            )
         given = joined(frames)
         attributes = {name: values[outputs["rows"]] for name, values in given.attributes.items()}
         attributes["count"] = outputs["counts"]

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
+from streamgrid import Approximation
 from streamgrid.geometry import VoxelMap
 from streamgrid.host import Arrays
 
@@ -15,16 +16,18 @@ def scores(maps: Iterable[Iterable[np.ndarray]], voxel: float, outputs: Arrays) 
 
     `agreement` is the share of voxels that both the pipeline and a plain floor give.
     """
-    shared = either = 0
+    shared = either = voxels = 0
     found = np.split(outputs["centers"], outputs["offsets"][1:-1])
     for frames, centers in zip(maps, found, strict=True):
-        exact = VoxelMap(voxel)
+        exact, given = VoxelMap(voxel), VoxelMap(voxel)
+        given.insert(centers)
+        voxels += len(given)
         for points in frames:
             exact.insert(points)
         wanted = len(exact)
         exact.insert(centers)
-        shared, either = shared + wanted + len(centers) - len(exact), either + len(exact)
-    voxels, emitted = len(outputs["centers"]), int(outputs["emitted"].sum())
+        shared, either = shared + wanted + len(given) - len(exact), either + len(exact)
+    emitted = int(outputs["emitted"].sum())
     return {
         "agreement": shared / either if either else 1.0,
         "voxels": voxels,
@@ -33,10 +36,13 @@ def scores(maps: Iterable[Iterable[np.ndarray]], voxel: float, outputs: Arrays) 
     }
 
 
-def warnings(quality: Mapping[str, float], split: str) -> list[str]:
+def warnings(quality: Mapping[str, float], chosen: Approximation) -> list[str]:
     if quality["emitted_per_voxel"] <= MANY_REPEATS:
         return []
+    repeats = f"the hardware gave each voxel {quality['emitted_per_voxel']:.1f} times"
+    if chosen.image:
+        return [f"{repeats}. Try a larger chunk or window."]
     return [
-        f"the hardware gave each voxel {quality['emitted_per_voxel']:.1f} times, and the host "
-        f"merged them. Try a larger chunk or window, or another split than {split}."
+        f"{repeats}, and the host merged them. Try a larger chunk or window, or another split than "
+        f"{chosen.split}."
     ]

@@ -12,7 +12,7 @@ import numpy as np
 from streamgrid.driver.beats import Port
 from streamgrid.driver.weight_image import WEIGHTS_PORT, weight_image
 from streamgrid.rtl_templates.bench import bench_module
-from streamgrid.rtl_templates.ports.axi import AxiPort
+from streamgrid.rtl_templates.ports.axi import AxiPort, PacketPort
 from streamgrid.rtl_templates.verilog import Rtl
 
 BENCH = "bench/bench.v"
@@ -33,6 +33,15 @@ _SEND = """\
   wire {p}_done = {p}_at == {count} && !{p}_tvalid;
   task {p}_move; if ({p}_at < {count}) begin
     {{{p}_tvalid, {p}_tlast, {p}_tdata}} <= {{1'b1, {p}_beat[{bits}:0]}};
+    {p}_at <= {p}_at + 1;
+  end endtask
+"""
+_SEND_PACKETS = """\
+  wire {p}_done = {p}_at == {count} && !{p}_tvalid;
+  task {p}_move; if ({p}_at == {count}) {flush} <= 1; else if (!{p}_between || {room}) begin
+    {{{p}_tvalid, {p}_tlast, {p}_tdata}} <= {{1'b1, {p}_beat[{bits}:0]}};
+    {p}_tkeep <= -1;
+    {p}_between <= {p}_beat[{bits}];
     {p}_at <= {p}_at + 1;
   end endtask
 """
@@ -75,17 +84,27 @@ def bench_files(rtl: Rtl, packets: Packets, periods: Sequence[int]) -> dict[str,
     lines = {port.name: _lines(port.format, packets[port.name]) for port in ports}
 
     def moving(port: AxiPort) -> str:
-        text = _FILE + (_SEND if port.is_input else _COMPARE)
-        return text.format(p=port.name, bits=len(port.tdata), count=len(lines[port.name]))
+        values = {"p": port.name, "bits": len(port.tdata), "count": len(lines[port.name])}
+        if isinstance(port, PacketPort):
+            return (_FILE + _SEND_PACKETS).format(
+                **values, flush=port.flush.name, room=port.room.name
+            )
+        return (_FILE + (_SEND if port.is_input else _COMPARE)).format(**values)
 
-    unpaused = sum(plan.cycles(n + 1) for n in periods) + len(lines.get(WEIGHTS_PORT.name, ()))
+    unpaused = sum(plan.cycles(n + 1) for n in periods) + sum(
+        len(lines[port.name]) for port in ports if port.is_input
+    )
     ending = _ENDING.format(
         done=" && ".join(f"{name}_done" for name in lines),
         quiet=_QUIET_CYCLES,
         checked=sum(len(lines[port.name]) for port in ports if not port.is_input),
         limit=_MOST_SLOWDOWN * (unpaused + _QUIET_CYCLES),
     )
-    bench = _HEAD + bench_module(rtl, f"{rtl.name}_bench", moving, ending, half_period=5)
+    # Nothing may fill a receiver's FIFO before the core can drain it.
+    is_fed = plan.graph.packet_source is not None
+    bench = _HEAD + bench_module(
+        rtl, f"{rtl.name}_bench", moving, ending, half_period=5, weights_first=is_fed
+    )
     return {BENCH: bench} | {f"bench/{name}.hex": "".join(beats) for name, beats in lines.items()}
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
-from amaranth import Array, Module, Mux, Shape, ShapeLike, Signal, Value, ValueLike
+from amaranth import Array, C, Cat, Module, Mux, Shape, ShapeLike, Signal, Value, ValueLike
 from amaranth.lib import data
 from amaranth.lib.memory import ReadPort, WritePort
 
@@ -72,6 +72,13 @@ def counter(m: Module, step: ValueLike, modulus: int, name: str = "count") -> Si
 
 def next_count(count: Value, modulus: int) -> Value:
     return Mux(count == modulus - 1, 0, count + 1)
+
+
+def constant_at(numbers: Sequence[int], index: Value) -> Value:
+    """Gives `numbers[index]` from logic, where a `case` would become a memory in synthesis."""
+    bits = range(max(numbers).bit_length())
+    columns = (sum((n >> bit & 1) << i for i, n in enumerate(numbers)) for bit in bits)
+    return Cat(C(column, len(numbers)).bit_select(index, 1) for column in columns)
 
 
 def in_turn(m: Module, values: Sequence[Signals], step: ValueLike) -> Signals:

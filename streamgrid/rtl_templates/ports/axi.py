@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from amaranth import Signal, Value
+from amaranth import C, Signal, Value
 from amaranth.lib.data import View
 
+from streamgrid.cloud.lidar.sequencing import Count
 from streamgrid.dataflow.types import VALID
-from streamgrid.driver.beats import Port, bytes_of
+from streamgrid.driver.beats import Port, RawPort, bytes_of
+from streamgrid.driver.packets import COUNTER_BITS, PACKETS
 from streamgrid.rtl_templates.parts.basics import elements
 
 
@@ -27,10 +29,23 @@ class AxiPort:
 
     def places(self, tokens: Sequence[View]) -> Iterator[tuple[Value, Value, Value]]:
         """Gives each number of `tokens`, its bytes in `tdata`, and its token's valid bit."""
+        is_raw = isinstance(self.format, RawPort)
         for lane, token in enumerate(tokens):
             data = self.tdata.word_select(lane, 8 * self.format.token_bytes)
-            yield token[VALID], data.word_select(self.format.valid_offset, 8), token[VALID]
+            flag = C(1) if is_raw else data.word_select(self.format.valid_offset, 8)
+            yield token[VALID], flag, token[VALID]
             for name, field in self.format.fields.items():
                 for i, element in enumerate(elements(token[name])):
                     start = 8 * (self.format.offsets[name] + i * bytes_of(field))
                     yield element, data[start : start + 8 * bytes_of(field)], token[VALID]
+
+
+class PacketPort(AxiPort):
+    """`s_axis_packets`, with the pins by which a receiver is flushed and watched."""
+
+    def __init__(self, bus_bytes: int) -> None:
+        super().__init__(RawPort(f"s_axis_{PACKETS}", bus_bytes))
+        self.tkeep = Signal(bus_bytes, name=f"{self.name}_tkeep")
+        self.flush, self.room = (Signal(name=f"{PACKETS}_{name}") for name in ("flush", "room"))
+        self.counters = {name: Signal(COUNTER_BITS, name=f"{PACKETS}_{name}") for name in Count}
+        self.pins += [self.tkeep, self.flush, self.room, *self.counters.values()]

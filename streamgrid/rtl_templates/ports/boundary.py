@@ -6,43 +6,26 @@ room, they `advance`, and that bit, registered, is the enable of the whole core.
 
 from __future__ import annotations
 
-from amaranth import Array, C, Cat, Module, Mux, Signal, Value
-from amaranth.lib import wiring
-from amaranth.lib.wiring import In, Out
+from amaranth import C, Cat, Module, Mux, Signal, Value
+from amaranth.lib.data import View
 
-from streamgrid.dataflow.graph import Stage
+from streamgrid.dataflow.graph import Stage, is_compact, is_held
+from streamgrid.dataflow.operators.output import PIXEL
+from streamgrid.dataflow.operators.packets import PacketSource
 from streamgrid.dataflow.timing import Timing
-from streamgrid.dataflow.types import VALID
+from streamgrid.dataflow.types import SLOT, VALID
 from streamgrid.driver.beats import comes_once_a_frame, port_of
 from streamgrid.rtl_templates.parts.basics import counter, wire
 from streamgrid.rtl_templates.parts.marks import FrameMarks, Mark
+from streamgrid.rtl_templates.parts.queue import Queue
 from streamgrid.rtl_templates.parts.sequencer import strobe_at
 from streamgrid.rtl_templates.ports.axi import AxiPort
+from streamgrid.rtl_templates.receiver.receiver import Receiver
 from streamgrid.rtl_templates.site import Link, ReadPort
 
 INPUT_QUEUE = 2
 # One beat may wait while two more are on their way, behind the registered enable.
 OUTPUT_QUEUE = 3
-
-
-class Queue(wiring.Component):
-    """A FIFO of `depth` registers, whose `head` and `level` come straight from registers."""
-
-    def __init__(self, depth: int, width: int) -> None:
-        self._depth = depth
-        members = {"push": In(1), "pushed": In(width), "pop": In(1), "head": Out(width)}
-        super().__init__({**members, "level": Out(range(depth + 1))})
-
-    def elaborate(self, platform: None) -> Module:
-        m = Module()
-        slots = Array(Signal(len(self.head), reset_less=True) for _ in range(self._depth))
-        tail = counter(m, self.push, self._depth, "tail")
-        for i, slot in enumerate(slots):
-            with m.If(self.push & (tail == i)):
-                m.d.sync += slot.eq(self.pushed)
-        m.d.comb += self.head.eq(slots[counter(m, self.pop, self._depth, "first")])
-        m.d.sync += self.level.eq(self.level + self.push - self.pop)
-        return m
 
 
 class Inlet:
@@ -56,10 +39,13 @@ class Inlet:
     def __init__(
         self, ungated: Module, on_advance: Module, stage: Stage, timing: Timing, link: Link
     ) -> None:
-        self.axi = AxiPort(port_of(stage))
-        self.start = Signal()
-        self.queue = self._queue(ungated, link)
-        self.offered = self.queue.level != 0
+        operator = stage.operator
+        self.receiver = Receiver(ungated, operator) if isinstance(operator, PacketSource) else None
+        self.axi = self.receiver.axi if self.receiver else AxiPort(port_of(stage))
+        self.queue = self.receiver.queue if self.receiver else self._queue(ungated, link)
+        self.start, self.has_beat = Signal(), self.queue.level != 0
+        has_taken = Signal(name="has_taken")
+        self.offered = self.has_beat | has_taken if is_held(stage) else self.has_beat
 
         words = timing.tokens // timing.lanes
         tick = strobe_at(on_advance, timing)
@@ -77,8 +63,9 @@ class Inlet:
         one_beat = stage.operator.once_a_frame
         stays = wire(on_advance, C(0) if one_beat else Mux(self.takes, ~ends, in_frame))
         on_advance.d.sync += [in_frame.eq(stays), link.strobe.eq(tick)]
-        with on_advance.If(self.takes):
-            on_advance.d.sync += link.word.eq(self.queue.head[:-1])
+        self.pops = self.takes & self.has_beat if is_held(stage) else self.takes
+        with on_advance.If(self.pops):
+            on_advance.d.sync += [link.word.eq(self.queue.head[:-1]), has_taken.eq(1)]
         if not one_beat:
             with on_advance.Else():
                 on_advance.d.sync += [token[VALID].eq(0) for token in link.lanes]
@@ -132,9 +119,16 @@ class Outlet:
         if stage.operator.type.open_frames:
             last &= marks.is_last(core, timing.at(timing.tokens - 1), [0])[0]
 
-        beat = Link(port.fields, len(port.lanes), "beat")
+        beat = Link(self.axi.format.fields, len(port.lanes), "beat")
         queue = Queue(OUTPUT_QUEUE, len(Value.cast(beat.word)) + 1)
         ungated.submodules += queue
+        self.has_room = queue.level <= OUTPUT_QUEUE - 2
+        if is_compact(stage):
+            token = self._with_pixel(core, stage, port, last | ~real)
+            arrives = enable & port.strobe & real & (token[VALID] | last)
+            ungated.d.comb += [queue.push.eq(arrives), queue.pushed.eq(Cat(token, last))]
+            self._send_counted(ungated, queue, beat)
+            return
         ungated.d.comb += [
             queue.push.eq(enable & port.strobe & real),
             queue.pushed.eq(Cat(port.word, last)),
@@ -145,4 +139,34 @@ class Outlet:
         ungated.d.comb += [
             data.eq(Mux(valid, n, 0)) for n, data, valid in self.axi.places(beat.lanes)
         ]
-        self.has_room = queue.level <= OUTPUT_QUEUE - 2
+
+    def _with_pixel(self, core: Module, stage: Stage, port: ReadPort, restarts: Value) -> View:
+        """The token that `port` shows, with its place in the frame."""
+        given, token = stage.operator.type, Link(self.axi.format.fields, 1, "placed").token
+        within = counter(core, port.strobe, given.chunk, "within")
+        chunk_start = Signal.like(token[PIXEL], name="chunk_start")
+        with core.If(port.strobe & (within == given.chunk - 1)):
+            core.d.sync += chunk_start.eq(Mux(restarts, 0, chunk_start + given.chunk))
+        place = chunk_start + (port.token[SLOT] if given.shuffled else within)
+        names = (VALID, *self.axi.format.fields)
+        core.d.comb += [token[n].eq(place if n == PIXEL else port.token[n]) for n in names]
+        return token
+
+    def _send_counted(self, m: Module, queue: Queue, beat: Link) -> None:
+        """A frame's last entry takes a cycle for its token, valid or not, and one for the count."""
+        axi, token = self.axi, beat.token
+        is_last, closing = queue.head[-1], Signal(name="closing")
+        count = Signal.like(token[PIXEL], name="count")
+        m.d.comb += [
+            beat.word.eq(queue.head),
+            axi.tvalid.eq((queue.level != 0) & (token[VALID] | closing)),
+            axi.tlast.eq(closing),
+            queue.pop.eq(axi.transfers & (closing | ~is_last)),
+        ]
+        with m.If(axi.transfers):
+            m.d.sync += [count.eq(Mux(closing, 0, count + 1)), closing.eq(is_last & ~closing)]
+        with m.Elif((queue.level != 0) & ~token[VALID]):
+            m.d.sync += closing.eq(1)
+        places = list(axi.places(beat.lanes))
+        m.d.comb += [data.eq(Mux(closing, 0, number)) for number, data, _ in places[:-1]]
+        m.d.comb += places[-1][1].eq(Mux(closing, count, token[PIXEL]))

@@ -6,6 +6,7 @@ import math
 from collections import Counter
 
 from streamgrid.cloud.approximation import split_of
+from streamgrid.dataflow.graph import is_compact
 from streamgrid.driver.beats import port_of
 from streamgrid.driver.decoding import source_behind
 from streamgrid.driver.encoding import Encoded
@@ -41,8 +42,13 @@ class HostSteps:
     def add_frame(self, frame: Encoded) -> None:
         """Counts what `encode` and `decode` do to one frame."""
         graph = frame.graph
+        if graph.packet_source:
+            # Each token says which pixel it is, and only a bench puts results in a file's order.
+            return
+        if frame.turn:
+            self.add("decode packets", len(frame.turn.points) * _POINT_BYTES)
         for source in graph.point_sources:
-            if source in graph.declared_sources:
+            if source.operator.declared or source.operator.is_raw:
                 continue
             placement, port = frame.placements[source.name], port_of(source)
             points = placement.points - placement.skipped
@@ -54,6 +60,6 @@ class HostSteps:
             given = output.operator.type
             behind = source_behind(graph, given.order.of)
             sorted_here = behind and split_of(graph.approximations[behind]).sorts_on_host
-            if given.shuffled or sorted_here:
+            if (given.shuffled or sorted_here) and not is_compact(output):
                 tokens = frame.periods * given.tokens
                 self.add("restore order", 2 * tokens * port_of(output).token_bytes, for_split=True)

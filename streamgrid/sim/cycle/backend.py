@@ -9,8 +9,13 @@ from typing import Unpack
 import numpy as np
 
 from streamgrid.checks import positive
+from streamgrid.cloud.lidar.sequencing import Count
+from streamgrid.cloud.lidar.turns import Recording
+from streamgrid.dataflow.graph import is_compact
 from streamgrid.dataflow.types import Tokens
+from streamgrid.driver.beats import all_sent
 from streamgrid.driver.encoding import Encoded
+from streamgrid.sim.arrival import overrunning, recording_behind
 from streamgrid.sim.backend import Backend, Options, Tally
 from streamgrid.sim.cycle.boundary import run_boundary
 from streamgrid.sim.cycle.core import move_tokens
@@ -45,7 +50,10 @@ class CycleBackend(Backend):
         plan, periods = tally.plan, list[int]()
         beats: dict[str, list[int]] = defaultdict(list)
         overruns: dict[str, list[np.ndarray]] = defaultdict(list)
-        for number, frame in enumerate(frames):
+        valid: dict[str, list[np.ndarray]] = defaultdict(list)
+        recording = self._received(tally, frames)
+        for number, given in enumerate(frames):
+            frame = given.received_as(recording)
             self._progress("simulating", number, len(frames))
             outputs, counted = self.evaluate(tally, frame)
             periods.append(frame.periods)
@@ -55,14 +63,27 @@ class CycleBackend(Backend):
                 if work.cycles is not None:
                     planned = plan.graph.stages[name].operator.busy_cycles()
                     overruns[name].append(np.maximum(work.cycles - planned, 0))
-            yield frame, outputs
+            for output in filter(is_compact, plan.graph.outputs):
+                valid[output.name].append(np.packbits(outputs[output.name].valid))
+            yield frame, all_sent(plan.graph, outputs)
         if not periods:
             return
         with self.timed("simulate"):
             extra = {name: np.concatenate(each) for name, each in overruns.items()}
-            boundary = run_boundary(plan, beats, periods, extra, self.stalls, self.bandwidth)
+            boundary = run_boundary(plan, beats, periods, extra, valid, self.stalls, self.bandwidth)
             buffers = move_tokens(plan, boundary.enabled)
         tally.add_buffers(zip(buffers.peaks, buffers.reads, buffers.writes, strict=True))
         tally.simulated += boundary.cycles
         tally.stalls.update(boundary.stalls)
         self.trace.add(plan, boundary, buffers)
+
+    def _received(self, tally: Tally, frames: Sequence[Encoded]) -> Recording | None:
+        """The packets behind `frames` as the design takes them, whose counts go to `tally`."""
+        plan, source = tally.plan, tally.plan.graph.packet_source
+        recording = recording_behind(frames) if source else None
+        if source is None or recording is None:
+            return None
+        if self.clock and (lost := overrunning(source, recording, plan.period, self.clock)):
+            recording = recording.without(lost)
+        tally.packets.update({count.value: recording.counts[count] for count in Count})
+        return recording

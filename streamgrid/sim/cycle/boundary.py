@@ -13,6 +13,7 @@ from streamgrid.dataflow.timing import Timing
 from streamgrid.driver.beats import comes_once_a_frame, port_of
 from streamgrid.errors import InputError
 from streamgrid.rtl_templates.ports.boundary import INPUT_QUEUE, OUTPUT_QUEUE
+from streamgrid.sim.backend import in_memory
 from streamgrid.sim.cycle.loop_counters import NEXT, counters_of, step
 from streamgrid.sim.stalls import Stalls
 
@@ -22,6 +23,8 @@ _MOST_CYCLES, _MOST_SLOWDOWN = 10**8, 1000
 # A port's constants, then its state. Inputs come first, the leading one at their head.
 _WORDS, _BYTES, _THRESHOLD, _BEATS, _ONCE, _RANDOM = range(6)
 _LEVEL, _OFFERED, _MOVED, _TAKEN, _WORD, _PERIOD, _FRAME, _IN_FRAME, _TAKES, _STALLS = range(6, 16)
+# Of a compact output: its row of `valid`, less one; the slots seen; and how its queue ends a frame.
+_COMPACT, _SEEN, _ENDINGS, _CLOSING = range(16, 20)
 
 
 @dataclass(frozen=True)
@@ -58,19 +61,31 @@ def _next_word(ports: np.ndarray, counters: np.ndarray, port: int) -> None:
 
 
 @njit(cache=True)
+def _queue_compact(ports: np.ndarray, port: int, valid: np.ndarray, in_last_period: bool) -> None:
+    seen = ports[port, _SEEN]
+    is_valid = valid[seen >> 3] >> 7 - (seen & 7) & 1
+    is_last = in_last_period and ports[port, _WORD] == ports[port, _WORDS] - 1
+    ports[port, _SEEN] = (seen | 7 * is_last) + 1
+    ports[port, _ENDINGS] |= is_last * (1 + 2 * is_valid) << 2 * ports[port, _LEVEL]
+    ports[port, _LEVEL] += is_valid | is_last
+
+
+@njit(cache=True)
 def _run(
     ports: np.ndarray,
     counters: np.ndarray,
     frame_ends: np.ndarray,
     closing: np.ndarray,
     extra: np.ndarray,
+    valid: np.ndarray,
     drain: int,
     bandwidth: float,
     marks: np.ndarray,
 ) -> tuple[int, int]:
     """Rows of `ports` are inputs, outputs, then stages whose `extra` cycles stall the design.
 
-    `closing` says of each real period whether it is its frame's last.
+    `closing` says of each real period whether it is its frame's last. `valid` has the packed
+    valid bits of each compact output, in which every frame starts a new byte.
     """
     inputs, ends = len(frame_ends), len(ports) - len(extra)
     # By period, in a ring: whether a frame began, and its number among the real periods or -1.
@@ -89,15 +104,24 @@ def _run(
             if level > OUTPUT_QUEUE - 2:
                 advance = False
                 ports[port, _STALLS] += 1
-            if not _paused(ports, port) and level and credit >= ports[port, _BYTES]:
+            ready = not _paused(ports, port) and credit >= ports[port, _BYTES]
+            # A frame's last entry stays for its count. It is 1 if it has no token, and 3 if it has.
+            ending = 0 if ports[port, _CLOSING] else ports[port, _ENDINGS] & 3
+            if ending == 1:
+                ports[port, _CLOSING] = 1
+            elif ready and level:
                 credit -= ports[port, _BYTES]
-                ports[port, _LEVEL] -= 1
                 ports[port, _MOVED] += 1
                 unfinished -= ports[port, _MOVED] == ports[port, _BEATS]
+                ports[port, _CLOSING] = ending != 0
+                ports[port, _LEVEL] -= ending == 0
+                ports[port, _ENDINGS] >>= 2 * (ending == 0)
         for port in range(inputs, len(ports)):
             if enable and counters[port, NEXT] == enabled:
                 number = real[ports[port, _PERIOD] % len(real)]
-                if number >= 0 and port < ends:
+                if number >= 0 and ports[port, _COMPACT]:
+                    _queue_compact(ports, port, valid[ports[port, _COMPACT] - 1], closing[number])
+                elif number >= 0 and port < ends:
                     ports[port, _LEVEL] += closing[number] or not ports[port, _ONCE]
                 elif number >= 0:
                     hold, holder = hold + extra[port - ends, number], port
@@ -163,25 +187,39 @@ def run_boundary(
     beats: Mapping[str, Sequence[int]],
     periods: Sequence[int],
     extra: Mapping[str, np.ndarray],
+    valid: Mapping[str, Sequence[np.ndarray]],
     stalls: Stalls,
     bandwidth: float | None,
 ) -> BoundaryHistory:
     """Runs frames that have `beats` for each source and span `periods`, each a list by frame.
 
-    `extra` is the cycles by which a stage overruns in each period.
+    `extra` is the cycles by which a stage overruns in each period, and `valid` each frame's packed
+    valid bits for each compact output. A receiver is taken to have every pixel ready.
     `bandwidth` is the bytes a cycle that DRAM gives all ports together.
     """
     sources = plan.sources_in_turn()
     stages = [*sources, *plan.graph.outputs]
     timings = [plan.writes(stage.name) for stage in stages]
-    ports = np.zeros((len(stages) + len(extra), _STALLS + 1), np.int64)
+    ports = np.zeros((len(stages) + len(extra), _CLOSING + 1), np.int64)
+    bits = np.zeros(
+        (len(valid), max((sum(map(len, v)) for v in valid.values()), default=0)), np.uint8
+    )
     for row, stage, timing in zip(ports, stages, timings, strict=False):
         port, words = port_of(stage), timing.tokens // timing.lanes
         once = comes_once_a_frame(stage)
         sending = len(periods) if once else sum(periods)
         total = sum(beats[stage.name]) if stage in sources else sending * words
-        pauses = stalls.threshold(port.name), total, once, stalls.first_state(port.name)
-        row[: _RANDOM + 1] = words, port.beat_bytes, *pauses
+        if stage.name in valid:
+            row[_COMPACT], own = (
+                list(valid).index(stage.name) + 1,
+                np.concatenate(valid[stage.name]),
+            )
+            bits[row[_COMPACT] - 1, : len(own)] = own
+            total = int(np.bitwise_count(own).sum()) + len(periods)
+        threshold, size = (
+            (stalls.threshold(port.name), port.beat_bytes) if in_memory(stage) else (0, 0)
+        )
+        row[: _RANDOM + 1] = words, size, threshold, total, once, stalls.first_state(port.name)
     for row, name in zip(ports[len(stages) :], extra, strict=True):
         row[_WORDS] = 1
         timings.append(Timing(plan.period, offset=max(plan.writes(name).at(0) - 2, 0)))
@@ -196,6 +234,7 @@ def run_boundary(
         np.cumsum([beats[source.name] for source in sources], axis=1),
         np.isin(np.arange(sum(periods)), np.cumsum(periods) - 1),
         np.array(list(extra.values()), np.int64).reshape(len(extra), sum(periods)),
+        bits,
         plan.drain_periods,
         float(bandwidth or ports[:, _BYTES].sum()),
         marks,

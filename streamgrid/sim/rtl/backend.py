@@ -13,19 +13,23 @@ from typing import IO, Unpack
 
 import numpy as np
 
-from streamgrid.dataflow.graph import Stage
+from streamgrid.cloud.lidar.sequencing import Count
+from streamgrid.cloud.lidar.turns import Recording
+from streamgrid.dataflow.graph import Stage, is_compact, is_held
 from streamgrid.dataflow.schedule.plan import Plan
 from streamgrid.dataflow.types import Tokens
 from streamgrid.driver.beats import port_of, sent
 from streamgrid.driver.encoding import Encoded
 from streamgrid.driver.weight_image import BEAT_BYTES, WEIGHTS_PORT, weight_image
-from streamgrid.errors import CheckError
+from streamgrid.errors import CheckError, InputError
 from streamgrid.rtl_templates.names import HARNESS, TOP
 from streamgrid.rtl_templates.verilog import Rtl, emit
+from streamgrid.sim.arrival import due_cycles, recording_behind
 from streamgrid.sim.backend import Backend, Options, Tally
 from streamgrid.sim.rtl import verilator
 from streamgrid.sim.rtl.harness import COCOTB_BENCH, harness_files, input_records, output_beats
 from streamgrid.sim.rtl.monitor import COUNTS, Monitor
+from streamgrid.sim.rtl.sensor import as_received, write_packets
 from streamgrid.sim.stalls import Stalls
 
 # Below this many stage-cycles, an optimised build costs more time than it saves.
@@ -86,14 +90,19 @@ class RtlBackend(Backend):
             folder = Path(name)
             with self.timed("simulate"):
                 predicted = plan.cycles(_write_inputs(plan, frames, folder))
-            cycles = self._execute(tally, folder, len(frames), predicted)
+            recording, waits = self._send_packets(plan, frames, folder)
+            cycles = self._execute(tally, folder, len(frames), predicted, waits)
+            if recording is not None:
+                recording = as_received(recording, folder)
+                tally.packets.update({count.value: recording.counts[count] for count in Count})
             outputs = {
                 stage: files.enter_context((folder / f"{port_of(stage).name}.bin").open("rb"))
                 for stage in plan.graph.outputs
             }
             faults: list[str] = []
             wrong = compared = 0
-            for number, frame in enumerate(frames):
+            for number, given in enumerate(frames):
+                frame = given.received_as(recording)
                 expected, _ = self.evaluate(tally, frame)
                 with self.timed("simulate"):
                     checks = {
@@ -109,14 +118,37 @@ class RtlBackend(Backend):
         self.mismatches += wrong
         if faults:
             raise CheckError(f"{faults[0]} In all, {wrong:,} of {compared:,} beats mismatch.")
-        if self.stalls.idle == self.stalls.stall == 0 and cycles != predicted:
+        # A count that finds no free cycle before the next frame takes one.
+        writes = (plan.writes(stage.name) for stage in filter(is_compact, plan.graph.outputs))
+        most_late = sum(w.at(w.tokens) - w.at(w.tokens - 1) == 1 for w in writes) * (
+            len(frames) - 1
+        )
+        if self.stalls.idle == self.stalls.stall == 0 and not 0 <= cycles - predicted <= most_late:
             raise CheckError(
                 f"the RTL took {cycles:,} cycles, but the plan predicts {predicted:,}."
             )
         tally.simulated += cycles
 
-    def _execute(self, tally: Tally, folder: Path, frames: int, predicted: int) -> int:
-        """Builds and simulates, and gives the cycles taken."""
+    def _send_packets(
+        self, plan: Plan, frames: Sequence[Encoded], folder: Path
+    ) -> tuple[Recording | None, int]:
+        """The recording behind `frames`, if the design takes packets, and its most cycles."""
+        if plan.graph.packet_source is None:
+            return None, 0
+        recording = recording_behind(frames)
+        if recording is None:
+            raise InputError(
+                "in RTL a design takes one recording's packets, from its first turn on. Give one "
+                "capture, or use --backend cycle."
+            )
+        due = due_cycles(recording, plan.period, self.clock) if self.clock else None
+        beats = write_packets(recording, due, folder)
+        # Each packet may also wait for room, and a turn may follow the last that is asked for.
+        waits = beats + 64 * len(recording.arrivals.times) + 2 * plan.period
+        return recording, waits + (0 if due is None else int(due[-1]))
+
+    def _execute(self, tally: Tally, folder: Path, frames: int, predicted: int, waits: int) -> int:
+        """Builds and simulates, and gives the cycles taken, less those that it `waits` at most."""
         plan = tally.plan
         self.rtl(plan)
         bench, waves = self._benches[plan], self.waves is not None
@@ -126,14 +158,16 @@ class RtlBackend(Backend):
             built = verilator.build(bench.files, HARNESS, waves=waves, fast=fast)
 
         # After a stall, a frame may wait out a filler period before it starts.
-        limit = int((predicted + frames * plan.period) * self.stalls.slowdown()) + 1000
+        limit = int((predicted + waits + frames * plan.period) * self.stalls.slowdown()) + 1000
         if image := weight_image(plan.graph):
             (folder / f"{WEIGHTS_PORT.name}.bin").write_bytes(input_records(WEIGHTS_PORT, image))
             limit += int(len(image) // BEAT_BYTES * self.stalls.slowdown())
         plusargs = [f"+frames={frames}", f"+limit={limit}"]
+        # Held parameters must be there before their frame is.
+        held = [port_of(stage).name for stage in filter(is_held, plan.graph.sources)]
         for port in (port.name for port in bench.rtl.top.axi_ports):
             plusargs.append(f"+{port}_state={self.stalls.first_state(port)}")
-            plusargs.append(f"+{port}_threshold={self.stalls.threshold(port)}")
+            plusargs.append(f"+{port}_threshold={self.stalls.threshold(port) * (port not in held)}")
         with self.timed("simulate"), ThreadPoolExecutor(1) as pool:
             test = (built, HARNESS, COCOTB_BENCH, folder, plusargs, waves)
             running = pool.submit(verilator.run_test, *test)
@@ -149,16 +183,25 @@ class RtlBackend(Backend):
 
 
 def _write_inputs(plan: Plan, frames: Sequence[Encoded], folder: Path) -> int:
-    """Writes each input port's file, and gives the number of periods in them."""
-    periods = 0
+    """Writes each input port's file, and gives the number of periods in them.
+
+    Held parameters are sent up to the frame in which they last change.
+    """
+    periods, held_bytes, last = 0, 0, b""
     with ExitStack() as files:
-        ports = [port_of(stage) for stage in plan.graph.sources]
-        opened = [files.enter_context((folder / f"{port.name}.bin").open("wb")) for port in ports]
+        sources = [s for s in plan.graph.sources if s.operator is not plan.graph.packet_source]
+        opened = {
+            s: files.enter_context((folder / f"{port_of(s).name}.bin").open("wb")) for s in sources
+        }
         for frame in frames:
             periods += frame.periods
-            packets = frame.packets
-            for port, file in zip(ports, opened, strict=True):
-                file.write(input_records(port, packets[port.name]))
+            for stage, file in opened.items():
+                beats = frame.packed(stage)
+                file.write(input_records(port_of(stage), beats))
+                if is_held(stage) and beats != last:
+                    held_bytes, last = file.tell(), beats
+        for stage in filter(is_held, sources):
+            opened[stage].truncate(held_bytes)
     return periods
 
 

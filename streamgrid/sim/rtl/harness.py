@@ -14,8 +14,9 @@ import numpy as np
 from streamgrid.driver.beats import Port
 from streamgrid.rtl_templates.bench import bench_module
 from streamgrid.rtl_templates.names import HARNESS, MONITOR
-from streamgrid.rtl_templates.ports.axi import AxiPort
+from streamgrid.rtl_templates.ports.axi import AxiPort, PacketPort
 from streamgrid.rtl_templates.verilog import Rtl, convert
+from streamgrid.sim.rtl import sensor
 from streamgrid.sim.rtl.monitor import Monitor
 
 # The cocotb test that waits for a harness.
@@ -47,7 +48,7 @@ _ENDING = """
   wire [{counts}*64-1:0] counts;
   {monitor} monitor (.clk(clk), .rst(rst), .probes(dut.probes), .faults(faults), .counts(counts));
 
-  // Cycles count from the first beat in to the last beat out.
+  // Cycles count from the first beat in to the last beat out, less any wait for a sensor.
   reg [63:0] cycles = 0, frames, limit;
   integer results;
   initial begin
@@ -55,7 +56,7 @@ _ENDING = """
     if (!$value$plusargs("limit=%d", limit)) limit = 0;
   end
   always @(posedge clk) if (!rst && !done) begin
-    if (({finished}) || |faults || clocks > limit) begin
+    if (({finished} && {settled}) || |faults || clocks > limit) begin
       results = $fopen("results.txt", "w");
       $fwrite(results, "%0d\\n", cycles);
       for (integer i = 0; i < {faults}; i = i + 1) $fwrite(results, "%0d ", faults[i]);
@@ -64,7 +65,7 @@ _ENDING = """
       $fclose(results);
       {close}
       done <= 1;
-    end else if (cycles != 0 || {taken}) cycles <= cycles + 1;
+    end else if (!({finished}) && ({counting})) cycles <= cycles + 1;
   end
 """
 
@@ -76,7 +77,7 @@ def watched_by_cocotb(module: str) -> dict[str, str]:
 
 
 def _padded_bytes(port: Port) -> int:
-    return max(port.beat_bytes, 4)
+    return -(-port.beat_bytes // 4) * 4
 
 
 def input_records(port: Port, packet: bytes) -> bytes:
@@ -94,6 +95,8 @@ def output_beats(port: Port, file: IO[bytes], count: int) -> tuple[np.ndarray, n
 
 
 def _moving(port: AxiPort) -> str:
+    if isinstance(port, PacketPort):
+        return sensor.SENDING
     text = _READ if port.is_input else _WRITE
     return text.format(p=port.name, bits=len(port.tdata), padded=8 * _padded_bytes(port.format))
 
@@ -101,13 +104,18 @@ def _moving(port: AxiPort) -> str:
 def harness_files(rtl: Rtl, monitor: Monitor) -> dict[str, str]:
     inputs = [p.name for p in rtl.top.axi_ports if p.is_input and p is not rtl.top.weights.axi]
     outputs = [port.name for port in rtl.top.axi_ports if not port.is_input]
+    taken = [f"{port}_tvalid" for port in inputs]
+    has_sensor = rtl.top.plan.graph.packet_source is not None
     ending = _ENDING.format(
         monitor=MONITOR,
         faults=len(monitor.faults),
         counts=len(monitor.counts) // 64,
-        finished=" && ".join(f"{port}_frames == frames" for port in outputs),
-        taken=" || ".join(f"{port}_tvalid" for port in inputs),
-        close=" ".join(f"$fclose({port}_file);" for port in outputs),
+        finished=" && ".join(f"{port}_frames >= frames" for port in outputs),
+        settled="flushed[6]" if has_sensor else "1",
+        counting="!dut.waiting || cycles == 0"
+        if has_sensor
+        else " || ".join(["cycles != 0", *taken]),
+        close=" ".join(f"$fclose({port}_file);" for port in outputs) + sensor.CLOSING * has_sensor,
     )
     # The weights go first, so that loading them changes no count of cycles.
     body = bench_module(rtl, HARNESS, _moving, ending, half_period=1, weights_first=True)

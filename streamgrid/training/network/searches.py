@@ -12,9 +12,9 @@ import numpy as np
 
 from streamgrid.cloud.approximation import Approximation
 from streamgrid.dataflow.graph import Graph
+from streamgrid.dataflow.operators.inputs import source
 from streamgrid.dataflow.operators.sample import sample
 from streamgrid.dataflow.operators.search import knn, range_search
-from streamgrid.dataflow.operators.source import source
 from streamgrid.dataflow.stream import Stream
 from streamgrid.dataflow.types import XYZ
 from streamgrid.errors import InputError

@@ -1,0 +1,49 @@
+"""The least few of many keys that come several a cycle, with no loop longer than a comparator."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from amaranth import C, Module, Mux, Signal, Value
+
+from streamgrid.dataflow.operators.selection import Level
+from streamgrid.rtl_templates.parts.basics import register, wire
+
+
+def selected(m: Module, keys: Sequence[Value], network: Sequence[Level], count: int) -> list[Value]:
+    """The least `count` of `keys` in order, a cycle later for each level of `network`."""
+    wires = dict(enumerate(keys))
+    for level in network:
+        for low, high in level.pairs:
+            swaps = wire(m, wires[high] < wires[low], name="swaps")
+            pair = wires[low], wires[high]
+            wires[low], wires[high] = Mux(swaps, pair[1], pair[0]), Mux(swaps, *pair)
+        wires = {place: register(m, wires[place], name="sorted") for place in sorted(level.kept)}
+    return [wires[place] for place in range(min(count, len(keys)))]
+
+
+def least_of_batches(m: Module, batch: Sequence[Value], lasts: Sequence[Value]) -> list[Signal]:
+    """A register for each of `lasts`, which together get the least keys of a run of sorted batches.
+
+    Each stage keeps the least key that it has seen, and passes the others on a cycle later. So
+    `lasts[i]` must be set `i` cycles after the run's last batch, and register `i` follows a cycle
+    after that. All ones is no key.
+    """
+    width, lanes, results = len(batch[0]), len(batch), []
+    for stage, last in enumerate(lasts):
+        held = Signal(width, init=2**width - 1, name="held")
+        result = Signal(width, name="least", reset_less=True)
+        before = [*(wire(m, key < held, name="before") for key in batch), C(0)]
+        least = wire(m, Mux(before[0], batch[0], held), name="least")
+        m.d.sync += held.eq(least)
+        with m.If(last):
+            m.d.sync += [result.eq(least), held.eq(-1)]
+        results.append(result)
+        keys = [*batch, held]
+        batch = [
+            register(
+                m, Mux(before[i + 1], keys[i + 1], Mux(before[i], held, keys[i])), name="passed"
+            )
+            for i in range(min(lanes, len(lasts) - stage - 1))
+        ]
+    return results
