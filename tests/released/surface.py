@@ -4,6 +4,7 @@ import inspect
 import io
 import re
 from contextlib import redirect_stdout, suppress
+from functools import partial
 from importlib import import_module
 
 from streamgrid.cli import main
@@ -24,6 +25,9 @@ def surface():
 
 def _parameters(function):
     """Gives text such as `a b=? * c=?`, in which `=?` marks a default and `*` keywords alone."""
+    if inspect.isfunction(getattr(function, "__new__", None)) and not issubclass(function, tuple):
+        # Such a __new__ may take anything, and leave it to __init__ to refuse.
+        function = partial(function.__init__, None)
     words = []
     for name, parameter in inspect.signature(function).parameters.items():
         if parameter.kind is parameter.KEYWORD_ONLY and not any("*" in word for word in words):

@@ -13,10 +13,11 @@ from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
-from streamgrid.cloud.rgbd_scene import room_frames
 from surface import surface
 
+# These are the release's module paths, which stay as they are when today's code moves.
 import streamgrid as sg
+from streamgrid.cloud.rgbd_scene import room_frames
 from streamgrid.cloud.scenes import street_scan
 from streamgrid.pipelines.splat.gaussians import knot_scene
 from streamgrid.training import Architecture, Level, load_data, train
