@@ -6,7 +6,7 @@ code: they are what it is held to. With a checkout of that commit in RELEASE:
     PYTHONPATH=RELEASE python tests/released/write.py
 """
 
-import json
+import json  # noqa: I001
 import shutil
 import tempfile
 from contextlib import chdir
