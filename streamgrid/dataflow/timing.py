@@ -70,6 +70,12 @@ class Timing:
         loops = self.word_loops
         return not loops or (len(loops) == 1 and loops[0][0] * loops[0][1] == self.period)
 
+    @property
+    def least_gap(self) -> int:
+        """The fewest cycles from one token to the next, from one period into the next too."""
+        loops = ((1, self.period), *self.loops)
+        return min(stride - span_of(loops[i + 1 :]) for i, (_, stride) in enumerate(loops))
+
     def at(self, token: Integers) -> Integers:
         """The cycle of `token` (an int or an array), counted on through later periods."""
         periods, rest = divmod(token + self.shift, self.tokens)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Set
-from functools import cache
+from functools import partial
 
 import numpy as np
 
@@ -46,39 +46,57 @@ KERNELS: dict[Operation, Callable[..., np.ndarray]] = {
 
 
 def evaluate_nodes(
-    graph: Iterable[Node], leaf: Callable[[Input], np.ndarray], step: float | str = AUTO
+    graph: Iterable[Node],
+    leaf: Callable[[Input], np.ndarray],
+    step: float | str = AUTO,
+    known: Mapping[Node, np.ndarray] | None = None,
 ) -> dict[Node, np.ndarray]:
     """The values of `graph`, which comes arguments first; `leaf` gives inputs and parameters.
 
-    Only a table of lengths or areas needs the `step`.
+    Only a table of lengths or areas needs the `step`. Nodes that are `known` are not computed.
     """
-    values: dict[Node, np.ndarray] = {}
-    raw = cache(lambda table: table.raw(step))
+    values, raw = dict(known or {}), {}
     for node in graph:
+        if node in values:
+            continue
         if isinstance(node, Computed):
             values[node] = KERNELS[node.operation](*(values[arg] for arg in node.args))
         elif isinstance(node, Lookup):
+            if node.table not in raw:
+                raw[node.table] = node.table.raw(step)
             # The index of an invalid token may be anything.
-            column = raw(node.table)[:, node.column]
+            column = raw[node.table][:, node.column]
             values[node] = column.take(values[node.args[0]], mode="clip")
         else:
             values[node] = leaf(node) if isinstance(node, Input) else np.array(node.low, np.int64)
     return values
 
 
-@kernel(Map)
-def map_tokens(op: Map, inputs: Mapping[str, Tokens], live: Set[str]) -> Tokens:
-    count = len(inputs["in0"])
+def _held(count: int, values: np.ndarray) -> np.ndarray:
+    return values if len(values) == count else np.repeat(values, count // len(values), 0)
 
-    def held(values: np.ndarray) -> np.ndarray:
-        return values if len(values) == count else np.repeat(values, count // len(values), 0)
+
+def leaves_of(inputs: Mapping[str, Tokens]) -> Callable[[Input], np.ndarray]:
+    """Gives a field of any input, with a row for each token of the first."""
 
     def leaf(node: Input) -> np.ndarray:
         field = inputs[node.port][node.name]
-        return held(field if node.element is None else field[:, node.element])
+        return _held(len(inputs["in0"]), field if node.element is None else field[:, node.element])
 
+    return leaf
+
+
+@kernel(Map)
+def map_tokens(
+    op: Map,
+    inputs: Mapping[str, Tokens],
+    live: Set[str],
+    known: Mapping[Node, np.ndarray] | None = None,
+) -> Tokens:
+    count = len(inputs["in0"])
+    held = partial(_held, count)
     copies = {name: source for name in live if (source := op.copied(name))}
-    values = evaluate_nodes(op.nodes(live - copies.keys()), leaf, op.step)
+    values = evaluate_nodes(op.nodes(live - copies.keys()), leaves_of(inputs), op.step, known)
     valid = np.logical_and.reduce([held(inputs[port].valid) for port in op.inputs])
     if op.keep:
         valid &= values[op.keep] == 1

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
-from functools import partial
 
 from streamgrid.checks import whole
 from streamgrid.dataflow.operator import (
@@ -125,10 +124,9 @@ def reduce(stream: Stream, how: str, over: int | str, longest: int | None, name:
     if (size or 0) % stream.type.chunk:
         stream = unshuffled(stream)
     fields = {field: stream.type.fields[field] for field in stream.names}
-    if how == "sum" and any(field.unit.axis is not None for field in fields.values()):
-        stream = stream.map(partial(_from_zero, stream), name="from_zero")
+    stream = from_zero(stream) if how == "sum" else stream
     with blaming(name):
-        periods = _most_periods(stream, how, longest) if size is None else None
+        periods = most_periods(stream, how, longest) if size is None else None
     terms = {field: ("sum" if how == "mean" else how, field) for field in fields}
     if how != "mean":
         return Reduce(stream, terms, size, name, periods).output
@@ -167,17 +165,23 @@ def check_runs(operator: Operator, given: StreamType, size: int) -> None:
         )
 
 
-def _most_periods(stream: Stream, how: str, longest: int | None) -> int | None:
+def most_periods(stream: Stream, how: str, longest: int | None) -> int | None:
     """The periods in the longest frame that a sum must hold; None for min and max."""
     if how in ("min", "max"):
         return None
     tokens = stream.type.tokens
     if longest is not None:
         return -(-whole("longest", longest) // tokens)
-    widest = max(stream.type.fields[name].width for name in stream.names)
+    widest = 1 if how == "count" else max(stream.type.fields[n].width for n in stream.names)
     spare = MAX_WIDTH - widest - (QUOTIENT_FRACTION if how == "mean" else 0)
     return max(min(LONGEST_FRAME, 2 ** max(spare, 0)) // tokens, 1)
 
 
-def _from_zero(stream: Stream, token: Token) -> Computed:
-    return {n: elementwise(Value.from_zero, v) for n, v in fields_in(stream, token).items()}
+def from_zero(stream: Stream) -> Stream:
+    """`stream` with its positions as lengths from the user's zero, which can be summed."""
+
+    def moved(token: Token) -> Computed:
+        return {n: elementwise(Value.from_zero, v) for n, v in fields_in(stream, token).items()}
+
+    has_position = any(field.unit.axis is not None for field in stream.type.fields.values())
+    return stream.map(moved, name="from_zero") if has_position else stream

@@ -78,7 +78,7 @@ def top_k(
     name: str,
 ) -> Stream:
     with blaming(name):
-        size, keys = run_length(stream, over), _keys(stream, key, name)
+        size, keys = run_length(stream, over), keys_of(stream, key, name)
         whole("k", k, most=min(MAX_KEPT, size or MAX_KEPT))
         has_index = any(stream.type.fields[field].unit.index for field in stream.names)
         if has_index and (size is None or size > stream.type.chunk):
@@ -91,7 +91,7 @@ def top_k(
     return stage.output
 
 
-def _keys(stream: Stream, key: str | Traced | Stream | None, name: str) -> Stream:
+def keys_of(stream: Stream, key: str | Traced | Stream | None, name: str) -> Stream:
     if isinstance(key, str):
         key = stream[key]
     elif callable(key):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 from amaranth import C, Cat, Module, Mux, Shape, Value
 
@@ -124,6 +124,13 @@ class Pipelined:
 @hardware(Map)
 def map_tokens(op: Map, site: Site) -> Module:
     m = Module()
+    pipelines(m, op, site, {})
+    return m
+
+
+def pipelines(m: Module, op: Map, site: Site, known: Mapping[Node, Value]) -> list[Pipelined]:
+    """Drives each lane of the output. The caller drives the leaves that are `known`."""
+    lanes = []
     copies = {name: source for name in site.stage.fields if (source := op.copied(name))}
     computed = [name for name in site.stage.fields if name not in copies]
     graph = op.nodes(computed)
@@ -142,10 +149,13 @@ def map_tokens(op: Map, site: Site) -> Module:
         }
 
         def leaf(node: Input, tokens: dict[str, dict[str, Value]] = tokens) -> Value:
+            if node in known:
+                return known[node]
             field = tokens[node.port][node.name]
             return field if node.element is None else field[node.element]
 
         values = Pipelined(m, graph, leaf, read)
+        lanes.append(values)
         valid = delayed(m, Cat(tokens[port][VALID] for port in op.inputs).all(), op.depth)
         m.d.comb += result[VALID].eq(valid & values.at(op.keep, op.depth) if op.keep else valid)
         for name, (port, field) in copies.items():
@@ -155,4 +165,4 @@ def map_tokens(op: Map, site: Site) -> Module:
             numbers = [wire(m, values.at(node, op.depth), width) for node in op.results[name]]
             m.d.comb += result[name].eq(Cat(numbers))
     m.d.comb += site.output.strobe.eq(strobe_after(m, site.ports["in0"].strobe, op.depth))
-    return m
+    return lanes

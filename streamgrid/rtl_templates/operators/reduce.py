@@ -12,7 +12,7 @@ from streamgrid.dataflow.types import VALID
 from streamgrid.rtl_templates.parts.basics import counter, elements, register, strobe_after, wire
 from streamgrid.rtl_templates.site import Site, hardware
 
-_COMBINE: dict[str, Callable[[Value, Value], Value]] = {
+COMBINE: dict[str, Callable[[Value, Value], Value]] = {
     "sum": lambda a, b: a + b,
     "count": lambda a, b: a + b,
     "min": lambda a, b: Mux(a < b, a, b),
@@ -59,16 +59,16 @@ def reduce_runs(op: Reduce, site: Site) -> Module:
         pairs = zip(port.lanes, values, strict=True)
         level = [wire(m, Mux(token[VALID], value, start), shape) for token, value in pairs]
         while len(level) > 1:
-            joined = [*map(_COMBINE[how], level[::2], level[1::2]), *level[len(level) // 2 * 2 :]]
+            joined = [*map(COMBINE[how], level[::2], level[1::2]), *level[len(level) // 2 * 2 :]]
             level = [register(m, value, shape, how) for value in joined]
         total = Signal(shape, reset_less=True)
         with m.If(arrives):
-            m.d.sync += total.eq(Mux(begins, level[0], _COMBINE[how](total, level[0])))
+            m.d.sync += total.eq(Mux(begins, level[0], COMBINE[how](total, level[0])))
         return total
 
     valid = accumulated("any", 1, 0, [C(1)] * len(port.lanes))
     if op.once_a_frame:
-        valid &= strobe_after(m, runs.ends & _within_limit(m, op, runs), op.levels + 1)
+        valid &= strobe_after(m, runs.ends & within_limit(m, op, runs), op.levels + 1)
     m.d.comb += result[VALID].eq(valid)
     for name, field in site.stage.fields.items():
         how, of = op.terms[name]
@@ -85,7 +85,7 @@ def reduce_runs(op: Reduce, site: Site) -> Module:
     return m
 
 
-def _within_limit(m: Module, op: Reduce, runs: Runs) -> Value:
+def within_limit(m: Module, op: Reduce, runs: Runs) -> Value:
     """Whether the frame so far is short enough that no sum can have wrapped."""
     if op.most_periods is None:
         return C(1)
