@@ -25,8 +25,11 @@ from .dataflow.operators.dense import dense as dense
 from .dataflow.operators.gather import gather as gather
 from .dataflow.operators.inputs import source as source
 from .dataflow.operators.interpolate import interpolate as interpolate
+from .dataflow.operators.keyed import look_up as look_up
+from .dataflow.operators.keyed import reduce_by as reduce_by
 from .dataflow.operators.rounding import multiplier_and_shift as multiplier_and_shift
 from .dataflow.operators.sample import sample as sample
+from .dataflow.operators.scan import scan as scan
 from .dataflow.operators.search import knn as knn
 from .dataflow.operators.search import range_search as range_search
 from .dataflow.operators.sort import sort as sort

@@ -117,6 +117,39 @@ def reduce(given, how, over):
     return reduced
 
 
+def scan(given, over, function, initial):
+    values = [None] * len(given.tokens)
+    for run in given.runs(over):
+        state = initial
+        for place in given.valid(run):
+            values[place] = state = function(state, given.tokens[place].v)
+    return replace(with_values(given, values), shuffled=False)
+
+
+def reduce_by(given, keys, count, how, over):
+    """As `reduce`, for each value of the keys modulo `count`. An entry speaks for its whole run."""
+    combine = {"sum": sum, "min": min, "max": max, "count": len}[how]
+    key = [token and token.v % count for token in partners(given, keys)]
+
+    def entry(run, wanted):
+        members = [given.tokens[place] for place in given.valid(run) if key[place] == wanted]
+        columns = list(zip(*members, strict=True))
+        return Point(*map(min, columns[:3]), combine(columns[3])) if members else None
+
+    runs = given.runs(over)
+    made = [[(entry(run, wanted), run) for wanted in range(count)] for run in runs]
+    table = made_from(given, len(runs[0]), made)
+    return with_values(table, [token and token.v for token in table.tokens])
+
+
+def look_up(given, table, count):
+    runs = [table.tokens[start : start + count] for start in range(0, len(table.tokens), count)]
+    whole = Slots(runs, 1, lambda a, b: table.rows(a * count, b * count))
+    pairs = zip(given.tokens, partners(given, whole), strict=True)
+    entries = [token and run[token.v % count] for token, run in pairs]
+    return with_values(given, [entry and entry.v for entry in entries])
+
+
 def top_k(given, keys, k, over, largest):
     key = [token and (-token.v if largest else token.v) for token in partners(given, keys)]
 

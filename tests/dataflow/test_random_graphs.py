@@ -69,6 +69,41 @@ def reduce(a, b, c, how, over):
     return reduced, lambda a, b, c, world: model.reduce(a, how, over)
 
 
+@step(over=["chunk", "frame", 2, 8])
+def scan(a, b, c, over):
+    def function(state, v):
+        return mixed(v, state) % 64
+
+    scanned = with_value(a, sg.scan(a.v, function, 5, over))
+    return scanned, lambda a, b, c, world: model.scan(a, over, function, 5)
+
+
+TABLES = {"count": [2, 4], "how": ["min", "max", "sum", "count"], "over": ["chunk", "frame", 2, 8]}
+
+
+def table_of(a, b, count, how, over):
+    keys = b.v % count
+    corner = sg.reduce_by(a["x", "y", "z"], keys, "min", over)["x", "y", "z"]
+    values = sg.reduce_by(a.v, keys, how, over)["count" if how == "count" else "v"]
+    return with_value(corner, values)
+
+
+@step(**TABLES, own=[True, False])
+def reduce_by(a, b, c, count, how, over, own):
+    table = table_of(a, a if own else b, count, how, over)
+    return table, lambda a, b, c, world: model.reduce_by(a, a if own else b, count, how, over)
+
+
+@step(**TABLES, own=[True, False])
+def look_up(a, b, c, count, how, over, own):
+    def says(a, b, c, world):
+        b = a if own else b
+        return model.look_up(a, model.reduce_by(b, b, count, how, over), count)
+
+    b = a if own else b
+    return with_value(a, sg.look_up(table_of(b, b, count, how, over).v, a.v % count)), says
+
+
 @step(k=[2, 1, 4], over=["chunk", "frame", 2, 4], largest=[True, False], own=[True, False])
 def top_k(a, b, c, k, over, largest, own):
     best = a.top_k(k, "v" if own else b.v, over, largest=largest)

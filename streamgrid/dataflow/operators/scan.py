@@ -91,7 +91,7 @@ class Scan(Map):
         tokens = self.type.tokens
         reads = paced(arriving["in0"], 1, tokens)
         if reads.least_gap < self.interval:
-            reads = Timing.even(period, tokens)
+            reads = Timing.even(period, self.type.chunks).each((self.type.chunk, self.interval))
         ports = {"in0": Read.in_order("in0", reads)}
         if self.parameters:
             ports[PARAMS] = Read.in_order(PARAMS, groups_of(reads, tokens)[0])
