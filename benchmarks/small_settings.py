@@ -8,6 +8,7 @@ SMALL = {
     "knn-kdtree": ("knn", KDTREE),
     "range": ("range", SEARCH),
     "voxelize": ("voxelize", {"chunk": 16}),
+    "ground": ("ground", {"chunk": 16}),
     "rgbd": ("rgbd", {"chunk": 16}),
     "splat": ("splat", {"chunk": 8, "window": 2, "width": 32, "height": 32}),
     "odometry": ("odometry", {"chunk": 32, "leaf": 4, "deadline": 16, "k": 4, "units": 1}),

@@ -30,6 +30,7 @@ BUNDLED = {
     "knn": "streamgrid.pipelines.knn:Knn",
     "range": "streamgrid.pipelines.range:Range",
     "voxelize": "streamgrid.pipelines.voxelize.pipeline:Voxelize",
+    "ground": "streamgrid.pipelines.ground.pipeline:Ground",
     "classify": "streamgrid.pipelines.pointnet:Classify",
     "segment": "streamgrid.pipelines.pointnet:Segment",
     "odometry": "streamgrid.pipelines.odometry.pipeline:Odometry",
