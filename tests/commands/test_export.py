@@ -12,6 +12,7 @@ import streamgrid as sg
 from streamgrid.commands.export import exported_files
 from streamgrid.dataflow.schedule.plan import schedule
 from streamgrid.rtl_templates.verilog import emit
+from tests.cloud.lidar.toys import toy_ouster
 
 SMALL = {"chunk": 8, "leaf": 2, "deadline": 4, "k": 2, "resolution": 0.004}
 needs_icarus = pytest.mark.skipif(not shutil.which("iverilog"), reason="needs Icarus Verilog")
@@ -90,6 +91,22 @@ def test_bench_loads_weights_first(tmp_path):
     graph = sg.Graph(out=sg.dense(steps, weights, np.array([1, -2], np.int32), load=True))
     write(exported_files(emit(schedule(graph))), tmp_path)
     assert (tmp_path / "bench" / "s_axis_weights.hex").exists()
+    assert passes(compiled("iverilog", tmp_path)())
+
+
+@needs_icarus
+@pytest.mark.parametrize("kind", ["packets", "floats"])
+def test_bench_drives_raw_ports_held_parameters_and_compact_outputs(kind, tmp_path):
+    if kind == "packets":
+        points = sg.source(lidar=toy_ouster(columns=16, blocks=2), chunk=16)
+    else:
+        fixed = {"origin": (-8, -8, -8), "resolution": 0.01, "bits": 11, "chunk": 4}
+        points = sg.source(floats=["x", "y", "z", None], hold_parameters=True, **fixed)
+    floor = sg.parameter("floor", unit="position", default=(0, 0, 0))
+    graph = sg.Graph(high=points.filter(lambda p: p.z > floor.z).compact())
+    files = exported_files(emit(schedule(graph)))
+    assert len(files["bench/m_axis_high.hex"].split()) > 4
+    write(files, tmp_path)
     assert passes(compiled("iverilog", tmp_path)())
 
 
