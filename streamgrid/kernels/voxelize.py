@@ -11,18 +11,23 @@ from streamgrid.dataflow.types import XYZ, Tokens
 from streamgrid.kernels.evaluate import kernel
 from streamgrid.kernels.sort import chunks_in_frame, ranks_of, sorted_places
 
+_COMBINE = {"sum": np.add, "min": np.minimum, "max": np.maximum}
 
-def _morton(cells: Tokens, bits: int) -> np.ndarray:
-    """Interleaves the bits of the three axes, with x in the lowest."""
-    spread = sum(((np.arange(2**bits) >> bit) & 1) << 3 * bit for bit in range(bits))
-    x, y, z = (np.take(spread, cells[axis], mode="clip") for axis in XYZ)
-    return x | y << 1 | z << 2
+
+def _morton(op: MergeVoxels, cells: Tokens) -> np.ndarray:
+    keys = np.zeros(len(cells), np.int64)
+    for axis in XYZ:
+        places = [place for place, (of, _) in enumerate(op.morton) if of == axis]
+        numbers = np.arange(2 ** len(places))
+        spread = sum((numbers >> bit & 1) << place for bit, place in enumerate(places))
+        keys |= np.take(spread, cells[axis], mode="clip")
+    return keys
 
 
 @kernel(MergeVoxels)
 def merge_voxels(op: MergeVoxels, inputs: Mapping[str, Tokens], live: Set[str]) -> Tokens:
     cells, chunk = inputs["keys"], op.type.chunk
-    ranks = ranks_of(op, _morton(cells, op.cell_bits), cells.valid)
+    ranks = ranks_of(op, _morton(op, cells), cells.valid)
     places = sorted_places(op, ranks)
     cells, ranks = cells.take(places), ranks[places]
 
@@ -42,7 +47,9 @@ def merge_voxels(op: MergeVoxels, inputs: Mapping[str, Tokens], live: Set[str]) 
     if op.first_by in given.fields:
         firsts = np.lexsort((given[op.first_by], np.cumsum(opens)))[starts]
     merged = {
-        name: values[firsts] if op.terms[name] == "first" else np.add.reduceat(values, starts)
+        name: values[firsts]
+        if op.terms[name] == "first"
+        else _COMBINE[op.terms[name]].reduceat(values, starts)
         for name, values in given.fields.items()
     }
     survivors = points[starts + counts - 1]

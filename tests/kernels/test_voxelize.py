@@ -44,12 +44,24 @@ def test_cells_and_attributes_equal_a_plain_loop(seed, chunk, window, steps):
     rules = {
         "first": lambda s: s[0],
         "sum": np.sum,
+        "min": np.min,
+        "max": np.max,
         "mean": lambda s: s.sum() * 256 // len(s) / 256,
     }
     for keep, rule in rules.items():
         centres, counts, kept = voxels_of(cloud, source(chunk), voxel, keep=keep, window=window)
         found = zip(map(tuple, centres / voxel - 0.5), counts, kept, strict=True)
         assert sorted(found) == sorted((c, len(rows), rule(shades[rows])) for c, rows in runs)
+
+
+@given(seeds, st.tuples(*[st.sampled_from([1, 3, 4, 40])] * 3), st.booleans())
+def test_each_axis_has_its_own_size(seed, steps, has_origin):
+    cloud = cloud_of(np.random.default_rng(seed).normal(-1, 1, (60, 3)), seed)
+    voxel, points = 0.25 * np.array(steps), source(7, origin=(-9.25, -8, -7.5) * has_origin or None)
+    centres, counts, tops = voxels_of(cloud, points, voxel, keep="max", window=3)
+    runs = by_definition(cloud, voxel, 7, 3)
+    found = zip(map(tuple, centres / voxel - 0.5), counts, tops, strict=True)
+    assert sorted(found) == sorted((c, len(rows), cloud["shade"][rows].max()) for c, rows in runs)
 
 
 def test_a_chunk_comes_out_in_morton_order():
@@ -83,6 +95,9 @@ def test_lengths_and_positions_with_fractions_floor_too():
     ("settings", "voxel", "options", "message"),
     [
         ({}, 0, {}, "voxel=0"),
+        ({}, (1, 1), {}, "one for x, y and z"),
+        ({}, (1, 0.3, 1), {}, "voxel=0.3 must be a whole number"),
+        ({"bits": 6}, (1.75, 2.25, 2.75), {}, "meet only every 693 steps"),
         ({}, 0.3, {}, "whole number of steps"),
         ({"resolution": "auto"}, 0.5, {}, r"source\(resolution=0.5\)"),
         ({}, 1e9, {}, "more bits"),

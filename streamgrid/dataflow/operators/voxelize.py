@@ -6,6 +6,8 @@ import math
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 
+import numpy as np
+
 from streamgrid.checks import positive
 from streamgrid.cloud.approximation import AUTO
 from streamgrid.dataflow.operator import Memory, Read, Schedule, blaming
@@ -32,8 +34,8 @@ class MergeVoxels(KeySorter):
 
     A token hands its count and attributes on to the next one of its cell, and becomes invalid.
     So a voxel is merged for as long as it recurs within the window, and leaves with its last
-    point, or on reaching `most` points. `terms` says of each attribute whether to keep the "sum"
-    or the "first", which is that of the least `first_by` if this names a field.
+    point, or on reaching `most` points. `terms` says of each attribute whether to keep the "sum",
+    the "min", the "max" or the "first", which is that of the least `first_by` if this is given.
     """
 
     def __init__(
@@ -49,18 +51,20 @@ class MergeVoxels(KeySorter):
         super().__init__(name, keys=cells, tokens=cells)
         given = cells.type
         self.run, self.ways, self.terms, self.first_by = given.chunk, ways, terms, first_by
-        self.cell_bits = max(given.fields[axis].width for axis in XYZ)
-        if self.cell_bits > MAX_CELL_BITS:
+        widths = {axis: given.fields[axis].width for axis in XYZ}
+        if (widest := max(widths.values())) > MAX_CELL_BITS:
             raise self.refuse(
-                f"cells have {self.cell_bits} bits on an axis, and a Morton key holds "
+                f"cells have {widest} bits on an axis, and a Morton key holds "
                 f"{MAX_CELL_BITS}. Use larger voxels, or fewer bits."
             )
-        self.key = Field(0, 2 ** (3 * self.cell_bits) - 1)
+        # The axis and the bit of a cell behind each bit of the key, from the lowest.
+        self.morton = [(axis, bit) for bit in range(widest) for axis in XYZ if bit < widths[axis]]
+        self.key = Field(0, 2 ** len(self.morton) - 1)
         reach = given.chunk if ways == 1 else most if given.open_frames else given.tokens
         self.most = min(most, reach)
         fields = {axis: given.fields[axis] for axis in XYZ} | {COUNT: Field(0, self.most)}
         for field, how in terms.items():
-            fields[field] = given.fields[field] if how == "first" else self._sum(field)
+            fields[field] = self._sum(field) if how == "sum" else given.fields[field]
         order = given.made_into(self, given.chunk, MergeVoxels, chosen_by or cells.producer, ways)
         self.type = replace(given, fields=fields, order=order, lanes=1, filtered=True)
 
@@ -123,7 +127,7 @@ class MergeVoxels(KeySorter):
 
 def voxelize(
     points: Stream,
-    voxel: float,
+    voxel: float | Sequence[float],
     *,
     keep: str | Mapping[str, str] = "first",
     first_by: str | None = None,
@@ -132,29 +136,31 @@ def voxelize(
 ) -> Stream:
     """A token for each cell of `floor(point / voxel)`: its centre, `count` and attributes.
 
-    `voxel` is a whole number of the source's steps. `keep` is "first", "mean" or "sum", for all
-    attributes or for each by name. The first point is the earliest in the stream, or the one with
-    the least value of the attribute `first_by`. A voxel is merged for as long as it recurs within
-    `window` chunks, by default the source's; after a longer gap it comes out again.
+    `voxel` is a whole number of the source's steps, or one for each of x, y and z. `keep` is
+    "first", "mean", "sum", "min" or "max", for all attributes or for each by name. The first point
+    is the earliest in the stream, or the one with the least value of the attribute `first_by`. A
+    voxel is merged for as long as it recurs within `window` chunks, by default the source's; after
+    a longer gap it comes out again.
     """
     with blaming(name):
-        size = _steps(points, voxel)
+        sizes = _sizes(points, voxel)
         ways = ways_of(merge_window(points, window))
         kept = _kept(points, keep, first_by)
     fields = points.type.fields
     lowest: dict[str, int] = {}
     # A fixed origin may lie within a cell.
     origin = zip(XYZ, points.type.origin or (0, 0, 0), strict=True)
-    phases = {axis: steps % size * (fields[axis].unit.axis is not None) for axis, steps in origin}
+    phases = {a: steps % sizes[a] * (fields[a].unit.axis is not None) for a, steps in origin}
 
     def cells_of(point: Record) -> Computed:
-        cells = {axis: _cell(point[axis], size, phases[axis]) for axis in XYZ}
+        cells = {axis: _cell(point[axis], sizes[axis], phases[axis]) for axis in XYZ}
         lowest.update({axis: min(cell.node.low, 0) for axis, cell in cells.items()})
         return {**point, **{a: c - lowest[a] if lowest[a] else c for a, c in cells.items()}}
 
     def finished(merged: Record) -> Computed:
         centres = {
-            a: _centre(merged[a], lowest[a] * size - phases[a], size, fields[a].unit) for a in XYZ
+            a: _centre(merged[a], lowest[a] * sizes[a] - phases[a], sizes[a], fields[a].unit)
+            for a in XYZ
         }
         means = {
             field: elementwise(mean_of, merged[field], merged[COUNT], fields[field])
@@ -164,19 +170,33 @@ def voxelize(
         return {**merged, **centres, **means}
 
     cells = unshuffled(points).map(cells_of, name=f"{name}.cells", lanes=1)
-    terms = {field: "first" if how == "first" else "sum" for field, how in kept.items()}
+    terms = {field: "sum" if how == "mean" else how for field, how in kept.items()}
     merged = MergeVoxels(
-        cells, terms, first_by, ways, f"{name}.merge", chosen_by=(points.producer, size)
+        cells, terms, first_by, ways, f"{name}.merge", chosen_by=(points.producer, sizes)
     )
-    merged.origin_multiple = 1 if points.type.origin else size
+    merged.origin_multiple = 1 if points.type.origin else math.lcm(*sizes.values())
     return merged.output.map(finished, name=name)
 
 
-def _steps(points: Stream, voxel: float) -> int:
-    voxel, step = positive("voxel", voxel), points.type.approximation.resolution
+def _sizes(points: Stream, voxel: float | Sequence[float]) -> dict[str, int]:
+    """A voxel's steps along each axis."""
     for axis, field in points[XYZ].type.only(XYZ).fields.items():
         if field.unit.power != 1 or field.count:
             raise GraphError(f"type mismatch: {axis} must be one position or one length.")
+    lengths = list(voxel) if isinstance(voxel, list | tuple | np.ndarray) else [voxel] * 3
+    if len(lengths) != 3:
+        raise GraphError(f"voxel={voxel} is impossible. Give one size, or one for x, y and z.")
+    sizes = [_steps(points, positive("voxel", length)) for length in lengths]
+    if not points.type.origin and math.lcm(*sizes) > 2**points.type.approximation.bits:
+        raise GraphError(
+            f"the grids of voxel={voxel} meet only every {math.lcm(*sizes):,} steps, which is more "
+            "than the source's bits cover. Give the source more bits, or a fixed origin."
+        )
+    return dict(zip(XYZ, sizes, strict=True))
+
+
+def _steps(points: Stream, voxel: float) -> int:
+    step = points.type.approximation.resolution
     size = 0 if step == AUTO else round(min(voxel / float(step), 2.0**62))
     if size < 1 or not math.isclose(size * float(step), voxel, rel_tol=1e-9):
         raise GraphError(
@@ -193,8 +213,8 @@ def _kept(points: Stream, keep: str | Mapping[str, str], first_by: str | None) -
     fields = {name: points.type.fields[name] for name in points.names if name not in XYZ}
     asked = keep if isinstance(keep, Mapping) else {}
     for how in asked.values() if isinstance(keep, Mapping) else [keep]:
-        if how not in ("first", "mean", "sum"):
-            raise GraphError(f"keep={how} is impossible. Use first, mean or sum.")
+        if how not in ("first", "mean", "sum", "min", "max"):
+            raise GraphError(f"keep={how} is impossible. Use min, max, first, mean or sum.")
     for name in [*asked, *([first_by] if first_by else [])]:
         if name not in fields:
             raise GraphError(f"there is no attribute {name!r}, only {', '.join(fields) or 'none'}.")

@@ -27,8 +27,8 @@ def merge_voxels(op: MergeVoxels, site: Site) -> Module:
     """A token is addressed in cycle 0, arrives in cycle 1, and is put away in cycle 2."""
     m = Module()
     cells, tokens = site.ports["keys"].token, site.ports["tokens"]
-    padded = [wire(m, cells[axis], op.cell_bits, axis) for axis in XYZ]
-    morton = Cat(axis[bit] for bit in range(op.cell_bits) for axis in padded)
+    axes = {axis: wire(m, cells[axis], name=axis) for axis in XYZ}
+    morton = Cat(axes[axis][bit] for axis, bit in op.morton)
     entry = sorted_entries(m, op, site, morton)
     slot, rank = entry[: op.levels], entry[op.levels :]
     identity = rank
@@ -56,7 +56,8 @@ def merge_voxels(op: MergeVoxels, site: Site) -> Module:
     key = delayed(m, rank[:-1], 2)
     m.d.comb += voxel[VALID].eq(settled[COUNT] != 0)
     for name in site.stage.fields:
-        m.d.comb += voxel[name].eq(key[XYZ.index(name) :: 3] if name in XYZ else settled[name])
+        cell = Cat(key[place] for place, (axis, _) in enumerate(op.morton) if axis == name)
+        m.d.comb += voxel[name].eq(cell if name in XYZ else settled[name])
     if op.ways == 1:
         m.d.comb += [arriving.eq(fresh), site.output.token.eq(register(m, voxel.as_value()))]
         m.d.comb += site.output.strobe.eq(strobe_after(m, tokens.strobe, 2))
@@ -69,7 +70,7 @@ def merge_voxels(op: MergeVoxels, site: Site) -> Module:
 def _accumulate(
     m: Module, op: MergeVoxels, arriving: data.View, same_voxel: Value, settled: data.View
 ) -> None:
-    """Sums each voxel's tokens into its last, and empties the others, a cycle after they arrive.
+    """Merges each voxel's tokens into its last, and empties the others, a cycle after they arrive.
 
     A token that takes over a sum is always a single point of the newest chunk.
     """
@@ -80,8 +81,13 @@ def _accumulate(
         stays = wire(m, joins & (total[op.first_by] <= arriving[op.first_by]), name="stays")
     for name in total.shape().members:
         for held, new in zip(elements(total[name]), elements(arriving[name]), strict=True):
-            is_first = op.terms.get(name) == "first"
-            m.d.sync += held.eq(Mux(stays, held, new) if is_first else Mux(joins, held, 0) + new)
+            merged = {
+                "first": Mux(stays, held, new),
+                "sum": Mux(joins, held, 0) + new,
+                "min": Mux(joins & (held < new), held, new),
+                "max": Mux(joins & (held > new), held, new),
+            }
+            m.d.sync += held.eq(merged[op.terms.get(name, "sum")])
     m.d.comb += settled.eq(total)
     with m.If(joins):
         m.d.comb += settled[COUNT].eq(0)

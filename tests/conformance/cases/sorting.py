@@ -33,15 +33,16 @@ def case_sort_and_voxelize_tiny_chunks_of_fixed_frames(rng):
 @seeds(1)
 def case_voxelize(rng):
     chunk = pick(rng, 6, 8)
-    points = sg.source(chunk=chunk, bits=5, resolution=0.5, attributes=INTENSITY)
+    points = sg.source(chunk=chunk, bits=6, resolution=0.5, attributes=INTENSITY)
     bright = points.filter(lambda p: p.intensity > 30)
     tagged = bright.map(lambda p: {**p, "pair": [p.intensity - 99, p.x.steps()], "height": p.z})
-    crowded = points.map(lambda p: {**p, **{axis: p[axis].bits(4, 1) for axis in "xyz"}})
+    crowded = points.map(lambda p: {**p, **{axis: p[axis].bits(5, 1) for axis in "xyz"}})
     graph = sg.Graph(
         alone=sg.voxelize(bright, pick(rng, 1.0, 1.5), keep=pick(rng, "first", "mean"), window=1),
         merged=sg.voxelize(
             tagged, 2.0, keep={"pair": "sum"}, first_by="intensity", window=pick(rng, 2, 3, 4)
         ),
+        pillars=sg.voxelize(tagged, (1.0, 1.5, 6), keep={"pair": "max", "height": "min"}, window=2),
         full=MergeVoxels(crowded, {"intensity": "sum"}, None, 2, "crowded", most=5).output,
     )
     return Case(graph, awkward_frames(rng, chunk))
