@@ -173,6 +173,12 @@ def simulated(job: Job, backend: Backend, technology: Technology) -> Result:
     }:
         listed = ", ".join(f"{count:,} {name}" for name, count in missed.items())
         report["warnings"].append(f"some packets gave the design no pixels: {listed}.")
+    report["warnings"] += [
+        f"{name}: compact() had no room for {lost:,} valid tokens, which are lost. Give it a "
+        "larger capacity."
+        for name, lost in report.get("overflow", {}).items()
+        if lost
+    ]
     if quality:
         report["quality"] = {name: float(value) for name, value in quality.items()}
         if all(frame["points"] == frame["skipped"] for frame in report["frames"]):

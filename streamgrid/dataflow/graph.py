@@ -8,11 +8,13 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import chain, count
+from typing import TypeVar
 
 from streamgrid import plugins
 from streamgrid.cloud.approximation import AUTO, Approximation
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.dataflow.operator import PARAMS, Operator, check_stage_count
+from streamgrid.dataflow.operators.compact import Compact, OverflowOutput
 from streamgrid.dataflow.operators.declared import DeclaredOutput, DeclaredStage
 from streamgrid.dataflow.operators.output import Output
 from streamgrid.dataflow.operators.packets import PacketSource
@@ -20,6 +22,8 @@ from streamgrid.dataflow.operators.source import Parameters, Source
 from streamgrid.dataflow.stream import Compacted, Stream
 from streamgrid.dataflow.types import SLOT, XYZ, Field
 from streamgrid.errors import GraphError
+
+AnyOperator = TypeVar("AnyOperator", bound=Operator)
 
 _STEADY_CHUNKS = 3
 
@@ -59,7 +63,8 @@ class Graph:
         for name, stream in outputs.items():
             if not isinstance(stream, Stream | Compacted):
                 raise GraphError(f"stage {name!r}: an output must be a stream, not {stream!r}.")
-        operators = _upstream_first(_output(name, stream) for name, stream in outputs.items())
+        ports = [_output(name, stream) for name, stream in outputs.items()]
+        operators = _upstream_first([*ports, *_overflows(_upstream_first(ports))])
         sources = [op for op in operators if isinstance(op, Source)]
         _check_sources(sources)
         wanted = [parameter for op in operators for parameter in op.parameters]
@@ -153,6 +158,11 @@ def is_compact(stage: Stage) -> bool:
     return isinstance(stage.operator, Output) and stage.operator.compact
 
 
+def has_pixels(stage: Stage) -> bool:
+    """Whether it is a compact output that sends each token's place, and then their count."""
+    return isinstance(stage.operator, Output) and stage.operator.pixels
+
+
 def is_held(stage: Stage) -> bool:
     """Whether it is the source of parameters that serve every frame until another beat comes."""
     return stage.operator.once_a_frame and stage.operator.holds_parameters
@@ -163,7 +173,12 @@ def _output(name: str, given: Stream | Compacted) -> Output:
         return (DeclaredOutput if given.producer.declared else Output)(name, given)
     if given.stream.producer.declared:
         raise given.stream.producer.refuse("a declared stream has no valid bit to compact by.")
-    return Output(name, given.stream, compact=True)
+    return Output(name, given.stream, compact=True, pixels=given.pixels)
+
+
+def _overflows(operators: list[Operator]) -> list[Output]:
+    compactions = _unique_names([op for op in operators if isinstance(op, Compact)])
+    return [OverflowOutput(f"{name}_overflow", op) for op, name in compactions.items()]
 
 
 def _upstream_first(outputs: Iterable[Operator]) -> list[Operator]:
@@ -211,7 +226,7 @@ def _check_array_names(outputs: list[Stage]) -> None:
         if isinstance(output, DeclaredOutput):
             continue
         extras = ["offsets", "valid"] if output.type.filtered else ["offsets"]
-        extras = ["offsets", "valid", "rows"] if is_compact(stage) else extras
+        extras = ["offsets", "valid", "rows"] if has_pixels(stage) else extras
         for array in (*array_names(stage), *(f"{output.name}_{extra}" for extra in extras)):
             if array in taken:
                 raise output.refuse(
@@ -228,9 +243,9 @@ def _claim_to_name(op: Operator) -> tuple[bool, ...]:
     )
 
 
-def _unique_names(operators: list[Operator]) -> dict[Operator, str]:
+def _unique_names(operators: list[AnyOperator]) -> dict[AnyOperator, str]:
     """Numbers repeated names. Sources, declared stages and outputs are the first to keep theirs."""
-    names: dict[Operator, str] = {}
+    names: dict[AnyOperator, str] = {}
     taken: set[str] = set()
     for op in sorted(operators, key=_claim_to_name, reverse=True):
         name = f"{op.name}.output" if isinstance(op, Output) and op.name in taken else op.name

@@ -8,6 +8,7 @@ from functools import cached_property
 
 from streamgrid.dataflow.graph import Graph
 from streamgrid.dataflow.operator import Operator
+from streamgrid.dataflow.operators.compact import OverflowOutput
 from streamgrid.dataflow.operators.reorder import Reorder, Restore, unshuffled
 from streamgrid.dataflow.operators.search import Search, answered
 from streamgrid.dataflow.stream import Broadcast, Stream
@@ -39,10 +40,15 @@ def with_searches(graph: Graph, change: Callable[[Search], Search]) -> Graph:
             for key, value in vars(old).items():
                 if not isinstance(getattr(type(old), key, None), cached_property):
                     vars(new).setdefault(key, value)
-    outputs = (stage.operator for stage in graph.outputs)
+    outputs = _given_outputs(graph)
     rebuilt = Graph(**{output.name: swapped(*output.inputs.values()) for output in outputs})
     rebuilt.approximations = graph.approximations
     return rebuilt
+
+
+def _given_outputs(graph: Graph) -> list[Operator]:
+    """Its outputs but those that a graph adds by itself."""
+    return [s.operator for s in graph.outputs if not isinstance(s.operator, OverflowOutput)]
 
 
 def _recipes_needed(graph: Graph) -> dict[Operator, list[Stream]]:
@@ -50,7 +56,7 @@ def _recipes_needed(graph: Graph) -> dict[Operator, list[Stream]]:
 
     The inner stages of an engine are not among them.
     """
-    wanted = {s.producer for stage in graph.outputs for s in stage.operator.inputs.values()}
+    wanted = {s.producer for output in _given_outputs(graph) for s in output.inputs.values()}
     needed: dict[Operator, list[Stream]] = {}
 
     def noted(stream: Stream) -> Stream:

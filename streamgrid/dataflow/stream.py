@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import Any, NoReturn, overload
 
 from streamgrid.dataflow.operator import Operator, StageError
 from streamgrid.dataflow.tracing.expressions import METHODS, Arithmetic, Record, Vector
@@ -160,9 +160,27 @@ class Stream(Arithmetic):
 
         return top_k(self, k, key, over, largest, name)
 
-    def compact(self) -> Compacted:
-        """For an output that sends only valid tokens, each with its `pixel`, and then a count."""
-        return Compacted(self)
+    @overload
+    def compact(self, *, pixels: bool = ...) -> Compacted: ...
+    @overload
+    def compact(self, capacity: int, over: int | str = ..., *, name: str = ...) -> Stream: ...
+    def compact(
+        self,
+        capacity: int | None = None,
+        over: int | str = "chunk",
+        *,
+        name: str = "compact",
+        pixels: bool = True,
+    ) -> Stream | Compacted:
+        """The first `capacity` valid tokens of each "chunk", "frame" or group, in so many slots.
+
+        The graph gains an output `NAME_overflow`, which counts each frame's tokens that were lost.
+        With no `capacity` it is for an output that sends only valid tokens, each with its `pixel`,
+        and then a count. Without `pixels` it sends neither, so that its beats are narrower.
+        """
+        from streamgrid.dataflow.operators.compact import compact
+
+        return Compacted(self, pixels) if capacity is None else compact(self, capacity, over, name)
 
     def broadcast(self) -> Broadcast:
         """For a join in which each of these tokens serves a run of the other stream's."""
@@ -232,6 +250,15 @@ def ranking_of(
 
 @dataclass(frozen=True, eq=False)
 class Compacted:
-    """What `Stream.compact` gives; only a graph takes it, as an output."""
+    """What `Stream.compact` gives with no capacity; only a graph takes it, as an output."""
 
     stream: Stream
+    pixels: bool
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_") or name == "stream":
+            raise AttributeError(name)
+        raise _NoSuchField(
+            f"stage {self.stream.producer.name!r}: its compact() is only for an output, and has no "
+            f"{name!r}. Inside a graph, give it a capacity."
+        )

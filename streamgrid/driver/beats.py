@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from streamgrid.dataflow.graph import Graph, Stage, is_compact
+from streamgrid.dataflow.graph import Graph, Stage, has_pixels, is_compact
 from streamgrid.dataflow.operators.floats import FloatSource
 from streamgrid.dataflow.operators.output import PIXEL, Output
 from streamgrid.dataflow.operators.packets import PacketSource
@@ -137,6 +137,8 @@ def port_of(stage: Stage) -> Port:
     if not is_compact(stage):
         return Port(name, stage.fields, given.lanes)
     fields = {field: format for field, format in stage.fields.items() if field != SLOT}
+    if not has_pixels(stage):
+        return Port(name, fields, 1)
     pixel = Field(0, 2**32 - 1 if given.open_frames else given.tokens)
     return Port(name, {**fields, PIXEL: pixel}, 1, kept=PIXEL)
 
@@ -154,7 +156,8 @@ def sent(output: Stage, tokens: Tokens) -> Tokens:
         return tokens
     valid = np.flatnonzero(tokens.valid)
     pixels = valid - valid % given.chunk + tokens[SLOT][valid] if given.shuffled else valid
-    fields = {**tokens.take(np.append(valid, 0)).fields, PIXEL: np.append(pixels, len(valid))}
+    fields = tokens.take(np.append(valid, 0)).fields
+    fields |= {PIXEL: np.append(pixels, len(valid))} if has_pixels(output) else {}
     return Tokens(np.arange(len(valid) + 1) < len(valid), fields).only(port_of(output).fields)
 
 

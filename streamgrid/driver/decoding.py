@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from streamgrid.dataflow.graph import Graph, Stage, array_names, is_compact
+from streamgrid.dataflow.graph import Graph, Stage, array_names, has_pixels, is_compact
 from streamgrid.dataflow.operator import Operator
 from streamgrid.dataflow.operators.output import PIXEL
 from streamgrid.dataflow.types import SLOT, Field, Tokens
@@ -35,8 +35,10 @@ def decode(encoded: Encoded, packets: Mapping[str, bytes]) -> dict[str, np.ndarr
         outputs[stage.name] = port.unpack(bytes(packets.get(port.name, b"")))
         periods = 1 if comes_once_a_frame(stage) else encoded.periods
         expected = periods * stage.operator.type.tokens
-        if is_compact(stage):
+        if has_pixels(stage):
             expected = 1 + int(outputs[stage.name][PIXEL][-1:].sum())
+        elif is_compact(stage):
+            expected = 1 + int(outputs[stage.name].valid.sum())
         if len(outputs[stage.name]) != expected:
             raise InputError(
                 f"{port.name} has {len(outputs[stage.name])} tokens; this frame gives {expected}."
@@ -52,7 +54,8 @@ def source_behind(graph: Graph, maker: Operator) -> str | None:
 
 def numbered_by(graph: Graph, maker: Operator) -> str | None:
     """The stage whose rows an index into `maker`'s tokens names: their source, or first output."""
-    outputs = (stage.name for stage in graph.outputs if stage.operator.type.order.of is maker)
+    placed = (stage for stage in graph.outputs if has_pixels(stage) or not is_compact(stage))
+    outputs = (stage.name for stage in placed if stage.operator.type.order.of is maker)
     return source_behind(graph, maker) or next(outputs, None)
 
 
@@ -62,7 +65,7 @@ def arrays_of(encoded: Encoded, outputs: Mapping[str, Tokens]) -> FrameArrays:
     An output with a token for each point has a row for each input row, which is empty (False, 0,
     NaN, or -1 and inf in a neighbour list) where the point was skipped or filtered; `name_valid`
     tells which, after a filter. Every other output has a row for each valid token. So has a compact
-    one, in the order sent; `name_rows` then has each point's input row.
+    one, in the order sent; with pixels, `name_rows` then has each point's input row.
     """
     arrays = FrameArrays({name: each.points for name, each in encoded.placements.items()})
     graph = encoded.graph
@@ -73,12 +76,12 @@ def arrays_of(encoded: Encoded, outputs: Mapping[str, Tokens]) -> FrameArrays:
     for stage in graph.outputs:
         tokens, given = outputs[stage.name], stage.operator.type
         if is_compact(stage):
-            behind[stage], slots = tokens[PIXEL][:-1], encoded.periods * given.tokens
-            token_at = np.full(slots, -1)
+            behind[stage] = tokens[PIXEL][:-1] if has_pixels(stage) else np.arange(len(tokens) - 1)
+            token_at = np.full(encoded.periods * given.tokens, -1)
             token_at[behind[stage]] = np.arange(len(tokens) - 1)
             outputs[stage.name], rows[stage.name] = tokens.take(token_at), token_at
             arrays.points[stage.name] = len(tokens) - 1
-            if source := source_behind(graph, given.order.of):
+            if has_pixels(stage) and (source := source_behind(graph, given.order.of)):
                 own, name = rows[source][behind[stage]], stage.operator.name
                 arrays[f"{name}_rows"] = own
                 arrays[f"{name}_valid"] = np.bincount(own, minlength=arrays.points[source]) > 0

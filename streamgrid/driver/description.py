@@ -38,7 +38,7 @@ def describe_ports(graph: Graph, top: str) -> dict[str, Json]:
     if any(map(is_compact, graph.outputs)):
         rules["compact"] = (
             f"such an output sends only valid tokens, each with its {PIXEL}, and then with tlast "
-            f"an invalid one whose {PIXEL} is their count"
+            f"an invalid one whose {PIXEL} is their count, unless it has no such field"
         )
     return {
         "format": PORTS_FORMAT,
@@ -79,7 +79,7 @@ def _describe_port(graph: Graph, stage: Stage, step: float | None) -> dict[str, 
             described["chunks_per_frame"] = 1
         place = f"n // chunk * chunk + {SLOT}" if given.shuffled else "n"
         if stage.operator.compact:
-            described["compact"], place = True, PIXEL
+            described["compact"], place = True, PIXEL if stage.operator.pixels else "unknown"
         described["order"] = {"of": given.order.of.name, "token_n_belongs_to": place}
     elif isinstance(stage.operator, PacketSource):
         described |= _describe_packets(stage.operator)

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from streamgrid.dataflow.graph import Graph, array_names, is_compact
+from streamgrid.dataflow.graph import Graph, array_names, has_pixels, is_compact
 from streamgrid.driver.decoding import FrameArrays, numbered_by, source_behind
 from streamgrid.host.spool import Spool
 from streamgrid.sim.backend import Arrays
@@ -23,7 +23,7 @@ def packed(graph: Graph, frames: Iterable[FrameArrays]) -> Arrays:
                 index = stage.fields[field].unit.index
                 if index and (named := numbered_by(graph, index.of)):
                     arrays[name][arrays[name] >= 0] += first_row[named]
-            if is_compact(stage) and (source := source_behind(graph, stage.operator.type.order.of)):
+            if has_pixels(stage) and (source := source_behind(graph, stage.operator.type.order.of)):
                 arrays[f"{stage.operator.name}_rows"] += first_row[source]
         for named, points in arrays.points.items():
             first_row[named] += points

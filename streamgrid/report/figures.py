@@ -133,4 +133,9 @@ def run_figures(backend: Backend, technology: Technology) -> Report:
             f"{basis}, at their recorded times" if backend.clock else f"{basis}, as there is room"
         )
         figures["basis"]["packets"] = timed
+    overflow: Counter[str] = Counter()
+    for tally in tallies:
+        overflow.update(tally.overflow)
+    if overflow:
+        figures["overflow"] = dict(overflow)
     return figures if backend.mismatches is None else {**figures, "mismatches": backend.mismatches}

@@ -36,6 +36,7 @@ class StageRow(TypedDict, total=False):
     declared: bool
     lidar: str
     fifo_packets: int
+    capacity: int
     inputs: list[str]
     start: int
     folding: int
@@ -182,6 +183,7 @@ class Report(TypedDict, total=False):
     cycles: dict[str, int]
     mismatches: int
     packets: dict[str, int]
+    overflow: dict[str, int]
     activity: dict[str, int]
     energy_pj: dict[str, float]
     energy_with_host_pj: float

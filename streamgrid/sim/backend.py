@@ -17,6 +17,7 @@ from numpy.typing import ArrayLike
 from streamgrid.cloud.approximation import AUTO
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.dataflow.graph import Graph, Stage, is_held
+from streamgrid.dataflow.operators.compact import LOST, OverflowOutput
 from streamgrid.dataflow.operators.packets import PacketSource
 from streamgrid.dataflow.schedule.plan import Plan, schedule
 from streamgrid.dataflow.types import Counted, Tokens
@@ -45,7 +46,7 @@ class Tally:
 
     `reads` and `writes` are words, by buffer; `stalls` are the cycles that each stage held it up.
     `coarse_step` is the warning about the first frame that the graph's step was too coarse for.
-    `packets` are the receiver's counts.
+    `packets` are the receiver's counts, and `overflow` the tokens lost, by the port that told.
     """
 
     plan: Plan
@@ -59,6 +60,7 @@ class Tally:
     counted: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     coarse_step: str | None = None
     packets: Counter[str] = field(default_factory=Counter)
+    overflow: Counter[str] = field(default_factory=Counter)
 
     @property
     def cycles(self) -> int:
@@ -171,6 +173,9 @@ class Backend:
         for frame, outputs in self.simulate(tally, Lazy(frames, encoded)):
             periods += frame.periods
             self.host_steps.add_frame(frame)
+            for stage in plan.graph.outputs:
+                if isinstance(stage.operator, OverflowOutput):
+                    tally.overflow[stage.operator.name] += int(outputs[stage.name][LOST].sum())
             yield arrays_of(frame, outputs)
         tally.periods += periods
         tally.predicted += plan.cycles(periods)

@@ -110,6 +110,13 @@ def top_k(a, b, c, k, over, largest, own):
     return best, lambda a, b, c, world: model.top_k(a, a if own else b, k, over, largest)
 
 
+@step(capacity=[2, 1, 4], over=["chunk", "frame", 2, 4])
+def compact(a, b, c, capacity, over):
+    return a.compact(capacity, over), lambda a, b, c, world: model.picked(
+        a, over, capacity, a.valid
+    )
+
+
 @step(window=[1, 7], own=[True, False])
 def sort(a, b, c, window, own):
     ordered = sg.sort(a, "v" if own else b.v, window=window)

@@ -18,12 +18,18 @@ class Output(Operator):
 
     A result over a frame of any length comes `once_a_frame`: only the frame's last chunk is sent.
     A `compact` one sends only valid tokens, and then an invalid one whose `pixel` is their count.
+    Without `pixels` it has no such field.
     """
 
-    def __init__(self, name: str, stream: Stream, compact: bool = False) -> None:
+    def __init__(
+        self, name: str, stream: Stream, compact: bool = False, pixels: bool = False
+    ) -> None:
         super().__init__(name, tokens=stream)
         self.type, self.compact = replace(stream.type, lanes=1) if compact else stream.type, compact
-        if compact and PIXEL in stream.names:
+        self.pixels = pixels
+        if compact and not pixels and any(f.unit.index for f in stream.type.fields.values()):
+            raise self.refuse("an index counts from its token's place. Use compact(pixels=True).")
+        if pixels and PIXEL in stream.names:
             raise self.refuse(
                 f"compact() adds a field {PIXEL!r}. Rename the stream's own in a map."
             )

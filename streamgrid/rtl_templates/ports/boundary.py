@@ -9,7 +9,7 @@ from __future__ import annotations
 from amaranth import C, Cat, Module, Mux, Signal, Value
 from amaranth.lib.data import View
 
-from streamgrid.dataflow.graph import Stage, is_compact, is_held
+from streamgrid.dataflow.graph import Stage, has_pixels, is_compact, is_held
 from streamgrid.dataflow.operators.output import PIXEL
 from streamgrid.dataflow.operators.packets import PacketSource
 from streamgrid.dataflow.timing import Timing
@@ -124,10 +124,10 @@ class Outlet:
         ungated.submodules += queue
         self.has_room = queue.level <= OUTPUT_QUEUE - 2
         if is_compact(stage):
-            token = self._with_pixel(core, stage, port, last | ~real)
+            token = self._as_sent(core, stage, port, last | ~real)
             arrives = enable & port.strobe & real & (token[VALID] | last)
             ungated.d.comb += [queue.push.eq(arrives), queue.pushed.eq(Cat(token, last))]
-            self._send_counted(ungated, queue, beat)
+            self._send_valid(ungated, queue, beat)
             return
         ungated.d.comb += [
             queue.push.eq(enable & port.strobe & real),
@@ -140,23 +140,26 @@ class Outlet:
             data.eq(Mux(valid, n, 0)) for n, data, valid in self.axi.places(beat.lanes)
         ]
 
-    def _with_pixel(self, core: Module, stage: Stage, port: ReadPort, restarts: Value) -> View:
-        """The token that `port` shows, with its place in the frame."""
+    def _as_sent(self, core: Module, stage: Stage, port: ReadPort, restarts: Value) -> View:
+        """The token that `port` shows, with its place in the frame if that is sent."""
         given, token = stage.operator.type, Link(self.axi.format.fields, 1, "placed").token
+        own = (name for name in (VALID, *stage.fields) if name != SLOT)
+        core.d.comb += [token[name].eq(port.token[name]) for name in own]
+        if not has_pixels(stage):
+            return token
         within = counter(core, port.strobe, given.chunk, "within")
         chunk_start = Signal.like(token[PIXEL], name="chunk_start")
         with core.If(port.strobe & (within == given.chunk - 1)):
             core.d.sync += chunk_start.eq(Mux(restarts, 0, chunk_start + given.chunk))
-        place = chunk_start + (port.token[SLOT] if given.shuffled else within)
-        names = (VALID, *self.axi.format.fields)
-        core.d.comb += [token[n].eq(place if n == PIXEL else port.token[n]) for n in names]
+        core.d.comb += token[PIXEL].eq(
+            chunk_start + (port.token[SLOT] if given.shuffled else within)
+        )
         return token
 
-    def _send_counted(self, m: Module, queue: Queue, beat: Link) -> None:
+    def _send_valid(self, m: Module, queue: Queue, beat: Link) -> None:
         """A frame's last entry takes a cycle for its token, valid or not, and one for the count."""
         axi, token = self.axi, beat.token
         is_last, closing = queue.head[-1], Signal(name="closing")
-        count = Signal.like(token[PIXEL], name="count")
         m.d.comb += [
             beat.word.eq(queue.head),
             axi.tvalid.eq((queue.level != 0) & (token[VALID] | closing)),
@@ -164,9 +167,13 @@ class Outlet:
             queue.pop.eq(axi.transfers & (closing | ~is_last)),
         ]
         with m.If(axi.transfers):
-            m.d.sync += [count.eq(Mux(closing, 0, count + 1)), closing.eq(is_last & ~closing)]
+            m.d.sync += closing.eq(is_last & ~closing)
         with m.Elif((queue.level != 0) & ~token[VALID]):
             m.d.sync += closing.eq(1)
         places = list(axi.places(beat.lanes))
-        m.d.comb += [data.eq(Mux(closing, 0, number)) for number, data, _ in places[:-1]]
-        m.d.comb += places[-1][1].eq(Mux(closing, count, token[PIXEL]))
+        if axi.format.kept:
+            count = Signal.like(token[PIXEL], name="count")
+            with m.If(axi.transfers):
+                m.d.sync += count.eq(Mux(closing, 0, count + 1))
+            m.d.comb += places.pop()[1].eq(Mux(closing, count, token[PIXEL]))
+        m.d.comb += [data.eq(Mux(closing, 0, number)) for number, data, _ in places]
