@@ -7,7 +7,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 .PHONY: demo test lint versions tools
 
 demo: tools
-	.venv/bin/streamgrid run denoise -o out
+	.venv/bin/streamgrid run denoise --set lidar=OS-1-128 -o out
 
 test: .venv/.dev tools
 	OMP_NUM_THREADS=1 .venv/bin/pytest -n logical --maxprocesses 8 --dist worksteal
