@@ -27,6 +27,7 @@ from streamgrid.cloud.files.options import AnyPath, ReadOptions
 from streamgrid.cloud.files.paths import expand, files_in, without_results
 from streamgrid.cloud.files.rgbd_folder import is_rgbd_folder, rgbd_frames
 from streamgrid.cloud.header import Header, shared_header
+from streamgrid.cloud.lidar.recording import metadata_file
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.errors import InputError
 
@@ -100,8 +101,7 @@ def _recorded(path: Path, options: ReadOptions) -> Iterator[_Frame]:
             return recording[index]
 
     # The files that describe the sensor decide the points too.
-    beside = path.parent / f"{path.stem}.json"
-    described = map(Path, filter(None, [options.metadata or beside, options.calibration]))
+    described = map(Path, filter(None, [metadata_file(path, options), options.calibration]))
     own = files_in(path, [".db3", ".mcap", ".zstd"]) if path.is_dir() else [path]
     paths = (*own, *(file for file in described if file.is_file()))
     return (_Frame(partial(load, index), paths) for index in range(len(recording)))

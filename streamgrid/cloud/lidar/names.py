@@ -18,14 +18,20 @@ def bundled_descriptions() -> dict[str, Description]:
     return {name: Description.read(path) for name, path in BUNDLED.items()}
 
 
+def described_file(name: str) -> str | None:
+    """The file with which a sensor's name begins, if it is a user's own."""
+    found = re.match(r".*\.toml(?=:|$)", name, re.IGNORECASE)
+    return found[0] if found else None
+
+
 def lidar_named(name: str) -> Lidar:
     """The sensor with its model's nominal calibration, as in `OS-1-64:2048x10:RNG15`."""
-    file, suffix, rest = name.partition(".toml")
-    model, *options = (rest if suffix else name).split(":")
+    file = described_file(name)
+    model, *options = name.removeprefix(file or "").split(":")
     sizes = [re.fullmatch(r"(blind|burst)=(\d{1,6})", option) for option in options]
     options = [option for option, size in zip(options, sizes, strict=True) if not size]
-    if suffix and not model:
-        lidar = Description.read(Path(file + suffix)).lidar(options)
+    if file:
+        lidar = Description.read(Path(file).expanduser()).lidar(options)
     elif ouster := MODEL.fullmatch(model.upper()):
         lidar = ouster_named(ouster, options)
     elif model.upper() in BUNDLED:

@@ -11,6 +11,7 @@ from functools import cache
 
 import numpy as np
 
+from streamgrid.checks import whole
 from streamgrid.cloud.lidar.calibration import Calibration
 from streamgrid.cloud.lidar.layout import Bits, PacketLayout, Part
 from streamgrid.cloud.lidar.sensor import Lidar
@@ -26,6 +27,7 @@ _LINES = {
     "2": (21.8, 4.2, 13.762),
     "DOME": (90.0, 45.0, 0.0),
 }
+_FIRST_GENERATION_OFFSET = 12.163
 # A record's bytes, the bits and unit of a range, and the bytes of each return's range and
 # reflectivity. The keys are what `--set lidar=` takes.
 _RECORDS = {
@@ -45,6 +47,8 @@ PROFILES = {
     "LEGACY": "LEGACY",
 }
 _COLUMNS_IN_PACKET = 16
+# In the usual header of a packet.
+_TURN, _SERIAL = Bits(Part.PACKET, 2, 16), Bits(Part.PACKET, 7, 40)
 
 
 def layout_of(profile: str, beams: int, columns: int, blocks: int) -> PacketLayout:
@@ -70,7 +74,7 @@ def layout_of(profile: str, beams: int, columns: int, blocks: int) -> PacketLayo
         layout,
         header=32,
         footer=32,
-        turn=Bits(Part.PACKET, 4 if profile == "FUSA" else 2, 16),
+        turn=Bits(Part.PACKET, 4, 16) if profile == "FUSA" else _TURN,
         status=Bits(Part.BLOCK, 10, 1),
         signature=((Bits(Part.PACKET, 0, 8), (1,)),),
     )
@@ -141,21 +145,49 @@ def _calibration(
 def from_metadata(text: str | bytes) -> Lidar:
     """From the JSON that a sensor gives, in its older flat form or its newer one of sections."""
     try:
-        given = json.loads(text)
-        sections = [given, *(part for part in given.values() if isinstance(part, dict))]
-        return _described({key: value for part in sections for key, value in part.items()})
+        return _described(_entries(text))
     except InputError:
         raise
     except KeyError as error:
         raise InputError(f"it has no {error}, so it is not an Ouster's metadata.") from error
-    except (ValueError, TypeError, AttributeError) as error:
+    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         raise InputError(f"it is damaged, or is not an Ouster's metadata: {error}.") from error
 
 
+def _entries(text: str | bytes) -> dict:
+    given = json.loads(text)
+    sections = [given, *(part for part in given.values() if isinstance(part, dict))]
+    return {key: value for part in sections for key, value in part.items() if value is not None}
+
+
+def is_in_mode(lidar: Lidar, packets: np.ndarray) -> bool:
+    """Whether the columns of `packets` have the numbers and the pace of `lidar`'s mode."""
+    layout = lidar.layout
+    assert layout.status is not None
+    filled = layout.read(packets, layout.status) != 0
+    beyond = layout.read(packets, layout.angle)[filled] >= lidar.columns
+    paces = np.diff(layout.read(packets, layout.time))[filled[:, 1:] & filled[:, :-1]]
+    paces = paces[paces > 0] * layout.time_unit / lidar.column_seconds
+    return 4 * beyond.sum() <= len(beyond) and (len(paces) == 0 or 0.7 < np.median(paces) < 1.4)
+
+
+def other_unit(lidar: Lidar, metadata: str | bytes, packets: np.ndarray) -> int | None:
+    """The serial number in `packets`, if they have one and the metadata has another."""
+    own = str(_entries(metadata).get("prod_sn"))
+    if not own.isdecimal() or lidar.layout.turn != _TURN:
+        return None
+    serials = lidar.layout.read(packets, _SERIAL)
+    return None if np.isin(serials, [0, int(own[:18])]).any() else int(serials[0, 0])
+
+
 def _described(entries: dict) -> Lidar:
-    altitude = np.array(entries["beam_altitude_angles"], float)
-    azimuth = np.array(entries["beam_azimuth_angles"], float)
+    altitude = np.array(entries["beam_altitude_angles"], float).ravel()
+    azimuth = np.array(entries["beam_azimuth_angles"], float).ravel()
+    if len(altitude) != len(azimuth):
+        raise InputError(f"it has {len(altitude)} beams' altitudes, but {len(azimuth)} azimuths.")
     product, profile = entries.get("prod_line") or "OS-1-64", entries.get("udp_profile_lidar")
+    if entries.get("header_type") == "FUSA":
+        profile = f"FUSA_{str(profile).removeprefix('FUSA_')}"
     line = re.match(r"OS-?(0|1|2|DOME)\b(?:.*-(G|AH|BH)$)?", product)
     model = line and MODEL.fullmatch(
         "-".join(filter(None, [f"OS-{line[1]}-{len(altitude)}", line[2]]))
@@ -166,10 +198,14 @@ def _described(entries: dict) -> Lidar:
             f"Known profiles are {', '.join(PROFILES)}. Describe another with --metadata FILE.toml."
         )
     blocks = entries.get("columns_per_packet", _COLUMNS_IN_PACKET)
-    options = [entries["lidar_mode"], PROFILES[profile or "LEGACY"], f"columns={blocks}"]
-    lidar = ouster_named(model, options)
+    if "fps" in entries:
+        entries.setdefault("lidar_mode", f"{entries['columns_per_frame']}x{entries['fps']}")
+    if not MODE.fullmatch(mode := entries["lidar_mode"]):
+        raise InputError(f"its lidar_mode {mode!r} is unknown. One is 1024x10.")
+    lidar = ouster_named(model, [mode, PROFILES[profile or "LEGACY"], f"columns={blocks}"])
 
-    out, up = entries.get("lidar_origin_to_beam_origin_mm", 12.163), 0.0
+    usual = _LINES[model[1]][2] if entries.get("prod_line") else _FIRST_GENERATION_OFFSET
+    out, up = entries.get("lidar_origin_to_beam_origin_mm", usual), 0.0
     if beam := entries.get("beam_to_lidar_transform"):
         out, up = np.reshape(beam, (4, 4))[[0, 2], 3]
     upright = [-1, 0, 0, 0, 0, -1, 0, 0, 0, 0, 1, 36.18, 0, 0, 0, 1]
@@ -182,6 +218,9 @@ def _described(entries: dict) -> Lidar:
     yaw = math.degrees(math.atan2(mounting[1, 0], mounting[0, 0]))
 
     first, last = entries.get("column_window", (0, lidar.columns - 1))
+    first, last = (
+        whole("a bound of column_window", n, 0, lidar.columns - 1) for n in (first, last)
+    )
     seen = (first + np.arange((last - first) % lidar.columns + 1)) % lidar.columns
     blind = lidar.columns // blocks - len(np.unique(seen // blocks))
     unit = _calibration(altitude, azimuth, out, up, yaw, mounting[2, 3])
