@@ -53,6 +53,14 @@ def test_the_host_finishes_what_the_window_misses_frame_by_frame(color, split):
         assert np.array_equal(outputs["colors"][offsets[i] : offsets[i + 1]], colors)
 
 
+@pytest.mark.parametrize("voxel", [(0.16, 0.16, 4), [0.5, 0.3, 0.7]])
+def test_each_axis_may_have_its_own_size(voxel):
+    points = np.random.default_rng(2).normal(-7, 2, (900, 3))
+    result = run("voxelize", points, voxel=voxel, chunk=64)
+    assert np.array_equal(result.outputs["centers"], plain_voxels(points, None, voxel, None)[0])
+    assert result.report["quality"]["agreement"] == 1
+
+
 @pytest.mark.parametrize("scale", [1e-3, 1, 1e4])
 def test_the_auto_voxel_thins_a_cloud_of_any_scale(scale):
     points = np.random.default_rng(0).random((6000, 3)) * [scale, scale, 0]
@@ -68,6 +76,7 @@ def test_empty_and_identical_clouds(count):
     ("settings", "message"),
     [
         ({"voxel": 0}, "above 0"),
+        ({"voxel": (1, 2)}, "x, y and z"),
         ({"voxel": 1e-7}, "larger voxels"),
         ({"voxel": 1e-300}, "float64"),
         ({"voxel": 0.01, "bits": 4}, "--set bits=7"),

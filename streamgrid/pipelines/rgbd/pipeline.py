@@ -37,11 +37,11 @@ class Rgbd(Voxelize):
 
     def host(self, backend: Backend, frames: Frames, *graphs: Graph) -> Arrays:
         emitted = merging.emitted(backend, graphs[0], frames)
-        merged = merging.merged(backend, emitted, float(self.voxel), self.color, self.deferred)
+        merged = merging.merged(backend, emitted, self.size, self.color, self.deferred)
         return merged | {"offsets": np.array([0, len(merged["centers"])])}
 
     def quality(self, frames: Frames, outputs: Arrays) -> dict[str, float]:
-        return scoring.scores([map(self.usable_points, frames)], float(self.voxel), outputs)
+        return scoring.scores([map(self.usable_points, frames)], self.size, outputs)
 
     def warnings(self, quality: Mapping[str, float]) -> list[str]:
         """Frames overlap, so a voxel that comes out more than once is no cause for a warning."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from streamgrid import Approximation, InputError
 from streamgrid.host import slots_of, split_of, window_of
+from streamgrid.pipelines.voxelize.sizes import Voxel, common_step
 
 # The most bits with which the `voxelize` operator numbers the voxels along an axis.
 MOST_BITS = 20
@@ -18,7 +19,7 @@ POINTS_IN_AUTO_VOXEL = 3
 FEW_REPEATS = 1.05
 
 
-def _cell_numbers(points: np.ndarray, voxel: float) -> np.ndarray:
+def _cell_numbers(points: np.ndarray, voxel: Voxel) -> np.ndarray:
     """A number for each point's voxel. A rare collision only sways the choice of a setting."""
     cells = np.floor((points / voxel).clip(-(2.0**62), 2.0**62)).astype(np.int64)
     return cells @ np.array([1, 2**21, 2**42])
@@ -51,7 +52,7 @@ def voxel_size(points: np.ndarray, boxes: list[np.ndarray]) -> float:
     return candidates[place]
 
 
-def best_split(points: np.ndarray, voxel: float, approximation: Approximation) -> str:
+def best_split(points: np.ndarray, voxel: Voxel, approximation: Approximation) -> str:
     """The input's own order if it keeps voxels together, or else the split that does so best."""
     cells, chunk = _cell_numbers(points, voxel), approximation.chunk
     window = window_of(approximation)
@@ -68,15 +69,18 @@ def best_split(points: np.ndarray, voxel: float, approximation: Approximation) -
     return min(("serial", "azimuth", "axis"), key=emitted)
 
 
-def bits_for(boxes: list[np.ndarray], voxel: float, given: int | Literal["auto"]) -> int:
+def bits_for(boxes: list[np.ndarray], sizes: Voxel, given: int | Literal["auto"]) -> int:
     """Checks the `given` bits. `auto` spares a bit, so that somewhat larger frames fit too."""
+    voxel = common_step(sizes)
     reach, extent = np.abs(boxes).max(), np.ptp(boxes, axis=1).max()
     if reach >= voxel * 2**50:
         raise InputError(
             f"voxel={voxel:g} is finer than float64 can hold at coordinate {reach:g}. Use "
             "larger voxels, or skip far points with --set max_range=R."
         )
-    needed = int(np.ptp(np.floor(np.divide(boxes, voxel)), axis=1).max()).bit_length()
+    # The origin moves down to where the grids of all three axes meet.
+    lead = math.lcm(*(round(size / voxel) for size in np.ravel(sizes))) - 1
+    needed = (int(np.ptp(np.floor(np.divide(boxes, voxel)), axis=1).max()) + lead).bit_length()
     bits = min(max(needed + 1, 8), MOST_BITS) if given == "auto" else given
     if needed > bits:
         more = f"--set bits={needed} or " if needed <= MOST_BITS else ""

@@ -7,6 +7,7 @@ import numpy as np
 from streamgrid import Backend, Graph, PointCloud
 from streamgrid.geometry import VoxelMap
 from streamgrid.host import Arrays, Frames, Lazy
+from streamgrid.pipelines.voxelize.sizes import Voxel
 
 # Modelled: a cell, a colour, a count and a row, through the four passes of a radix sort.
 _MERGE_BYTES = 20 * 4 * 2
@@ -30,21 +31,21 @@ def emitted(backend: Backend, graph: Graph, frames: Frames) -> Iterator[Arrays]:
 def merged(
     backend: Backend,
     parts: Iterable[Arrays],
-    voxel: float,
+    voxel: Voxel,
     color: str | None,
     deferred: bool = False,
 ) -> Arrays:
     """One map from the `parts` that `emitted` gave, with every voxel once."""
-    voxels, rows = VoxelMap(voxel, "mean" if color == "mean" else "first", deferred), []
+    voxels, rows = VoxelMap(1, "mean" if color == "mean" else "first", deferred), []
     for part in parts:
         held = 0 if deferred else len(voxels)
         backend.host_steps.add("merge voxels", (held + len(part["centers"])) * _MERGE_BYTES)
         colors, counts = part.get("centers_color"), part["centers_count"]
-        voxels.insert(part["centers"], colors, counts, summed=color == "mean")
+        voxels.insert(part["centers"] / voxel, colors, counts, summed=color == "mean")
         rows.append(part["centers_row"])
     colors = voxels.colors
     return {
-        "centers": voxels.centers,
+        "centers": voxels.centers * voxel,
         **({} if colors is None else {"colors": colors}),
         "counts": voxels.counts,
         "rows": np.concatenate(rows)[voxels.firsts],

@@ -18,10 +18,10 @@ from streamgrid.host import (
     bounding_box,
     draw_cloud,
     joined,
-    positive,
     whole,
 )
 from streamgrid.pipelines.voxelize import auto, merging, scoring
+from streamgrid.pipelines.voxelize.sizes import Voxel, checked_voxel, common_step
 
 # Enough to number the points of the largest frame that can be read.
 ROW_BITS = 28
@@ -37,7 +37,7 @@ class Voxelize(sg.Pipeline):
     """
 
     approximation: sg.Approximation = sg.Approximation(chunk=1024, window=2)
-    voxel: float | Literal["auto"] = "auto"
+    voxel: Voxel | Literal["auto"] = "auto"
     color: str | None = "auto"
     bits: int | Literal["auto"] = "auto"
 
@@ -49,50 +49,51 @@ class Voxelize(sg.Pipeline):
 
     def __post_init__(self) -> None:
         if self.voxel != "auto":
-            positive("voxel", self.voxel)
+            object.__setattr__(self, "voxel", checked_voxel(self.voxel))
         if self.bits != "auto":
             whole("bits", self.bits, 2, auto.MOST_BITS)
         if self.color not in ("auto", "first", "mean", None):
             raise sg.InputError(f"color={self.color} is impossible. Use first, mean or none.")
 
-    def graph(self) -> sg.Graph:
-        if "auto" in (self.voxel, self.color, self.bits):
+    @property
+    def size(self) -> Voxel:
+        """`voxel`, once no setting is left on `auto`."""
+        if self.voxel == "auto" or "auto" in (self.color, self.bits):
             raise sg.InputError("settings are still on auto. Call resolved(frames) first.")
+        return self.voxel
+
+    def graph(self) -> sg.Graph:
+        step = common_step(self.size)
         if self.approximation.image:
-            points = sg.source("points", self.approximation, resolution=self.voxel, bits=self.bits)
-            return sg.Graph(centers=sg.voxelize(points, float(self.voxel)).compact())
+            points = sg.source("points", self.approximation, resolution=step, bits=self.bits)
+            return sg.Graph(centers=sg.voxelize(points, self.size).compact(pixels=False))
         attributes = {"row": sg.fixed(ROW_BITS)}
         if self.color:
             attributes["color"] = sg.fixed(8, count=3)
         points = sg.source(
-            "points",
-            self.approximation,
-            attributes=attributes,
-            resolution=self.voxel,
-            bits=self.bits,
+            "points", self.approximation, attributes=attributes, resolution=step, bits=self.bits
         )
         # Sums, unlike rounded means, can be merged further without any error.
         keep = "sum" if self.color == "mean" else "first"
         # A number of chunks follows the stream, even where the split has windows of its own.
         window = self.approximation.window if isinstance(self.approximation.window, int) else None
-        voxels = sg.voxelize(points, float(self.voxel), keep=keep, first_by="row", window=window)
+        voxels = sg.voxelize(points, self.size, keep=keep, first_by="row", window=window)
         return sg.Graph(centers=voxels)
 
     def host(self, backend: sg.Backend, frames: Frames, *graphs: sg.Graph) -> Arrays:
         if self.approximation.image:
             return super().host(backend, frames, *graphs)
         emitted = merging.emitted(backend, graphs[0], frames)
-        parts = [merging.merged(backend, [each], float(self.voxel), self.color) for each in emitted]
+        parts = [merging.merged(backend, [each], self.size, self.color) for each in emitted]
         outputs = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         return outputs | {"offsets": np.cumsum([0, *(len(part["rows"]) for part in parts)])}
 
     def named(self, outputs: Arrays) -> Arrays:
-        offsets = outputs["centers_offsets"]
-        sent = {"centers": outputs["centers"], "counts": outputs["centers_count"]}
-        return sent | {"emitted": np.diff(offsets), "offsets": offsets}
+        return sent_voxels(outputs)
 
     def lidar_defaults(self, lidar: Lidar, given: Settings) -> Settings:
-        return {"window": 3}
+        """A pixel takes four cycles anyway, in which four chunks can be walked."""
+        return {"chunk": max(n for n in range(1, 513) if lidar.pixels % n == 0), "window": 4}
 
     def resolved(self, frames: Frames) -> Self:
         largest, boxes, colored = np.empty((0, 3)), [], []
@@ -101,14 +102,14 @@ class Voxelize(sg.Pipeline):
             boxes.append(bounding_box(points))
             colored.append("color" in frame and frame["color"].shape[1:] == (3,))
             largest = max(largest, points, key=len)
-        voxel = auto.voxel_size(largest, boxes) if self.voxel == "auto" else float(self.voxel)
+        voxel = auto.voxel_size(largest, boxes) if self.voxel == "auto" else self.voxel
         color = ("first" if all(colored) else None) if self.color == "auto" else self.color
         if color and not all(colored):
             raise sg.InputError(
                 f"color={color} needs colours, and frame {colored.index(False)} has none. "
                 "Use --set color=none."
             )
-        chosen = replace(self.approximation, resolution=voxel)
+        chosen = replace(self.approximation, resolution=common_step(voxel))
         if chosen.image:
             # The sensor's longest range decides the bits, since no host looks at a frame.
             chosen = replace(chosen, bits=2 if self.bits == "auto" else self.bits).resolved(frames)
@@ -131,28 +132,40 @@ class Voxelize(sg.Pipeline):
 
     def quality(self, frames: Frames, outputs: Arrays) -> dict[str, float]:
         maps = ([self.usable_points(frame)] for frame in frames)
-        return scoring.scores(maps, float(self.voxel), outputs)
+        return scoring.scores(maps, self.size, outputs)
 
     def warnings(self, quality: Mapping[str, float]) -> list[str]:
         return scoring.warnings(quality, self.approximation)
 
     def draw(self, frames: Frames, outputs: Arrays, folder: Path) -> None:
-        count = outputs["offsets"][1]
-        colors = outputs["colors"][:count] if "colors" in outputs else None
-        title = f"{count:,} voxels of {self.voxel:g}"
-        draw_cloud(
-            outputs["centers"][:count], title, folder / "voxels.png", colors, float(self.voxel)
-        )
+        draw_voxels(outputs, self.size, folder / "voxels.png")
 
     def cloud(self, frames: Frames, outputs: Arrays) -> sg.PointCloud:
         """The centres, with their colours and counts, and all else from their first points."""
         if "rows" not in outputs:
-            return sg.PointCloud(
-                outputs["centers"], outputs["offsets"], {"count": outputs["counts"]}
-            )
+            return sent_cloud(outputs)
         given = joined(frames)
         attributes = {name: values[outputs["rows"]] for name, values in given.attributes.items()}
         attributes["count"] = outputs["counts"]
         if "colors" in outputs:
             attributes["color"] = outputs["colors"]
         return sg.PointCloud(outputs["centers"], outputs["offsets"], attributes)
+
+
+def sent_voxels(outputs: Arrays) -> Arrays:
+    """The arrays of a design whose voxels no host merges."""
+    offsets = outputs["centers_offsets"]
+    sent = {"centers": outputs["centers"], "counts": outputs["centers_count"]}
+    return sent | {"emitted": np.diff(offsets), "offsets": offsets}
+
+
+def sent_cloud(outputs: Arrays) -> sg.PointCloud:
+    return sg.PointCloud(outputs["centers"], outputs["offsets"], {"count": outputs["counts"]})
+
+
+def draw_voxels(outputs: Arrays, voxel: Voxel, path: Path) -> None:
+    """Those of the first frame."""
+    count, sizes = outputs["offsets"][1], np.ravel(voxel)
+    colors = outputs["colors"][:count] if "colors" in outputs else None
+    title = f"{count:,} voxels of {' × '.join(f'{size:g}' for size in sizes)}"
+    draw_cloud(outputs["centers"][:count], title, path, colors, sizes.min())

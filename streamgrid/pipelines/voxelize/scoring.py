@@ -7,23 +7,24 @@ import numpy as np
 from streamgrid import Approximation
 from streamgrid.geometry import VoxelMap
 from streamgrid.host import Arrays
+from streamgrid.pipelines.voxelize.sizes import Voxel
 
 MANY_REPEATS = 2.0
 
 
-def scores(maps: Iterable[Iterable[np.ndarray]], voxel: float, outputs: Arrays) -> dict[str, float]:
+def scores(maps: Iterable[Iterable[np.ndarray]], voxel: Voxel, outputs: Arrays) -> dict[str, float]:
     """`maps` has, for each map in `outputs`, the points of the frames that went into it.
 
     `agreement` is the share of voxels that both the pipeline and a plain floor give.
     """
     shared = either = voxels = 0
-    found = np.split(outputs["centers"], outputs["offsets"][1:-1])
+    found = np.split(outputs["centers"] / voxel, outputs["offsets"][1:-1])
     for frames, centers in zip(maps, found, strict=True):
-        exact, given = VoxelMap(voxel), VoxelMap(voxel)
+        exact, given = VoxelMap(1), VoxelMap(1)
         given.insert(centers)
         voxels += len(given)
         for points in frames:
-            exact.insert(points)
+            exact.insert(points / voxel)
         wanted = len(exact)
         exact.insert(centers)
         shared, either = shared + wanted + len(given) - len(exact), either + len(exact)
