@@ -73,7 +73,8 @@ class Ground(GroundRule, sg.Pipeline):
 
     def quality(self, frames: Frames, outputs: Arrays) -> dict[str, float]:
         flagged = ((frame, flags) for frame, _, flags in self.per_frame(frames, outputs["ground"]))
-        return scoring.scores(flagged, self, self.approximation)
+        mounting = scoring.mounting_scores(frames, self, self.approximation)
+        return scoring.scores(flagged, self, self.approximation) | mounting
 
     def warnings(self, quality: Mapping[str, float]) -> list[str]:
         return scoring.warnings(quality, self)

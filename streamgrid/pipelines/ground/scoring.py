@@ -62,9 +62,7 @@ def label_scores(counts: Mapping[str, int]) -> dict[str, float]:
 def scores(
     flagged: Iterable[tuple[PointCloud, np.ndarray]], rule: GroundRule, approximation: Approximation
 ) -> dict[str, float]:
-    """The plane is that of the first frame whose flags are in doubt, or else of the first."""
     counts: Counter[str] = Counter()
-    planes, widest = [], 0.0
     for frame, flags in flagged:
         rows, sectors = sectors_of(frame, approximation)
         points = frame.points[rows].astype(np.float64)
@@ -72,12 +70,24 @@ def scores(
         counts.update(points=len(rows), agreed=int(agreed.sum()), ground=int(flags.sum()))
         if "semantic" in frame:
             counts.update(label_counts(frame["semantic"], flags))
-        planes.append(mounting_of(points, rule))
-        widest = max(widest, sector_width(points, sectors))
-    doubtful = [plane for plane in planes if plane.doubt(rule)]
     return label_scores(counts) | {
         "agreement": counts["agreed"] / counts["points"] if counts["points"] else 1.0,
         "ground_share": counts["ground"] / max(counts["points"], 1),
+    }
+
+
+def mounting_scores(
+    frames: Iterable[PointCloud], rule: GroundRule, approximation: Approximation
+) -> dict[str, float]:
+    """The plane is that of the first frame whose flags are in doubt, or else of the first."""
+    planes, widest = [], 0.0
+    for frame in frames:
+        rows, sectors = sectors_of(frame, approximation)
+        points = frame.points[rows].astype(np.float64)
+        planes.append(mounting_of(points, rule))
+        widest = max(widest, sector_width(points, sectors))
+    doubtful = [plane for plane in planes if plane.doubt(rule)]
+    return {
         "sector_degrees": widest,
         "doubtful_frames": len(doubtful),
         **{f"plane_{name}": value for name, value in (doubtful or planes)[0]._asdict().items()},
