@@ -6,7 +6,8 @@ import argparse
 from collections.abc import Iterator, Mapping
 from typing import Final
 
-from streamgrid.cli.options import add_pipeline_command, job_options
+import streamgrid
+from streamgrid.cli.options import add_pipeline_command, report_of
 from streamgrid.cli.showing import progress_bar, show_lines, show_table, show_warnings
 from streamgrid.cli.types import Commands
 from streamgrid.report.summary import comparison_lines, subject_lines
@@ -28,20 +29,16 @@ def add_compare_command(commands: Commands) -> None:
 
 
 def _compare(args: argparse.Namespace) -> int:
-    from streamgrid import compare
-
     with progress_bar() as progress:
-        report = compare(
-            args.pipeline,
-            args.inputs,
-            args.output,
+        report = report_of(
+            streamgrid.compare,
+            args,
+            "backend",
+            "bandwidth",
             designs=args.designs and [name.strip() for name in args.designs.split(",")],
             baselines=args.baseline,
-            backend=args.backend,
-            bandwidth=args.bandwidth,
             progress=progress,
-            **job_options(args),
-        ).report
+        )
     print(report["pipeline"])
     show_lines(subject_lines(report))
     show_table([_HEADINGS, *_rows(report["designs"])], numbers=range(1, len(_COSTS) + 1))

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import argparse
 
-from streamgrid.cli.options import add_pipeline_command, job_options
+import streamgrid
+from streamgrid.cli.options import add_pipeline_command, report_of
 from streamgrid.cli.showing import progress_bar, show_report
 from streamgrid.cli.types import Commands
 
@@ -32,28 +33,15 @@ def add_design_commands(commands: Commands) -> None:
 
 
 def _plan(args: argparse.Namespace) -> int:
-    from streamgrid import plan
-
-    result = plan(args.pipeline, args.inputs, args.output, **job_options(args))
-    return show_report(result.report, args.output)
+    return show_report(report_of(streamgrid.plan, args), args.output)
 
 
 def _build(args: argparse.Namespace) -> int:
-    from streamgrid import build
-
-    result = build(args.pipeline, args.inputs, args.output, **job_options(args))
-    return show_report(result.report, args.output)
+    return show_report(report_of(streamgrid.build, args), args.output)
 
 
 def _run(args: argparse.Namespace) -> int:
-    from streamgrid import run
-
-    own = {
-        name: getattr(args, name)
-        for name in ("backend", "waves", "idle", "stall", "bandwidth", "save")
-    }
+    flags = ("backend", "waves", "idle", "stall", "bandwidth", "save")
     with progress_bar() as progress:
-        result = run(
-            args.pipeline, args.inputs, args.output, progress=progress, **own, **job_options(args)
-        )
-    return show_report(result.report, args.output)
+        report = report_of(streamgrid.run, args, *flags, progress=progress)
+    return show_report(report, args.output)

@@ -6,7 +6,8 @@ import argparse
 from collections.abc import Sequence
 from functools import partial
 
-from streamgrid.cli.options import add_pipeline_command, job_options, parse_value
+import streamgrid
+from streamgrid.cli.options import add_pipeline_command, parse_value, report_of
 from streamgrid.cli.showing import progress_bar, show_report
 from streamgrid.cli.types import Commands
 from streamgrid.errors import InputError
@@ -44,22 +45,18 @@ def _axes(flag: str, texts: Sequence[str] | None) -> dict[str, list[Setting]] | 
 
 
 def _explore(args: argparse.Namespace) -> int:
-    from streamgrid import explore
-
     same = ("min_quality", "max_cycles", "minimise", "fine_tune", "epochs", "scheduler", "workers")
     with progress_bar() as progress:
-        result = explore(
-            args.pipeline,
-            args.inputs,
-            args.output,
+        report = report_of(
+            streamgrid.explore,
+            args,
+            *same,
             max_memory_bits=None if args.max_memory is None else args.max_memory * BITS_IN_KIB,
             space=_axes("--space", args.space),
             sweep=_axes("--sweep", args.sweep),
             progress=progress,
-            **{name: getattr(args, name) for name in same},
-            **job_options(args),
         )
-    show_report(result.report, args.output)
-    if "command" in result.report:
-        print(f"To run the best setting:\n{result.report['command']}")
+    show_report(report, args.output)
+    if "command" in report:
+        print(f"To run the best setting:\n{report['command']}")
     return 0

@@ -2,51 +2,37 @@
 
 import argparse
 import json
-from dataclasses import asdict
-from typing import TypedDict
+from dataclasses import asdict, fields
 
+import streamgrid
 from streamgrid.cli.types import Commands
 from streamgrid.report.types import Setting
 
 
-class _Flag(TypedDict, total=False):
-    metavar: str
-    help: str
-    choices: list[str]
-    type: type[float]
-
-
-_READER_OPTIONS: dict[str, _Flag] = {
-    "columns": {
-        "metavar": "N|NAMES",
-        "help": "columns of a .bin, text or .npy file: a count, or names such as _,x,y,z,intensity",
-    },
-    "delimiter": {"metavar": "CHAR", "help": "what separates text columns; also 'tab' or 'space'"},
-    "decimal": {"metavar": "CHAR", "help": "the decimal mark of a text file: '.' or ','"},
-    "encoding": {"metavar": "NAME", "help": "of a text file, if not UTF-8 or marked UTF-16"},
-    "array": {"metavar": "NAME", "help": "the array of an .npz that holds the points"},
-    "layout": {
-        "choices": ["pointmap", "batch"],
-        "help": "whether an A x B x 3 array is one image or A frames",
-    },
-    "intrinsics": {"metavar": "FILE|FX,FY,CX,CY", "help": "the camera of an RGB-D folder"},
-    "depth_scale": {"metavar": "N", "type": float, "help": "depth image units in a metre"},
-    "poses": {"metavar": "FILE", "help": "camera-to-world poses of an RGB-D folder, or 'none'"},
-    "metadata": {"metavar": "FILE", "help": "an Ouster's .json, if it is not named as the capture"},
-    "calibration": {"metavar": "FILE", "help": "the angles of a Velodyne's beams"},
-    "topic": {"metavar": "NAME", "help": "which topic of a ROS bag or MCAP file holds the frames"},
-}
-
-
 def add_reader_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("reading", "needed only where a file leaves something open")
-    for name, details in _READER_OPTIONS.items():
-        group.add_argument(f"--{name.replace('_', '-')}", **details)
+    add = group.add_argument
+    columns = "columns of a .bin, text or .npy file: a count, or names such as _,x,y,z,intensity"
+    add("--columns", metavar="N|NAMES", help=columns)
+    add("--delimiter", metavar="CHAR", help="what separates text columns; also 'tab' or 'space'")
+    add("--decimal", metavar="CHAR", help="the decimal mark of a text file: '.' or ','")
+    add("--encoding", metavar="NAME", help="of a text file, if not UTF-8 or marked UTF-16")
+    add("--array", metavar="NAME", help="the array of an .npz that holds the points")
+    layout = "whether an A x B x 3 array is one image or A frames"
+    add("--layout", choices=["pointmap", "batch"], help=layout)
+    add("--intrinsics", metavar="FILE|FX,FY,CX,CY", help="the camera of an RGB-D folder")
+    add("--depth-scale", metavar="N", type=float, help="depth image units in a metre")
+    add("--poses", metavar="FILE", help="camera-to-world poses of an RGB-D folder, or 'none'")
+    add("--metadata", metavar="FILE", help="an Ouster's .json, if it is not named as the capture")
+    add("--calibration", metavar="FILE", help="the angles of a Velodyne's beams")
+    add("--topic", metavar="NAME", help="which topic of a ROS bag or MCAP file holds the frames")
 
 
 def reader_options(args: argparse.Namespace) -> dict[str, str | float]:
     """The reader options that were given, as keywords for `read` and `read_frames`."""
-    given = {name: getattr(args, name, None) for name in _READER_OPTIONS}
+    from streamgrid.cloud.files.options import ReadOptions
+
+    given = {option.name: getattr(args, option.name) for option in fields(ReadOptions)}
     return {name: value for name, value in given.items() if value is not None}
 
 
@@ -61,9 +47,7 @@ def add_info_command(commands: Commands) -> None:
 
 
 def _info(args: argparse.Namespace) -> int:
-    from streamgrid.cloud.files import info
-
-    summary = asdict(info(args.inputs, limit=args.limit, **reader_options(args)))
+    summary = asdict(streamgrid.info(args.inputs, limit=args.limit, **reader_options(args)))
     if args.json:
         print(json.dumps(summary))
     else:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 
+import streamgrid
 from streamgrid.cli.showing import show_lines
 from streamgrid.cli.types import Commands
 from streamgrid.report.summary import settings_text
@@ -15,9 +16,7 @@ def add_list_command(commands: Commands) -> None:
 
 
 def _list(args: argparse.Namespace) -> int:
-    from streamgrid import bundled_pipelines
-
-    for name, pipeline in bundled_pipelines().items():
+    for name, pipeline in streamgrid.bundled_pipelines().items():
         print(f"{name}: {(pipeline.__doc__ or '').splitlines()[0]}")
         show_lines([("settings", settings_text(pipeline.settings()))])
     return 0

@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import argparse
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import fields
 from decimal import Decimal
+from typing import TYPE_CHECKING
 
 from streamgrid.checks import whole
 from streamgrid.cli.files import add_reader_options, reader_options
 from streamgrid.cli.types import Commands
-from streamgrid.commands.options import JobOptions
 from streamgrid.dataflow.schedule.target import Target
 from streamgrid.errors import InputError
-from streamgrid.report.types import Setting
+from streamgrid.report.types import Report, Setting
+
+if TYPE_CHECKING:
+    from streamgrid.commands.options import JobOptions
+    from streamgrid.commands.result import Result
 
 _WORDS = {"none": None, "true": True, "false": False}
 _PREFIXES = {"k": 10**3, "m": 10**6, "g": 10**9}
@@ -85,6 +89,14 @@ def _hertz(text: str) -> float:
 def _target(args: argparse.Namespace) -> Target:
     given = {option.name: getattr(args, option.name) for option in fields(Target)}
     return Target(**{**given, "clock": args.clock and _hertz(args.clock)})
+
+
+def report_of(
+    command: Callable[..., Result], args: argparse.Namespace, *flags: str, **more: object
+) -> Report:
+    """Calls `command` with the shared arguments, its own `flags` as they are, and `more`."""
+    own = {name: getattr(args, name) for name in flags} | more
+    return command(args.pipeline, args.inputs, args.output, **own, **job_options(args)).report
 
 
 def job_options(args: argparse.Namespace) -> JobOptions:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import argparse
 from collections.abc import Iterator
 
-from streamgrid.cli.options import add_pipeline_command, job_options
+import streamgrid
+from streamgrid.cli.options import add_pipeline_command, report_of
 from streamgrid.cli.showing import progress_bar, show_lines, show_report, show_table
 from streamgrid.cli.types import Commands
 from streamgrid.commands.synth.devices import DEFAULT_DEVICE, DEVICES
@@ -27,15 +28,10 @@ def add_synth_command(commands: Commands) -> None:
 
 
 def _synth(args: argparse.Namespace) -> int:
-    from streamgrid import synth
-
-    own = {name: getattr(args, name) for name in _OWN_OPTIONS}
     with progress_bar() as progress:
-        result = synth(
-            args.pipeline, args.inputs, args.output, progress=progress, **own, **job_options(args)
-        )
-    show_report(result.report, args.output)
-    figures = result.report["synthesis"]
+        report = report_of(streamgrid.synth, args, *_OWN_OPTIONS, progress=progress)
+    show_report(report, args.output)
+    figures = report["synthesis"]
     show_table(list(_rows(figures)))
     print()
     show_lines(synthesis_lines(figures))
