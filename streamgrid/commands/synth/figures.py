@@ -28,14 +28,13 @@ def area_figures(device: Device, designs: Sequence[Synthesised]) -> Synthesis:
     block_rams: dict[str, int] = {}
     for number, design in enumerate(designs):
         prefix = _prefix(number, len(designs))
-        planned = _planned_bits(design.plan)
         for name in (*design.plan.graph.stages, BOUNDARY):
             used = design.mapped.stages.get(name, Counter())
             stage = design.plan.graph.stages.get(name)
             row = SynthesisedStage(
                 name=prefix + name,
                 memory_bits=design.memory_bits[name],
-                planned_memory_bits=planned[name],
+                planned_memory_bits=design.plan.stage_bits(stage) if stage else 0,
                 planned_units=dict(stage.operator.resources(stage.live)) if stage else {},
             )
             for resource in device.resources:
@@ -61,13 +60,3 @@ def clock_figures(routed: Sequence[Routed], speed: int) -> Synthesis:
 
 def _prefix(number: int, graphs: int) -> str:
     return f"{number}/" if graphs > 1 else ""
-
-
-def _planned_bits(plan: Plan) -> Counter[str]:
-    """A buffer is built inside the stage that writes it."""
-    bits: Counter[str] = Counter()
-    for buffer in plan.buffers:
-        bits[buffer.writer] += buffer.width * plan.depths[buffer.name]
-    for name, stage in plan.graph.stages.items():
-        bits[name] += sum(memory.bits for memory in stage.operator.memories(stage.live))
-    return bits

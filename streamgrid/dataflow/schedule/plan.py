@@ -38,9 +38,9 @@ class Plan:
     starts: Mapping[str, int]
     buffers: Sequence[Buffer]
     depths: Mapping[str, int]
-    bound: int
     earliest_bits: int
-    constraints: int
+    bound: int = 0
+    constraints: int = 0
 
     @cached_property
     def gap(self) -> float:
@@ -69,6 +69,16 @@ class Plan:
     def lag(self, edge: Edge) -> int:
         return self.starts[edge.reader] - self.starts[edge.writer]
 
+    def taps(self, buffer: Buffer) -> dict[Edge, int]:
+        """Each edge's distance from the writer in tokens, in the order in which they read a token.
+
+        A segment of the buffer's chain ends at each new distance. A forced depth moves the last.
+        """
+        edges = sorted(buffer.edges, key=lambda edge: self.lag(edge) + edge.read.last.at(0))
+        needed = {edge: edge.depth(self.lag(edge)) for edge in edges}
+        depth, last = self.depths[buffer.name], needed[edges[-1]]
+        return {edge: depth if tap == last else min(tap, depth) for edge, tap in needed.items()}
+
     @property
     def latency(self) -> int:
         """Cycles from a period's first beat in to its last beat out, both included."""
@@ -92,9 +102,17 @@ class Plan:
         """The memories inside operators."""
         return [m for s in self.graph.stages.values() for m in s.operator.memories(s.live)]
 
+    def buffer_bits(self, buffer: Buffer) -> int:
+        return buffer.width * self.depths[buffer.name]
+
+    def stage_bits(self, stage: Stage) -> int:
+        """The bits in a stage's own memories, and in the buffers that it writes."""
+        own = sum(memory.bits for memory in stage.operator.memories(stage.live))
+        return own + sum(self.buffer_bits(b) for b in self.buffers if b.writer == stage.name)
+
     def memory_bits(self) -> dict[str, int]:
         parts = {
-            "buffers": sum(buffer.width * self.depths[buffer.name] for buffer in self.buffers),
+            "buffers": sum(map(self.buffer_bits, self.buffers)),
             "operators": sum(m.bits for m in self.memories() if not m.holds_weights),
             "weights": sum(m.bits for m in self.memories() if m.holds_weights),
         }
@@ -187,17 +205,8 @@ def _earliest_plan(graph: Graph, block_words: int) -> Plan:
     buffers = buffers_of(graph, schedules, block_words)
     depths = {buffer.name: buffer.depth(starts) for buffer in buffers}
     bits = sum(buffer.width * depths[buffer.name] for buffer in buffers)
-    return Plan(
-        graph,
-        period,
-        schedules,
-        _with_unbuffered_outputs(graph, schedules, starts),
-        buffers,
-        depths,
-        0,
-        bits,
-        0,
-    )
+    starts = _with_unbuffered_outputs(graph, schedules, starts)
+    return Plan(graph, period, schedules, starts, buffers, depths, earliest_bits=bits)
 
 
 def _minimised(early: Plan, seconds: float, slack: Mapping[str, int]) -> Plan:

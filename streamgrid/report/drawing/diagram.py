@@ -5,15 +5,12 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
+from streamgrid.dataflow.graph import Graph, Stage
+from streamgrid.dataflow.schedule.plan import Plan
 from streamgrid.report.drawing import svg
 from streamgrid.report.drawing.layout import Place, Rows, across
 from streamgrid.report.drawing.svg import element, text, tooltip
-
-if TYPE_CHECKING:
-    from streamgrid.dataflow.graph import Graph, Stage
-    from streamgrid.dataflow.schedule.plan import Plan
 
 # Stages are in the even rows, and labels in the odd rows between them.
 _HEIGHTS = (24, 14)

@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 from html import escape
-from typing import TYPE_CHECKING
 
+from streamgrid.dataflow.schedule.plan import Plan
 from streamgrid.report.drawing.diagram import draw_graph
 from streamgrid.report.drawing.timeline import draw_timeline
-
-if TYPE_CHECKING:
-    from streamgrid.dataflow.schedule.plan import Plan
 
 _MOST_NAMES = 4
 
@@ -30,7 +27,7 @@ def bottleneck(plan: Plan) -> str:
 def largest_buffer(plan: Plan) -> str:
     if not plan.buffers:
         return "The design has no buffers."
-    buffer = max(plan.buffers, key=lambda each: each.width * plan.depths[each.name])
+    buffer = max(plan.buffers, key=plan.buffer_bits)
     edge = max(buffer.edges, key=lambda each: each.depth(plan.lag(each)))
     depth, needed = plan.depths[buffer.name], edge.depth(plan.lag(edge))
     least, random = edge.depth(edge.least_lag), edge.read.random

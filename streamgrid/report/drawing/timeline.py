@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
 
+from streamgrid.dataflow.schedule.buffers import Buffer
+from streamgrid.dataflow.schedule.plan import Plan
 from streamgrid.report.drawing import svg
 from streamgrid.report.drawing.svg import ACCENT, MUTED, PALE, WARM, element, text, tooltip
-
-if TYPE_CHECKING:
-    from streamgrid.dataflow.schedule.buffers import Buffer
-    from streamgrid.dataflow.schedule.plan import Plan
 
 _LABELS, _PLOT, _ROW, _AXIS = 190, 840, 17, 24
 _MOST_PERIODS = 40

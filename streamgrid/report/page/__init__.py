@@ -77,19 +77,15 @@ def _inputs(report: Report) -> list[tuple[str, str]]:
 def _graph(report: Report, plan: Plan, prefix: str) -> _GraphSection:
     stage_rows = {row["name"]: row for row in report["stages"]}
     buffer_rows = {row["name"]: row for row in report["buffers"]}
-    memory = {
-        name: sum(memory.bits for memory in stage.operator.memories(stage.live))
-        for name, stage in plan.graph.stages.items()
-    }
     buffers = []
     for buffer in plan.buffers:
-        bits = buffer.width * plan.depths[buffer.name]
-        memory[buffer.writer] += bits
-        row: _Buffer = {**buffer_rows[prefix + buffer.name], "bits": bits}
+        row: _Buffer = {**buffer_rows[prefix + buffer.name], "bits": plan.buffer_bits(buffer)}
         if row["depth"] != 1:
             row["occupancy"] = Markup(draw_occupancy(plan, buffer))
         buffers.append(row)
-    stages = [_stage(stage_rows[prefix + name], bits) for name, bits in memory.items()]
+    stages = [
+        _stage(stage_rows[prefix + n], plan.stage_bits(s)) for n, s in plan.graph.stages.items()
+    ]
     return {
         "findings": [bottleneck(plan), largest_buffer(plan)],
         "diagram": Markup(draw_graph(plan.graph, plan)),

@@ -10,7 +10,6 @@ from amaranth import C, Cat, Module, Value
 from amaranth.lib import wiring
 
 from streamgrid.dataflow.schedule.buffers import Buffer
-from streamgrid.dataflow.schedule.chains import taps_of
 from streamgrid.dataflow.schedule.plan import Plan
 from streamgrid.dataflow.timing import Timing
 from streamgrid.dataflow.types import VALID
@@ -61,7 +60,7 @@ def build_buffer(
         timings = [e.read.last.delayed(plan.starts[e.reader]) for e in buffer.edges]
         store = SharedRing(depth, width, len(ports), _distances(timings))
     else:
-        taps = taps_of(plan, buffer)
+        taps = plan.taps(buffer)
         store = Chain([tap // cell for tap in taps.values()], width)
         ports = [ports[buffer.edges.index(edge)] for edge in taps]
     m.submodules.store = store

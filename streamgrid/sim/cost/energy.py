@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 
 from streamgrid.dataflow.graph import Stage
-from streamgrid.dataflow.schedule.buffers import Buffer
 from streamgrid.dataflow.schedule.plan import Plan
 from streamgrid.sim.backend import Tally
 from streamgrid.sim.cost.technology import Technology
@@ -51,10 +50,6 @@ def leakage_energy(area_um2: float, cycles: float, technology: Technology) -> En
     return Energy(leakage=milliwatts * cycles / technology.clock_mhz * 1000)
 
 
-def _own_buffers(plan: Plan, stage: Stage) -> Iterator[Buffer]:
-    return (buffer for buffer in plan.buffers if buffer.writer == stage.name)
-
-
 def stage_area(plan: Plan, stage: Stage, technology: Technology) -> float:
     """The µm² of a stage and the buffers that it writes, with logic for a busy cycle's work."""
     work = stage.operator.activity(stage.live)
@@ -63,9 +58,8 @@ def stage_area(plan: Plan, stage: Stage, technology: Technology) -> float:
         + work.get("multiply_bit_pairs", 0) * technology.multiply_bit_pair_um2
         + work.get("register_bits", 0) * technology.register_bit_um2
     )
-    bits = sum(buffer.width * plan.depths[buffer.name] for buffer in _own_buffers(plan, stage))
-    bits += sum(memory.bits for memory in stage.operator.memories(stage.live))
-    return logic / max(stage.operator.busy_cycles(), 1) + bits * technology.sram_bit_um2
+    memory = plan.stage_bits(stage) * technology.sram_bit_um2
+    return logic / max(stage.operator.busy_cycles(), 1) + memory
 
 
 def _memory_traffic(tally: Tally, stage: Stage) -> Iterator[tuple[int, float, float]]:
@@ -81,17 +75,13 @@ def _memory_traffic(tally: Tally, stage: Stage) -> Iterator[tuple[int, float, fl
             )
         )
         yield memory.bits * memory.banks, reads * memory.width, writes * memory.width
-    for buffer in _own_buffers(tally.plan, stage):
+    for buffer in (each for each in tally.plan.buffers if each.writer == stage.name):
         edge, name = buffer.edges[0], buffer.name
         read = edge.read.accesses
         tokens_read, written = tally.reads[name] * read.lanes, tally.writes[name] * edge.write.lanes
         if name not in tally.peaks:
             tokens_read, written = read.tokens * tally.periods, edge.write.tokens * tally.periods
-        yield (
-            buffer.width * tally.plan.depths[name],
-            buffer.width * tokens_read,
-            buffer.width * written,
-        )
+        yield tally.plan.buffer_bits(buffer), buffer.width * tokens_read, buffer.width * written
 
 
 def stage_energy(tally: Tally, stage: Stage, cycles: int, technology: Technology) -> Energy:

@@ -8,7 +8,6 @@ import numpy as np
 from numba import njit
 
 from streamgrid.dataflow.schedule.buffers import Buffer
-from streamgrid.dataflow.schedule.chains import taps_of
 from streamgrid.dataflow.schedule.plan import Plan
 from streamgrid.dataflow.timing import Timing
 from streamgrid.errors import CheckError
@@ -52,7 +51,7 @@ class _Events:
     def _add(self, number: int, buffer: Buffer) -> None:
         plan, write = self._plan, self._plan.writes(buffer.writer)
         segment_end, last_read = 0, None
-        for edge, tap in taps_of(plan, buffer).items():
+        for edge, tap in plan.taps(buffer).items():
             row, start, random = len(self.owners), plan.starts[edge.reader], edge.read.random
             self.owners.append(number)
             self.readers.append(edge.reader)
