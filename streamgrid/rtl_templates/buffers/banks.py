@@ -16,7 +16,7 @@ from amaranth.lib.wiring import In, Out
 from streamgrid.rtl_templates.parts.basics import next_count, sram, wire
 
 # An enable, a row and a bank.
-_BankAccess = tuple[Value, Value, Value]
+BankAccess = tuple[Value, Value, Value]
 
 
 def banks_apart(depth: int, distances: Iterable[int]) -> int:
@@ -25,17 +25,20 @@ def banks_apart(depth: int, distances: Iterable[int]) -> int:
     return next(banks for banks in count(1) if all(gap % banks for gap in gaps))
 
 
-def _banked(
+def _interleaved(depth: int, banks: int) -> list[int]:
+    return [len(range(number, depth, banks)) for number in range(banks)]
+
+
+def banked(
     m: Module,
-    depth: int,
-    banks: int,
-    writes: Sequence[tuple[_BankAccess, Value]],
-    reads: Sequence[_BankAccess],
+    depths: Sequence[int],
+    writes: Sequence[tuple[BankAccess, Value]],
+    reads: Sequence[BankAccess],
 ) -> list[Value]:
-    """Builds the banks, and gives the cell of each read in the cycle after it."""
+    """Builds a bank of each of `depths`, and gives the cell of each read in the cycle after it."""
     cells = []
-    for number in range(banks):
-        write, read = sram(m, len(range(number, depth, banks)), len(writes[0][1]))
+    for number, depth in enumerate(depths):
+        write, read = sram(m, depth, len(writes[0][1]))
         for (enable, row, bank), data in writes:
             with m.If(enable & (bank == number)):
                 m.d.comb += [write.en.eq(1), write.addr.eq(row), write.data.eq(data)]
@@ -46,7 +49,7 @@ def _banked(
         cells.append(read.data)
     found = []
     for enable, _, bank in reads:
-        came_from = Signal(range(banks + 1))
+        came_from = Signal(range(len(depths) + 1))
         with m.If(enable):
             m.d.sync += came_from.eq(bank)
         found.append(wire(m, Array(cells)[came_from], name="cell"))
@@ -64,7 +67,7 @@ class SharedRing(wiring.Component):
         members = {"read": In(1).array(readers), "word": Out(width).array(readers)}
         super().__init__({"write": In(1), "written": In(width), **members})
 
-    def _cursor(self, m: Module, step: Value) -> _BankAccess:
+    def _cursor(self, m: Module, step: Value) -> BankAccess:
         last_row, last_bank = divmod(self._depth - 1, self._banks)
         row = Signal(range(last_row + 2))
         bank = Signal(range(self._banks + 1))
@@ -79,7 +82,7 @@ class SharedRing(wiring.Component):
         m = Module()
         writes = [(self._cursor(m, self.write), self.written)]
         reads = [self._cursor(m, read) for read in self.read]
-        cells = _banked(m, self._depth, self._banks, writes, reads)
+        cells = banked(m, _interleaved(self._depth, self._banks), writes, reads)
         for read, word, cell in zip(self.read, self.word, cells, strict=True):
             # Another reader may take the bank next, and the word must stay.
             fresh = Signal()
@@ -106,7 +109,7 @@ class WideWindowBuffer(wiring.Component):
         cell = wire(m, cell, name="unwrapped")
         return wire(m, Mux(cell >= self._depth, cell - self._depth, cell), range(self._depth + 1))
 
-    def _access(self, m: Module, enable: Value, cell: Value) -> _BankAccess:
+    def _access(self, m: Module, enable: Value, cell: Value) -> BankAccess:
         """Divides by multiplying with a reciprocal that is exact for every cell."""
         cell, shift = self._wrapped(m, cell), (self._depth * self._banks).bit_length()
         row = wire(m, (cell * C(-(-(2**shift) // self._banks))) >> shift, cell.shape(), "row")
@@ -129,5 +132,5 @@ class WideWindowBuffer(wiring.Component):
             for i in range(self._writes)
         ]
         reads = [self._access(m, self.read, oldest + self.address + i) for i in range(self._reads)]
-        m.d.comb += self.word.eq(Cat(_banked(m, depth, self._banks, writes, reads)))
+        m.d.comb += self.word.eq(Cat(banked(m, _interleaved(depth, self._banks), writes, reads)))
         return m

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from amaranth import Array, Cat, Module, Mux, Signal, Value
+from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from streamgrid.rtl_templates.parts.basics import next_count, sram, wire
+from streamgrid.rtl_templates.buffers.banks import BankAccess, banked
+from streamgrid.rtl_templates.parts.basics import next_count, wire
 
 
 class Gearbox(wiring.Component):
@@ -23,8 +24,8 @@ class Gearbox(wiring.Component):
         members = {"read": In(1), "word": Out(width * reads)}
         super().__init__({"write": In(1), "written": In(width * writes), **members})
 
-    def _cursor(self, m: Module, step: Value, cells: int) -> list[tuple[Value, Value]]:
-        """Gives the row and column of each of the next `cells`; `step` moves past them."""
+    def _cursor(self, m: Module, step: Value, cells: int) -> list[BankAccess]:
+        """Gives an access to each of the next `cells`; `step` makes them, and moves past them."""
         row = Signal(range(max(self._rows, 2)))
         column = Signal(range(self._columns + 1))
         length = wire(m, self._columns + (row < self._long_rows))
@@ -36,25 +37,13 @@ class Gearbox(wiring.Component):
             places.append((wire(m, Mux(wraps, next_row, row)), wire(m, own, column.shape())))
         with m.If(step):
             m.d.sync += [row.eq(places[-1][0]), column.eq(places[-1][1])]
-        return places[:-1]
+        return [(step, *place) for place in places[:-1]]
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
         tails = self._cursor(m, self.write, self._writes)
         heads = self._cursor(m, self.read, self._reads)
         depths = [self._rows] * self._columns + [self._long_rows] * (self._long_rows > 0)
-        banks = [sram(m, depth, self._width) for depth in depths]
-        for bank, (write, read) in enumerate(banks):
-            for cell, (row, column) in enumerate(tails):
-                with m.If(column == bank):
-                    m.d.comb += [write.en.eq(self.write), write.addr.eq(row)]
-                    m.d.comb += write.data.eq(self.written.word_select(cell, self._width))
-            m.d.comb += read.en.eq(0)
-            for row, column in heads:
-                with m.If(column == bank):
-                    m.d.comb += [read.en.eq(self.read), read.addr.eq(row)]
-        came_from = [Signal.like(column, name="came_from") for _, column in heads]
-        with m.If(self.read):
-            m.d.sync += [old.eq(column) for old, (_, column) in zip(came_from, heads, strict=True)]
-        m.d.comb += self.word.eq(Cat(Array(read.data for _, read in banks)[c] for c in came_from))
+        writes = [(tail, self.written.word_select(i, self._width)) for i, tail in enumerate(tails)]
+        m.d.comb += self.word.eq(Cat(banked(m, depths, writes, heads)))
         return m
