@@ -50,6 +50,37 @@ def test_strays_added_to_a_real_scan_are_dropped(data):
     assert keep[len(scan) :].mean() <= 0.05
 
 
+@pytest.mark.parametrize("farthest", [6, 1e9])
+def test_nothing_beyond_farthest_is_dropped(farthest):
+    scene = street_scan(0, beams=16, columns=300)
+    plain, limited = (
+        sg.run("denoise", scene, backend="cycle", settings={"farthest": each})
+        for each in (None, farthest)
+    )
+    ranges = np.linalg.norm(scene.points, axis=1)
+    clear, expected = abs(ranges - farthest) > 0.01, plain.outputs["keep"] | (ranges > farthest)
+    assert limited.outputs["keep"][clear].tolist() == expected[clear].tolist()
+    assert limited.report["quality"]["agreement"] >= plain.report["quality"]["agreement"] - 0.001
+    assert "farthest2" not in plain.plans[0].graph.parameters
+
+
+@pytest.mark.parametrize("others, first", [(0, "iou"), (40, "agreement")])
+def test_labels_give_an_iou_which_leads_if_they_mark_only_strays(others, first):
+    scene = street_scan(0, beams=16, columns=300)
+    labels = {"semantic": np.where(scene["stray"], 1, others)}
+    result = sg.run("denoise", sg.PointCloud(scene.points, attributes=labels), backend="cycle")
+    dropped, quality = ~result.outputs["keep"], result.report["quality"]
+    assert quality["iou"] == (dropped & scene["stray"]).sum() / (dropped | scene["stray"]).sum()
+    assert next(iter(quality)) == first
+
+
+def test_snow_is_dropped(data):
+    scan = data / "lidar/snowy_kitti/velodyne/000044.bin"
+    settings = {"slack": 0.05, "near": 0, "farthest": 15}
+    report = sg.run("denoise", scan, backend="cycle", settings=settings).report
+    assert report["quality"]["iou"] > 0.85
+
+
 def test_a_map_far_from_zero_is_measured_from_its_centre():
     ground = np.random.default_rng(0).uniform(0, [20, 20, 0.02], (3000, 3))
     points = np.vstack([ground, [[5, 5, 6]]]) + np.array([636_000, 4_485_513, 400])

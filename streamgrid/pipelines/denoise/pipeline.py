@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar, Literal, Self
@@ -24,12 +24,14 @@ class Denoise(sg.Pipeline):
     """Drop LiDAR returns whose neighbours are far away for their range.
 
     A point's spread is the root mean square distance to its k nearest, itself included. It stays
-    if that is at most `slack` times its range from `sensor`, or at most `near`.
+    if that is at most `slack` times its range from `sensor`, or at most `near`, or if that range
+    is beyond `farthest`.
     """
 
     k: int = 16
     slack: float | Literal["auto"] = "auto"
     near: float | Literal["auto"] = "auto"
+    farthest: float | None = None
     sensor: Sensor = "auto"
     units: int | None = None
 
@@ -48,19 +50,23 @@ class Denoise(sg.Pipeline):
                 reach = reach.steps().clip(-_FARTHEST_STEPS, _FARTHEST_STEPS).length()
             return sg.maximum(reach.dot(reach).floor(), near2)
 
+        def is_far(point: sg.Record) -> sg.Value:
+            away = point.xyz - sensor
+            return away.dot(away) > sg.parameter("farthest2", sg.fixed(2 * bits + 4), unit="area")
+
+        def stays(points: sg.Stream, spread: sg.Stream) -> sg.Stream:
+            is_dense = spread <= points.map(allowance, name="allowed")
+            return is_dense if self.farthest is None else is_dense | points.map(is_far, name="far")
+
         points = sg.source("points", self.approximation)
         if self.approximation.image and self.approximation.packets:
             # With no host to hold the scan, the survivors themselves must come out.
             found = sg.knn(points, k=self.k, units=self.units, with_points=True)
-            points, allowed = (
-                found["x", "y", "z"],
-                found["x", "y", "z"].map(allowance, name="allowed"),
-            )
-            stays = found.distance2.mean() <= allowed
-            return sg.Graph(points=points.filter(lambda _, keep: keep, stays).compact())
+            points = found["x", "y", "z"]
+            kept = points.filter(lambda _, keep: keep, stays(points, found.distance2.mean()))
+            return sg.Graph(points=kept.compact())
         spread = sg.knn(points, k=self.k, units=self.units).distance2.mean()
-        allowed = points.map(allowance, name="allowed")
-        return sg.Graph(keep=spread <= allowed)
+        return sg.Graph(keep=stays(points, spread))
 
     def __post_init__(self) -> None:
         whole("k", self.k)
@@ -70,6 +76,8 @@ class Denoise(sg.Pipeline):
             )
         if self.near != "auto":
             positive("near", self.near, or_zero=True)
+        if self.farthest is not None:
+            positive("farthest", self.farthest)
         is_point = isinstance(self.sensor, tuple) and len(self.sensor) == 3
         if self.sensor not in ("auto", "centre") and not (
             is_point and all(isinstance(value, int | float) for value in self.sensor)
@@ -88,7 +96,12 @@ class Denoise(sg.Pipeline):
     def parameters(self, frame: sg.PointCloud) -> Mapping[str, ArrayLike]:
         points = self.usable_points(frame)
         sensor = position_of(self.sensor, points) if len(points) else np.zeros(3)
-        return {"sensor": sensor, "slack": self.slack, "near2": float(self.near) ** 2}
+        values = {"sensor": sensor, "slack": self.slack, "near2": float(self.near) ** 2}
+        if self.farthest is None:
+            return values
+        # No point can lie farther than this from the sensor.
+        limit = 3.5 * 2**self.approximation.bits * float(self.approximation.resolution)
+        return values | {"farthest2": min(self.farthest, limit) ** 2}
 
     def resolved(self, frames: Frames) -> Self:
         chosen = super().resolved(frames)
@@ -105,12 +118,22 @@ class Denoise(sg.Pipeline):
             near=near if self.near == "auto" else self.near,
         )
 
+    def space(self, frames: Frames) -> Mapping[str, Sequence[object]]:
+        """With labels the rule itself is tuned, and otherwise the search that it rests on."""
+        if not scoring.labels_only_strays(frames[0]):
+            return super().space(frames)
+        return {"slack": [0.03, 0.04, 0.05, 0.07], "near": [0.0], "farthest": [10, 15, 20, 30]}
+
     def quality(self, frames: Frames, outputs: Arrays) -> dict[str, float]:
         decided = (
             (self.usable_points(frame), keep[self.approximation.usable(frame.points)])
             for frame, _, keep in self.per_frame(frames, outputs["keep"])
         )
-        return scoring.scores(decided, self.k, self.sensor, float(self.slack), float(self.near))
+        rule = (self.k, self.sensor, float(self.slack), float(self.near), self.farthest)
+        exact = scoring.scores(decided, *rule)
+        flagged = ((frame, keep) for frame, _, keep in self.per_frame(frames, outputs["keep"]))
+        labelled = scoring.label_scores(flagged, self.approximation)
+        return labelled | exact if scoring.labels_only_strays(frames[0]) else exact | labelled
 
     def warnings(self, quality: Mapping[str, float]) -> list[str]:
         return scoring.warnings(quality, self.approximation)
