@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Self, cast
 
 from streamgrid.dataflow.joins import InStep, check_join
 from streamgrid.dataflow.table import Table
@@ -17,7 +17,7 @@ from streamgrid.dataflow.types import StreamType
 from streamgrid.errors import GraphError, InputError
 
 if TYPE_CHECKING:
-    from streamgrid.dataflow.operators.search import Search
+    from streamgrid.dataflow.search import Search
     from streamgrid.dataflow.stream import Stream
     from streamgrid.dataflow.tracing.parameters import Parameter
 
@@ -114,7 +114,18 @@ class Memory:
         return self.depth * self.width
 
 
-class Operator:
+class _WithRecipe:
+    """Keeps the call that made it, by which a baseline makes it again on other streams."""
+
+    recipe: partial[Operator]
+
+    def __new__(cls, /, *args: object, **keywords: object) -> Self:
+        made = super().__new__(cls)
+        made.recipe = partial(cast(Callable[..., Operator], cls), *args, **keywords)
+        return made
+
+
+class Operator(_WithRecipe):
     """A stage of a graph. A subclass sets `type`, its output's, and gives `schedule`.
 
     `live` is the set of output fields that something reads; the others need not be built.
@@ -146,15 +157,7 @@ class Operator:
     sorted_by: str | None = None
     # The sources whose tokens it joins.
     in_step: tuple[InStep, ...] = ()
-    # The call that made it, by which a baseline makes it again on other streams.
-    recipe: partial[Operator]
     _longest_chain = 0
-
-    def __new__(cls, /, *args: object, **keywords: object) -> Self:
-        operator = super().__new__(cls)
-        make: Callable[..., Operator] = cls
-        operator.recipe = partial(make, *args, **keywords)
-        return operator
 
     def __init__(self, name: str | None = None, /, **inputs: Stream) -> None:
         if not isinstance(name, str | None):
@@ -163,9 +166,6 @@ class Operator:
             )
         self.name = name or self.kind
         self.inputs = inputs
-
-    # Its signature is that of `__init__`, whatever `__new__` takes.
-    __new__.__wrapped__ = __init__  # type: ignore[attr-defined]
 
     @property
     def kind(self) -> str:

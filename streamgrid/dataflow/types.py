@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from streamgrid.checks import whole
+from streamgrid.cloud.approximation import Approximation
+from streamgrid.cloud.windows import Window
 from streamgrid.errors import GraphError
 
 if TYPE_CHECKING:
-    from streamgrid.cloud.approximation import Approximation
-    from streamgrid.cloud.windows import Window
     from streamgrid.dataflow.operator import Operator
 
 XYZ = ("x", "y", "z")

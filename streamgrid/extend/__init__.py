@@ -5,7 +5,7 @@ its `kernel` and, for RTL, its `hardware`. A search engine is a function from a 
 """
 
 from streamgrid.dataflow.operator import Memory, Operator, Read, Schedule, paced
-from streamgrid.dataflow.operators.search import Search
+from streamgrid.dataflow.search import Search
 from streamgrid.dataflow.timing import Timing
 from streamgrid.dataflow.types import Field, StreamType, Tokens
 from streamgrid.extend.blocks import block

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from streamgrid.cloud.approximation import Approximation
-from streamgrid.dataflow.operators.search import Search
+from streamgrid.dataflow.search import Search
 from streamgrid.errors import InputError
 from streamgrid.sim.backend import Backend
 

@@ -17,8 +17,9 @@ from streamgrid.dataflow.operators.distance_logic import distance_logic
 from streamgrid.dataflow.operators.map import Map
 from streamgrid.dataflow.operators.pixels import COLUMN, LEAST_PIXEL_CYCLES, ROW, OnPixels, Places
 from streamgrid.dataflow.operators.reorder import unshuffled
-from streamgrid.dataflow.operators.search import EXACT, Search
+from streamgrid.dataflow.operators.search import EXACT
 from streamgrid.dataflow.operators.selection import Level, selection_network
+from streamgrid.dataflow.search import Search
 from streamgrid.dataflow.stream import Stream
 from streamgrid.dataflow.timing import Timing
 from streamgrid.dataflow.tracing.expressions import Record, Vector, table, where

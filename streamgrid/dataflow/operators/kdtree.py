@@ -11,7 +11,8 @@ from streamgrid.dataflow.operator import Memory, Operator, Read, Schedule, divis
 from streamgrid.dataflow.operators.distance_logic import distance_logic
 from streamgrid.dataflow.operators.median_cuts import AXIS, median_cuts, tree_height
 from streamgrid.dataflow.operators.reduce import Reduce
-from streamgrid.dataflow.operators.search import MAX_UNITS, Search, key_bits
+from streamgrid.dataflow.operators.search import MAX_UNITS
+from streamgrid.dataflow.search import Search, key_bits
 from streamgrid.dataflow.stream import Stream
 from streamgrid.dataflow.timing import Timing
 from streamgrid.dataflow.types import SLOT, XYZ, Field, token_bits

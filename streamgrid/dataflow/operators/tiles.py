@@ -11,8 +11,9 @@ from streamgrid.dataflow.operators.distance_logic import distance_logic
 from streamgrid.dataflow.operators.map import Map
 from streamgrid.dataflow.operators.reduce import Reduce
 from streamgrid.dataflow.operators.reorder import single_lane
-from streamgrid.dataflow.operators.search import MAX_UNITS, Search, key_bits
+from streamgrid.dataflow.operators.search import MAX_UNITS
 from streamgrid.dataflow.operators.sort import SortRuns
+from streamgrid.dataflow.search import Search, key_bits
 from streamgrid.dataflow.stream import Stream
 from streamgrid.dataflow.timing import Timing
 from streamgrid.dataflow.tracing.expressions import Record, where

@@ -8,7 +8,7 @@ from amaranth import Array, Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
 
 from streamgrid.dataflow.operators.kdtree import RESULT_LATENCY, SETTLE, STEP_CYCLES, WalkTrees
-from streamgrid.dataflow.operators.search import key_bits
+from streamgrid.dataflow.search import key_bits
 from streamgrid.dataflow.types import SLOT, VALID
 from streamgrid.rtl_templates.parts.basics import (
     counter,

@@ -11,10 +11,10 @@ from streamgrid.dataflow.operators.dense import Dense
 from streamgrid.dataflow.operators.output import Output
 from streamgrid.dataflow.operators.reorder import Reorder, Restore
 from streamgrid.dataflow.operators.sample import Sample
-from streamgrid.dataflow.operators.search import Search
 from streamgrid.dataflow.operators.sort import KeySorter
 from streamgrid.dataflow.operators.source import Source
 from streamgrid.dataflow.schedule.plan import Plan
+from streamgrid.dataflow.search import Search
 from streamgrid.dataflow.stream import Stream
 from streamgrid.dataflow.types import SLOT, XYZ, Field
 
