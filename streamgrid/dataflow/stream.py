@@ -8,7 +8,8 @@ from functools import cached_property
 from typing import Any, NoReturn, overload
 
 from streamgrid.dataflow.operator import Operator, StageError
-from streamgrid.dataflow.tracing.expressions import METHODS, Arithmetic, Record, Vector
+from streamgrid.dataflow.tracing.expressions import METHODS, Record, Vector
+from streamgrid.dataflow.tracing.operands import Arithmetic
 from streamgrid.dataflow.tracing.values import Value
 from streamgrid.dataflow.types import SLOT, StreamType
 

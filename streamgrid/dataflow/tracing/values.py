@@ -6,7 +6,6 @@ Results are exact and widen as needed. What loses bits says so, and floors unles
 from __future__ import annotations
 
 import math
-import operator
 import reprlib
 from collections.abc import Callable
 from dataclasses import replace
@@ -18,6 +17,7 @@ import numpy as np
 from streamgrid.checks import whole
 from streamgrid.dataflow.tracing import nodes
 from streamgrid.dataflow.tracing.nodes import Node, Operation
+from streamgrid.dataflow.tracing.operands import Operand
 from streamgrid.dataflow.tracing.parameters import Parameter
 from streamgrid.dataflow.types import MAX_WIDTH, XYZ, Field, Unit
 from streamgrid.errors import GraphError
@@ -50,23 +50,6 @@ def _lacking(what: str, way_out: str) -> Callable[..., NoReturn]:
         raise GraphError(f"a traced value {what}. Use {way_out}.")
 
     return refuse
-
-
-class Operand:
-    """What numpy's elementwise functions hand over to ours."""
-
-    def __array_ufunc__(
-        self, ufunc: np.ufunc, method: str, *inputs: object, **more: object
-    ) -> object:
-        from streamgrid.dataflow.tracing.functions import call_ufunc
-
-        return call_ufunc(ufunc, method, inputs, list(more))
-
-    def __divmod__(self, other: object) -> tuple[object, object]:
-        return operator.floordiv(self, other), operator.mod(self, other)
-
-    def __rdivmod__(self, other: object) -> tuple[object, object]:
-        return operator.floordiv(other, self), operator.mod(other, self)
 
 
 class Value(Operand):
