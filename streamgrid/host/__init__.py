@@ -5,6 +5,7 @@ from streamgrid.cloud.approximation import split_of, window_of
 from streamgrid.cloud.arrays import to_numpy
 from streamgrid.cloud.files import joined
 from streamgrid.cloud.fixed_point import bounding_box
+from streamgrid.cloud.lazy import Lazy
 from streamgrid.cloud.lidar.sensor import Lidar
 from streamgrid.cloud.scenes import street_scan
 from streamgrid.cloud.splits import slots_of
@@ -13,7 +14,7 @@ from streamgrid.host.graphs import quick_backend
 from streamgrid.host.pipeline import Frames
 from streamgrid.report.pictures import draw_cloud, draw_marked
 from streamgrid.report.types import Settings
-from streamgrid.sim.backend import Arrays, Lazy
+from streamgrid.sim.backend import Arrays
 
 __all__ = [
     "Arrays",

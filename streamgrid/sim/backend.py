@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import copy
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import ClassVar, Generic, TypedDict, TypeVar, overload
+from typing import ClassVar, TypedDict, TypeVar
 
 import numpy as np
 from numba.core.event import install_timer
 from numpy.typing import ArrayLike
 
 from streamgrid.cloud.approximation import AUTO
+from streamgrid.cloud.lazy import Lazy
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.dataflow.graph import Graph, Stage, is_held
 from streamgrid.dataflow.operators.compact import LOST, OverflowOutput
@@ -33,8 +33,6 @@ from streamgrid.sim.cost.host_steps import HostSteps
 Arrays = dict[str, np.ndarray]
 ParameterValues = Mapping[str, ArrayLike]
 Progress = Callable[[str, float, float | None], None]
-Item = TypeVar("Item")
-Mapped = TypeVar("Mapped")
 AnyFrame = TypeVar("AnyFrame", bound=Frame)
 
 MOST_LATENCY = 10**10
@@ -219,27 +217,3 @@ class Backend:
             spent = {task: time.perf_counter() - start - sum(compiling)}
             for name, seconds in [*spent.items(), *(("compile", each) for each in compiling)]:
                 self.seconds[name] = self.seconds.get(name, 0.0) + seconds
-
-
-class Lazy(Sequence[Mapped], Generic[Item, Mapped]):
-    """`function` of each item, computed on access so that frames need not be held."""
-
-    def __init__(self, items: Sequence[Item], function: Callable[[Item], Mapped]) -> None:
-        self.items, self._function = items, function
-
-    def __len__(self) -> int:
-        return len(self.items)
-
-    def __iter__(self) -> Iterator[Mapped]:
-        return map(self._function, self.items)
-
-    @overload
-    def __getitem__(self, index: int) -> Mapped: ...
-    @overload
-    def __getitem__(self, index: slice) -> Lazy[Item, Mapped]: ...
-    def __getitem__(self, index: int | slice) -> Mapped | Lazy[Item, Mapped]:
-        if isinstance(index, slice):
-            part = copy.copy(self)
-            part.items = self.items[index]
-            return part
-        return self._function(self.items[index])

@@ -4,14 +4,14 @@ from collections.abc import Iterable
 from os import PathLike
 
 from streamgrid.cloud.files.options import AnyPath, Option, ReadOptions
-from streamgrid.cloud.files.sequence import Frames, find_frames, joined, with_headers_of
+from streamgrid.cloud.files.sequence import FileFrames, find_frames, joined, with_headers_of
 from streamgrid.cloud.files.summary import Summary, summarize
 from streamgrid.cloud.files.writing import check_writable, write
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.errors import InputError
 
 __all__ = [
-    "Frames",
+    "FileFrames",
     "Summary",
     "check_writable",
     "info",
@@ -39,7 +39,7 @@ def read(
 
 def read_frames(
     paths: AnyPath | Iterable[AnyPath], *, limit: int | None = None, **options: Option
-) -> Frames:
+) -> FileFrames:
     """The first `limit` frames behind files, folders and globs, each read on access.
 
     Options settle what a file leaves open: `columns` (a count, or names), `delimiter`, `decimal`

@@ -19,9 +19,9 @@ from streamgrid.cloud.files.bag_storage import (
     storage_at,
     topics_of,
 )
-from streamgrid.cloud.files.on_demand import OnDemand
 from streamgrid.cloud.files.options import ReadOptions
 from streamgrid.cloud.files.pointcloud2 import from_message
+from streamgrid.cloud.lazy import Lazy
 from streamgrid.cloud.lidar.arrivals import Datagram
 from streamgrid.cloud.lidar.recording import is_lidar_packet, turns_of
 from streamgrid.cloud.pointcloud import PointCloud
@@ -44,16 +44,16 @@ def read(path: Path, options: ReadOptions) -> Sequence[PointCloud]:
     topic = _choose(topics, options.topic)
     messages = Messages(storage, topic)
     if topic.type == _CLOUD:
-        return OnDemand(topic.count, partial(_cloud, messages))
+        return Lazy(range(topic.count), partial(_cloud, messages))
     if topic.type == _VELODYNE:
         scans = _VelodyneScans(messages)
-        return turns_of(OnDemand(scans.starts[-1], scans.packet), path, options)
+        return turns_of(Lazy(range(scans.starts[-1]), scans.packet), path, options)
     # The driver publishes the metadata beside the packets, in the sensor's namespace.
     described = topics.get(re.sub("[^/]*$", "metadata", topic.name, count=1))
     is_text = described and described.type == "std_msgs/msg/String"
     metadata = _decoded(Messages(storage, described), 0)[1].data if described and is_text else None
     return turns_of(
-        OnDemand(topic.count, partial(_ouster_packet, messages)), path, options, metadata
+        Lazy(range(topic.count), partial(_ouster_packet, messages)), path, options, metadata
     )
 
 

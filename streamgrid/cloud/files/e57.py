@@ -12,9 +12,9 @@ from pye57.utils import get_fields, get_node
 from scipy.spatial.transform import Rotation
 
 from streamgrid.cloud.files.columns import Columns, to_cloud
-from streamgrid.cloud.files.on_demand import OnDemand
 from streamgrid.cloud.files.options import ReadOptions, check_count
 from streamgrid.cloud.header import NO_VIEWPOINT, Header
+from streamgrid.cloud.lazy import Lazy
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.errors import InputError
 
@@ -30,7 +30,7 @@ def read(path: Path, options: ReadOptions) -> Sequence[PointCloud]:
         count = len(file.root()["data3D"])
     if not count:
         raise InputError("it holds no scans, and so no points. Export it again with its scans.")
-    return OnDemand(count, partial(_read_scan, path))
+    return Lazy(range(count), partial(_read_scan, path))
 
 
 @contextmanager

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from itertools import islice
+from operator import methodcaller
 from pathlib import Path
-from typing import overload
 
 import numpy as np
 
@@ -27,6 +27,7 @@ from streamgrid.cloud.files.options import AnyPath, ReadOptions
 from streamgrid.cloud.files.paths import expand, files_in, without_results
 from streamgrid.cloud.files.rgbd_folder import is_rgbd_folder, rgbd_frames
 from streamgrid.cloud.header import Header, shared_header
+from streamgrid.cloud.lazy import Lazy
 from streamgrid.cloud.lidar.recording import metadata_file
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.errors import InputError
@@ -38,30 +39,19 @@ class _Frame:
     paths: tuple[Path, ...]
 
 
-class Frames(Sequence[PointCloud]):
-    """Single frames, each read on access. `paths` lists the files behind them."""
+class FileFrames(Lazy[_Frame, PointCloud]):
+    """Single frames, each read on access."""
 
     def __init__(self, frames: Iterable[_Frame]) -> None:
-        self._frames = list(frames)
-        self.paths = list(dict.fromkeys(path for frame in self._frames for path in frame.paths))
+        super().__init__(list(frames), methodcaller("load"))
 
-    def __len__(self) -> int:
-        return len(self._frames)
-
-    @overload
-    def __getitem__(self, index: int) -> PointCloud: ...
-    @overload
-    def __getitem__(self, index: slice) -> Frames: ...
-    def __getitem__(self, index: int | slice) -> PointCloud | Frames:
-        if isinstance(index, slice):
-            return Frames(self._frames[index])
-        return self._frames[index].load()
-
-    def __iter__(self) -> Iterator[PointCloud]:
-        return (frame.load() for frame in self._frames)
+    @property
+    def paths(self) -> list[Path]:
+        """The files behind the frames."""
+        return list(dict.fromkeys(path for frame in self.items for path in frame.paths))
 
 
-def find_frames(paths: Iterable[AnyPath], limit: int | None, options: ReadOptions) -> Frames:
+def find_frames(paths: Iterable[AnyPath], limit: int | None, options: ReadOptions) -> FileFrames:
     limit = None if limit is None else whole("--limit", limit)
 
     # A NumPy file may hold many frames. Only the file last read stays in memory.
@@ -90,7 +80,7 @@ def find_frames(paths: Iterable[AnyPath], limit: int | None, options: ReadOption
 
     # Expanded first, so that a mistyped path is an error even beyond the limit.
     found = [match for path in paths for match in expand(path)]
-    return Frames(islice((frame for path in found for frame in frames_at(path)), limit))
+    return FileFrames(islice((frame for path in found for frame in frames_at(path)), limit))
 
 
 def _recorded(path: Path, options: ReadOptions) -> Iterator[_Frame]:
