@@ -25,7 +25,7 @@ from streamgrid.rtl_templates.parts.basics import counter, delayed, strobe_after
 from streamgrid.rtl_templates.site import Site, hardware
 from streamgrid.rtl_templates.verilog import part_test
 
-MAX_CYCLES = 4096
+MAX_BLOCK_CYCLES = 4096
 Model = Callable[[Numbers], Mapping[str, ArrayLike] | ArrayLike]
 
 
@@ -105,7 +105,7 @@ def block(
     less `in_`; without one the hardware itself is simulated. `activity` is for one result.
     """
     with blaming(name):
-        streams = _aligned(list(inputs), whole("group", group, most=MAX_CYCLES))
+        streams = _aligned(list(inputs), whole("group", group, most=MAX_BLOCK_CYCLES))
         if not isinstance(outputs, Mapping) or not outputs:
             raise InputError("outputs needs one or more fields, as {'value': fixed(16)}.")
         for field, format in outputs.items():
@@ -113,8 +113,8 @@ def block(
             if not isinstance(format, Field) or field == "strobe":
                 raise InputError(f"output {field!r} needs its own name and a fixed() format.")
         timing = (
-            whole("latency", latency, 0, MAX_CYCLES),
-            whole("interval", interval, 1, MAX_CYCLES),
+            whole("latency", latency, 0, MAX_BLOCK_CYCLES),
+            whole("interval", interval, 1, MAX_BLOCK_CYCLES),
         )
         contract = Contract(name, circuit_of(design), {}, dict(outputs), *timing, int(group))
         return Block(name, streams, contract, model, activity or {}).output

@@ -11,7 +11,7 @@ from streamgrid.cloud.approximation import AUTO
 from streamgrid.dataflow.operators.map import Map
 from streamgrid.dataflow.tracing import nodes
 from streamgrid.dataflow.tracing.lookups import Lookup
-from streamgrid.dataflow.tracing.nodes import Computed, Input, Node, Operation
+from streamgrid.dataflow.tracing.nodes import Call, Input, Node, Operation
 from streamgrid.dataflow.types import Tokens
 from streamgrid.kernels.evaluate import kernel
 
@@ -59,7 +59,7 @@ def evaluate_nodes(
     for node in graph:
         if node in values:
             continue
-        if isinstance(node, Computed):
+        if isinstance(node, Call):
             values[node] = KERNELS[node.operation](*(values[arg] for arg in node.args))
         elif isinstance(node, Lookup):
             if node.table not in raw:

@@ -11,7 +11,7 @@ from streamgrid.kernels.nearest_lists import LANES, offer
 # Beyond any difference of coordinates.
 FULL_REACH = 2**31
 # Points in a leaf, leaves of queries and of points in a chunk, the window's `before` and `span`.
-Shape = tuple[int, int, int, int, int]
+ScanShape = tuple[int, int, int, int, int]
 
 
 @njit(cache=True, inline="always")
@@ -42,7 +42,7 @@ def count_in_reach(
     queries: tuple[np.ndarray, ...],
     points: tuple[np.ndarray, ...],
     visits: np.ndarray,
-    shape: Shape,
+    shape: ScanShape,
     k: int,
 ) -> int:
     """Counts the candidates that a scan squares. `queries` and `points` are x, y, z and valid."""

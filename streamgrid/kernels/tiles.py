@@ -11,7 +11,7 @@ from streamgrid.dataflow.operators.tiles import BOX, RankLeaves, ScanLeaves
 from streamgrid.dataflow.types import SLOT, XYZ, Counted, Tokens
 from streamgrid.kernels.evaluate import kernel, switching
 from streamgrid.kernels.nearest_lists import EXACT_IN_NARROW, LANES, offer, reaches
-from streamgrid.kernels.reach import Shape, count_in_reach
+from streamgrid.kernels.reach import ScanShape, count_in_reach
 
 _NEVER = 2**63 - 1
 _FAR_CORNER = 2**30
@@ -115,7 +115,7 @@ def _scan(
     slots: np.ndarray,
     valid: np.ndarray,
     visits: np.ndarray,
-    shape: Shape,
+    shape: ScanShape,
     widths: tuple[int, int],
     results: tuple[np.ndarray, np.ndarray],
 ) -> None:
@@ -139,7 +139,7 @@ def _scan(
                 _copy_out(wide, first, lanes, shift, far, results)
 
 
-def _visits(op: ScanLeaves, inputs: Mapping[str, Tokens]) -> tuple[np.ndarray, Shape]:
+def _visits(op: ScanLeaves, inputs: Mapping[str, Tokens]) -> tuple[np.ndarray, ScanShape]:
     """For each leaf of queries the places of the leaves that it scans, and the window's shape."""
     window, leaf = op.search.window, op.search.approximation.leaf
     leaves, jobs = op.inputs["references"].type.chunk // leaf, op.type.chunk // leaf

@@ -29,7 +29,7 @@ class Contents:
     """
 
     def __init__(self, folder: Path, inputs: Iterable[Path] = ()) -> None:
-        self.folder, self.inputs = folder, Inputs(inputs)
+        self.folder, self.inputs = folder, InputFiles(inputs)
         self.report: Report | None = None
         self.hashes = _stored_hashes(folder / HASHES)
         names = list(filter(is_inside, self.hashes))
@@ -74,7 +74,7 @@ class Contents:
                 raise _in_the_way(above, "it is not a folder")
 
 
-class Inputs:
+class InputFiles:
     """The files that a command reads, under whatever name or link they are asked about."""
 
     def __init__(self, paths: Iterable[Path]) -> None:

@@ -18,7 +18,7 @@ from streamgrid.errors import InputError
 from streamgrid.report.ownership import (
     HASHES,
     Contents,
-    Inputs,
+    InputFiles,
     is_remembered,
     remember,
     report_hash,
@@ -88,7 +88,7 @@ def publish(
 @contextmanager
 def saving(path: Path, inputs: Iterable[Path]) -> Iterator[Path]:
     """A file to write, which becomes `path` if the block succeeds. See `check_saved` too."""
-    if path in Inputs(inputs):
+    if path in InputFiles(inputs):
         raise InputError(f"--save {path} is an input of this command. Give another name.")
     target = path.resolve()
     with staging_in(target.parent, f"{PREFIX}save-") as staged:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from streamgrid.report.types import Report, Settings, Synthesis, Training
 from streamgrid.units import joules, kib
 
-Lines = Iterator[tuple[str, str]]
+LabelledLines = Iterator[tuple[str, str]]
 RESOURCES = {
     "luts": "LUTs",
     "flip_flops": "flip-flops",
@@ -44,7 +44,7 @@ def numbers_in(row: Mapping[str, object]) -> dict[str, float]:
     return {key: value for key, value in row.items() if isinstance(value, int | float)}
 
 
-def summary(report: Report) -> Lines:
+def summary(report: Report) -> LabelledLines:
     """The lines that every command prints: its settings, its design and its results."""
     yield from subject_lines(report)
     if "training" in report:
@@ -56,7 +56,7 @@ def summary(report: Report) -> Lines:
     yield from _run(report)
 
 
-def subject_lines(report: Report) -> Lines:
+def subject_lines(report: Report) -> LabelledLines:
     """The lines that give the settings and the size of the input."""
     if settings := _given(report["settings"]):
         yield "settings", settings_text(settings)
@@ -66,7 +66,7 @@ def subject_lines(report: Report) -> Lines:
         yield "input", f"{_counted(len(frames), 'frame')}, {points:,} points, {skipped:,} skipped"
 
 
-def comparison_lines(report: Report) -> Lines:
+def comparison_lines(report: Report) -> LabelledLines:
     """What the designs of `compare` share, and how each differs."""
     units = {n: report["activity"].get(n) for n in ("distance_units", "multipliers")}
     shared = [f"{count:,} {name.replace('_', ' ')}" for name, count in units.items() if count]
@@ -82,7 +82,7 @@ def comparison_lines(report: Report) -> Lines:
         yield "left out", "; ".join(f"{name} {reason}" for name, reason in left_out.items())
 
 
-def synthesis_lines(figures: Synthesis) -> Lines:
+def synthesis_lines(figures: Synthesis) -> LabelledLines:
     """How much of the device `synth` takes, and at what clock."""
     shares = [
         f"{numbers_in(figures)[name] / most:.0%} of its {RESOURCES[name]}"
@@ -108,7 +108,7 @@ def _points(report: Report) -> int:
     return sum(frame["points"] for frame in report.get("frames", []))
 
 
-def _training(run: Training) -> Lines:
+def _training(run: Training) -> LabelledLines:
     yield "deadlines", settings_text(_given(run["deadlines"])) or "none"
     shapes = run["shapes"]
     yield "trained", f"for {_counted(len(run['history']), 'epoch')} on {shapes['trained']:,} shapes"
@@ -116,7 +116,7 @@ def _training(run: Training) -> Lines:
         yield kind, f"{scores_text(scores)}; on {shapes['scored']:,} {run['scored_on']} shapes"
 
 
-def _exploration(report: Report) -> Lines:
+def _exploration(report: Report) -> LabelledLines:
     study, best = report["exploration"], report["best"]
     effort = f"{_counted(study['evaluations'], 'evaluation')} in a space of {study['points']:,}"
     yield "explored", f"{effort}, with {len(report['front'])} on the Pareto front"
@@ -128,7 +128,7 @@ def _exploration(report: Report) -> Lines:
         yield "other frames", scores_text(checked["quality"])
 
 
-def _design(report: Report) -> Lines:
+def _design(report: Report) -> LabelledLines:
     slowest = max(report["stages"], key=lambda stage: stage["busy_cycles"])["name"]
     timing = f"period {report['period']:,} cycles (set by {slowest})"
     timing += f", latency {report['latency_cycles']:,}"
@@ -142,7 +142,7 @@ def _design(report: Report) -> Lines:
         yield from _memory(report)
 
 
-def _memory(report: Report) -> Lines:
+def _memory(report: Report) -> LabelledLines:
     memory = report["memory_bits"]
     parts = ", ".join(
         f"{part} {kib(bits)}" for part, bits in memory.items() if bits and part != "total"
@@ -159,7 +159,7 @@ def _memory(report: Report) -> Lines:
     yield "buffers", f"{len(report['buffers'])}, {proof}; the largest is {largest['name']}, {shape}"
 
 
-def _run(report: Report) -> Lines:
+def _run(report: Report) -> LabelledLines:
     if "cycles" in report:
         yield from _cycles(report)
     if packets := report.get("packets"):
@@ -181,7 +181,7 @@ def _run(report: Report) -> Lines:
     yield "seconds", ", ".join(f"{task} {spent:.1f}" for task, spent in report["seconds"].items())
 
 
-def _cycles(report: Report) -> Lines:
+def _cycles(report: Report) -> LabelledLines:
     cycles, points = report["cycles"], _points(report)
     if "simulated" not in cycles:
         yield "cycles", f"{cycles['predicted']:,} predicted"

@@ -13,7 +13,7 @@ from streamgrid.errors import InputError
 
 
 @dataclass(frozen=True)
-class Camera:
+class DepthCamera:
     """`shape` is the image's height and width. It and `depth_scale` are None if not stated."""
 
     intrinsics: Intrinsics
@@ -21,22 +21,22 @@ class Camera:
     shape: tuple[int, int] | None = None
 
 
-def read_camera(path: Path) -> Camera:
+def read_camera(path: Path) -> DepthCamera:
     """JSON with fx, fy, cx and cy or Open3D's matrix; or text with those four or a matrix."""
     with blaming(path):
         if path.suffix.lower() == ".json":
             return _camera_from_json(path)
         values = [value for _, row in _number_rows(path) for value in row]
         if len(values) == 4:
-            return Camera(Intrinsics(*values))
+            return DepthCamera(Intrinsics(*values))
         if len(values) not in (9, 16):
             raise InputError(
                 f"it has {len(values)} numbers. Give fx fy cx cy, or the 3 × 3 matrix."
             )
-        return Camera(_from_matrix(np.reshape(values, (3, 3) if len(values) == 9 else (4, 4))))
+        return DepthCamera(_from_matrix(np.reshape(values, (3, 3) if len(values) == 9 else (4, 4))))
 
 
-def _camera_from_json(path: Path) -> Camera:
+def _camera_from_json(path: Path) -> DepthCamera:
     try:
         entries = json.loads(path.read_bytes())
         if "intrinsic_matrix" in entries:  # Open3D lists it column by column
@@ -51,7 +51,7 @@ def _camera_from_json(path: Path) -> Camera:
         raise InputError(f"it has no {error}. Add that entry.") from error
     except (ValueError, TypeError, OverflowError) as error:
         raise InputError(f"it must be JSON with numbers fx, fy, cx and cy ({error}).") from error
-    return Camera(intrinsics, scale, shape)
+    return DepthCamera(intrinsics, scale, shape)
 
 
 def _from_matrix(matrix: np.ndarray) -> Intrinsics:

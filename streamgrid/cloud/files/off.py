@@ -9,7 +9,7 @@ from streamgrid.cloud.files.columns import to_cloud
 from streamgrid.cloud.files.lines import Dialect, Lines, open_lines, shown
 from streamgrid.cloud.files.options import ReadOptions, check_count
 from streamgrid.cloud.files.records import Records
-from streamgrid.cloud.files.table import Table, ends_early, parse_count
+from streamgrid.cloud.files.table import TextTable, ends_early, parse_count
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.errors import InputError
 
@@ -68,7 +68,7 @@ def _read_text(
 
     rows = filter(None, map(Dialect().cells, lines.peek(1000)))
     width = len(_names(flags, len(next(rows, [])) if vertices else None))
-    table = Table(width).read(lines, vertices)
+    table = TextTable(width).read(lines, vertices)
     for face in range(faces):
         line = lines.next_content()
         if line is None:

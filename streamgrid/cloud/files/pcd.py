@@ -21,7 +21,7 @@ from streamgrid.cloud.files.flatten import COLOR_PARTS, file_columns
 from streamgrid.cloud.files.lines import Dialect, Lines, open_lines, shown
 from streamgrid.cloud.files.options import ReadOptions, check_count
 from streamgrid.cloud.files.records import Records, write_records
-from streamgrid.cloud.files.table import Table, as_declared, check_finished, parse_count
+from streamgrid.cloud.files.table import TextTable, as_declared, check_finished, parse_count
 from streamgrid.cloud.header import NO_VIEWPOINT, Header
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.errors import InputError
@@ -148,7 +148,7 @@ def _header(entries: _Entries, count: int) -> Header:
 
 
 def _read_text(lines: Lines, fields: list[_Field], count: int) -> list[np.ndarray]:
-    table = iter(Table(sum(field.count for field in fields)).read(lines, count))
+    table = iter(TextTable(sum(field.count for field in fields)).read(lines, count))
     check_finished(lines)
     values = []
     for field in fields:

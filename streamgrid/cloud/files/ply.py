@@ -14,7 +14,13 @@ from streamgrid.cloud.files.flatten import file_columns
 from streamgrid.cloud.files.lines import Dialect, Lines, open_lines, shown
 from streamgrid.cloud.files.options import ReadOptions, check_count
 from streamgrid.cloud.files.records import Records, write_records
-from streamgrid.cloud.files.table import Table, as_declared, check_finished, ends_early, parse_count
+from streamgrid.cloud.files.table import (
+    TextTable,
+    as_declared,
+    check_finished,
+    ends_early,
+    parse_count,
+)
 from streamgrid.cloud.header import Header
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.errors import InputError
@@ -123,7 +129,7 @@ def _dtype(name: str, order: str) -> np.dtype:
 def _read_text(lines: Lines, element: _Element, wanted: bool) -> Columns:
     scalars = [item for item in element.properties if item.length_dtype is None]
     if wanted and not element.has_lists:
-        table = Table(len(scalars)).read(lines, element.count)
+        table = TextTable(len(scalars)).read(lines, element.count)
     else:
         rows = []
         for row in range(element.count):
@@ -132,7 +138,7 @@ def _read_text(lines: Lines, element: _Element, wanted: bool) -> Columns:
                 raise ends_early(lines, row, element.count, element.rows)
             if wanted or row in (0, element.count - 1):
                 rows.append(" ".join(_text_scalars(line, lines.number, element)))
-        table = Table(len(scalars)).read(Lines(iter(rows))) if wanted and scalars else []
+        table = TextTable(len(scalars)).read(Lines(iter(rows))) if wanted and scalars else []
     if not wanted:
         return {}
     pairs = zip(scalars, table, strict=True)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from streamgrid.cloud.files.camera import Camera, read_camera, read_poses
+from streamgrid.cloud.files.camera import DepthCamera, read_camera, read_poses
 from streamgrid.cloud.files.formats import blaming
 from streamgrid.cloud.files.npy import load_array
 from streamgrid.cloud.files.options import ReadOptions
@@ -36,7 +36,7 @@ class RgbdFrame:
     depth: Path
     color: Path | None
     pose: np.ndarray | None
-    camera: Camera
+    camera: DepthCamera
     color_camera: Intrinsics | None
     paths: tuple[Path, ...]
 
@@ -124,7 +124,7 @@ def _first_existing(folder: Path, names: Sequence[str]) -> Path | None:
     return next((folder / name for name in names if (folder / name).exists()), None)
 
 
-def _find_camera(folder: Path, options: ReadOptions) -> tuple[Camera, list[Path]]:
+def _find_camera(folder: Path, options: ReadOptions) -> tuple[DepthCamera, list[Path]]:
     own_file = _first_existing(folder, _CAMERA_FILES)
     given = own_file if options.intrinsics is None else options.intrinsics
     if given is None:
@@ -135,7 +135,7 @@ def _find_camera(folder: Path, options: ReadOptions) -> tuple[Camera, list[Path]
     if isinstance(given, str) and "," in given and not Path(given).exists():
         given = given.split(",")  # type: ignore[assignment]
     if isinstance(given, Sequence | np.ndarray) and not isinstance(given, str):
-        camera, files = Camera(Intrinsics.of(given)), []
+        camera, files = DepthCamera(Intrinsics.of(given)), []
     else:
         camera, files = read_camera(Path(given)), [Path(given)]
     scale = camera.depth_scale if options.depth_scale is None else options.depth_scale
@@ -143,7 +143,7 @@ def _find_camera(folder: Path, options: ReadOptions) -> tuple[Camera, list[Path]
         scale, files = read_camera(own_file).depth_scale, [*files, own_file]
     if scale is None and _first_existing(folder, _SCANNET_CAMERAS):
         scale = _SCANNET_SCALE
-    return Camera(camera.intrinsics, scale, camera.shape), files
+    return DepthCamera(camera.intrinsics, scale, camera.shape), files
 
 
 def _find_poses(

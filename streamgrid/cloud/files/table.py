@@ -19,7 +19,7 @@ _MILLIMETRE_REACH = 8192  # beyond this, float32 steps are a millimetre or more
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     """Rows of `width` cells. `text` columns hold words; `optional` ones may lack a value."""
 
     width: int

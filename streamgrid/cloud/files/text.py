@@ -11,7 +11,7 @@ from streamgrid.cloud.files.columns import guess_names, named, standard_names, t
 from streamgrid.cloud.files.dialect import find_delimiter, find_dialect, is_number
 from streamgrid.cloud.files.lines import Dialect, Lines, open_lines, shown, without_comment
 from streamgrid.cloud.files.options import ReadOptions, check_count
-from streamgrid.cloud.files.table import MISSING, Table, parse_count
+from streamgrid.cloud.files.table import MISSING, TextTable, parse_count
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.errors import InputError
 
@@ -180,7 +180,7 @@ def _plan_table(
     names: list[str] | None,
     dialect: Dialect,
     options: ReadOptions,
-) -> Table:
+) -> TextTable:
     widths = [len(cells) for _, cells in rows]
     usual = max(dict.fromkeys(widths), key=widths.count, default=3)
     width = options.column_count or (len(names) if names else max(usual, 3))
@@ -203,10 +203,10 @@ def _plan_table(
         axes = {column for column in range(width) if standard[column] in ("x", "y", "z")}
         text -= {column for column in range(width) if standard[column] in _ALWAYS_NUMBERS}
         text |= {column for column in range(width) if names[column] == "_"}
-    return Table(width, dialect, frozenset(text - axes), frozenset(range(width)) - axes)
+    return TextTable(width, dialect, frozenset(text - axes), frozenset(range(width)) - axes)
 
 
-def _read_counted(table: Table, lines: Lines, count: int) -> list[np.ndarray]:
+def _read_counted(table: TextTable, lines: Lines, count: int) -> list[np.ndarray]:
     """PTS puts a count above each scan, and may hold several scans."""
     scans, total = [], 0
     while True:

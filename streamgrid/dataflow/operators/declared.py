@@ -19,7 +19,7 @@ from streamgrid.cloud.windows import MAX_WINDOW, Window
 from streamgrid.dataflow.operator import Operator, Read, Schedule, blaming
 from streamgrid.dataflow.operators.output import Output
 from streamgrid.dataflow.operators.rates import (
-    MAX_POINTS,
+    MAX_CHUNK_POINTS,
     Bursts,
     Rates,
     Shape,
@@ -64,7 +64,7 @@ class DeclaredSource(Declared, Source):
         super().__init__(name)
         with blaming(self.name):
             lanes, attributes = shape("o_shape", o_shape)
-            chunk = whole("points", points, most=MAX_POINTS)
+            chunk = whole("points", points, most=MAX_CHUNK_POINTS)
             self.writes = Bursts.of(chunk, "o_shape", lanes, whole("o_freq", o_freq))
             fields = token_fields(attributes, bits)
         self.type = StreamType(fields, chunk, Order(self), Approximation(split="serial"), 1, lanes)
@@ -82,7 +82,7 @@ class DeclaredSource(Declared, Source):
 class DeclaredStage(Declared):
     """Reads all its inputs in step. Its window reaches `before` and `after` an output's own."""
 
-    most_window = MAX_POINTS
+    most_window = MAX_CHUNK_POINTS
 
     def __init__(
         self,

@@ -13,10 +13,10 @@ from streamgrid.errors import InputError
 
 Shape = int | Sequence[int]
 
-MAX_POINTS = 10**9
+MAX_CHUNK_POINTS = 10**9
 MAX_CYCLES = 10**12
 MAX_BURST = 2**16
-MAX_TOKEN_BITS = 2**16
+MAX_DECLARED_BITS = 2**16
 MAX_DEPTH = 10**9
 # Kernels compute in int64, so a wider attribute is cut into pieces.
 _PIECE = 32
@@ -97,10 +97,10 @@ class Rates:
                 f"o_freq={o_freq}. Make that a whole number."
             )
         writes = Bursts(count, shape("o_shape", o_shape)[0], int(o_freq))
-        if writes.chunk > MAX_POINTS:
+        if writes.chunk > MAX_CHUNK_POINTS:
             raise InputError(
                 f"o_shape and o_freq give {writes.chunk:,} points a chunk, and the limit is "
-                f"{MAX_POINTS:,}. Write fewer."
+                f"{MAX_CHUNK_POINTS:,}. Write fewer."
             )
         return cls(reads, writes, whole("stage", stage, most=MAX_DEPTH))
 
@@ -136,9 +136,9 @@ def shape(key: str, given: object) -> tuple[int, int]:
 
 def token_fields(attributes: int, bits: int) -> dict[str, Field]:
     """Fields of exactly `attributes * bits` bits."""
-    if whole("bits", bits) * attributes > MAX_TOKEN_BITS:
+    if whole("bits", bits) * attributes > MAX_DECLARED_BITS:
         raise InputError(
-            f"o_shape[1] x bits is {attributes * bits:,}, and the limit is {MAX_TOKEN_BITS:,}. "
+            f"o_shape[1] x bits is {attributes * bits:,}, and the limit is {MAX_DECLARED_BITS:,}. "
             "Use a narrower token."
         )
     pieces, rest = divmod(bits, _PIECE) if bits > _PIECE else (1, 0)

@@ -13,7 +13,7 @@ from streamgrid.dataflow.timing import Timing
 from streamgrid.dataflow.tracing import nodes
 from streamgrid.dataflow.tracing.expressions import Record, Vector
 from streamgrid.dataflow.tracing.nodes import Input, Node
-from streamgrid.dataflow.tracing.recurrence import Numbers, State, recurrence
+from streamgrid.dataflow.tracing.recurrence import State, StateValues, recurrence
 from streamgrid.dataflow.tracing.values import Value
 from streamgrid.errors import GraphError
 
@@ -56,7 +56,7 @@ class Scan(Map):
         def results(token: Token) -> Computed:
             start = initial(token) if callable(initial) else initial
 
-            def step(state: Numbers) -> Numbers:
+            def step(state: StateValues) -> StateValues:
                 return _numbers(function(_shaped(iter(state), start), token), start)
 
             loop = recurrence(step, _numbers(start, start), size)

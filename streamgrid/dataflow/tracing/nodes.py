@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from streamgrid.dataflow.types import MAX_WIDTH, width_of
 from streamgrid.errors import GraphError
 
-Range = tuple[int, int]
+Bounds = tuple[int, int]
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +64,7 @@ class Input(Node):
 
 
 @dataclass(frozen=True, eq=False)
-class Computed(Node):
+class Call(Node):
     """The result of `operation` on `args`."""
 
     operation: Operation
@@ -86,35 +86,35 @@ def _adders(node: Node) -> dict[str, int]:
 class Operation:
     """The range of an operation's result, its cycles and its cost. Calling it makes a node."""
 
-    bounds: Callable[..., Range]
+    bounds: Callable[..., Bounds]
     latency: Callable[[Node], int] = lambda node: 1
     cost: Callable[[Node], dict[str, int]] = _adders
 
     def __call__(self, *args: Node) -> Node:
         low, high = self.bounds(*args)
-        return constant(low) if low == high else Computed(low, high, self, args=args)
+        return constant(low) if low == high else Call(low, high, self, args=args)
 
 
-def _product_bounds(a: Node, b: Node) -> Range:
+def _product_bounds(a: Node, b: Node) -> Bounds:
     corners = [x * y for x in (a.low, a.high) for y in (b.low, b.high)]
     return max(min(corners), 0) if a is b else min(corners), max(corners)
 
 
-def _quotient_bounds(a: Node, b: Node) -> Range:
+def _quotient_bounds(a: Node, b: Node) -> Bounds:
     return min(a.low // max(b.low, 1), 0), max(a.high // max(b.low, 1), 0)
 
 
-def _remainder_bounds(a: Node, b: Node) -> Range:
+def _remainder_bounds(a: Node, b: Node) -> Bounds:
     most = max(b.high - 1, 0)
     return 0, most if a.low < 0 else min(a.high, most)
 
 
-def _shift_bounds(a: Node, left: Node) -> Range:
+def _shift_bounds(a: Node, left: Node) -> Bounds:
     up, down = max(left.low, 0), max(-left.low, 0)
     return a.low << up >> down, a.high << up >> down
 
 
-def _bitwise_bounds(a: Node, b: Node) -> Range:
+def _bitwise_bounds(a: Node, b: Node) -> Bounds:
     width = width_of(min(a.low, b.low), max(a.high, b.high))
     low = -(2 ** (width - 1)) if min(a.low, b.low) < 0 else 0
     return low, low + 2**width - 1

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from streamgrid.dataflow.tracing import nodes
-from streamgrid.dataflow.tracing.nodes import Computed, Input, Node, Range
+from streamgrid.dataflow.tracing.nodes import Bounds, Call, Input, Node
 from streamgrid.dataflow.tracing.values import Value, alike, as_value
 from streamgrid.errors import GraphError
 
@@ -18,7 +18,7 @@ _GROWS = (
     "after the point with .floor(n)."
 )
 
-Numbers = Sequence[Value | float]
+StateValues = Sequence[Value | float]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -54,7 +54,9 @@ class Recurrence:
         return max([1, *(node.ready - state.entry for state, node in self.feedback.items())])
 
 
-def recurrence(step: Callable[[Numbers], Numbers], initial: Numbers, run: int | None) -> Recurrence:
+def recurrence(
+    step: Callable[[StateValues], StateValues], initial: StateValues, run: int | None
+) -> Recurrence:
     """Traces `step` until its results fit its arguments, for runs of `run` tokens or of any."""
     try:
         results = step([as_value(number) for number in initial])
@@ -98,15 +100,15 @@ def _in_unit(number: Value | float, like: Value | float) -> Value:
     return Value(node, unit)
 
 
-def _range(node: Node) -> Range:
+def _range(node: Node) -> Bounds:
     return node.low, node.high
 
 
-def _hull(*ranges: Range) -> Range:
+def _hull(*ranges: Bounds) -> Bounds:
     return min(low for low, _ in ranges), max(high for _, high in ranges)
 
 
-def _grown(held: Range, needed: Range, doubling: bool) -> Range:
+def _grown(held: Bounds, needed: Bounds, doubling: bool) -> Bounds:
     low, high = _hull(held, needed)
     if doubling and low < held[0]:
         low = -(2 ** (~low).bit_length()) if low < 0 else 0
@@ -116,9 +118,9 @@ def _grown(held: Range, needed: Range, doubling: bool) -> Range:
 
 
 def _traced(
-    step: Callable[[Numbers], Numbers],
+    step: Callable[[StateValues], StateValues],
     starts: Sequence[Value],
-    ranges: Sequence[Range],
+    ranges: Sequence[Bounds],
     run: int | None,
     entry: int,
 ) -> Recurrence:
@@ -147,11 +149,11 @@ def _within_run(result: Value, state: State, run: int) -> Value:
     return Value(result.node.within(min(narrowed), max(narrowed)), result.unit)
 
 
-def _drift(result: Node, state: State) -> tuple[Range, list[Range]] | None:
+def _drift(result: Node, state: State) -> tuple[Bounds, list[Bounds]] | None:
     """How far `result` lies from `state`, or from one of some ranges that take its place."""
-    found: dict[Node, tuple[Range, list[Range]]] = {state: ((0, 0), [])}
+    found: dict[Node, tuple[Bounds, list[Bounds]]] = {state: ((0, 0), [])}
     for node in nodes.in_order([result]):
-        if not isinstance(node, Computed):
+        if not isinstance(node, Call):
             continue
         if node.operation in (nodes.select, nodes.minimum, nodes.maximum):
             options = node.args[-2:]

@@ -22,13 +22,13 @@ from streamgrid.pipelines.splat.pipeline import Splat
 _RATES = {"sh": 0.005, "opacity": 0.05, "scale": 0.01, "rotation": 0.002}
 _SUFFIXES = ("", ".png", ".jpg", ".jpeg", ".PNG", ".JPG", ".JPEG")
 
-Images = Sequence[np.ndarray] | np.ndarray | str | PathLike[str] | None
+Photographs = Sequence[np.ndarray] | np.ndarray | str | PathLike[str] | None
 
 
 def fine_tune(
     scene: PointCloud,
     cameras: Sequence[Camera],
-    images: Images = None,
+    images: Photographs = None,
     *,
     pipeline: Splat | None = None,
     steps: int = 200,
@@ -77,7 +77,7 @@ def fine_tune(
 
 
 def _goals(
-    scene: PointCloud, cameras: Sequence[Camera], images: Images, background: Sequence[float]
+    scene: PointCloud, cameras: Sequence[Camera], images: Photographs, background: Sequence[float]
 ) -> list[np.ndarray]:
     if images is None:
         return [render(scene, camera, background=background) for camera in cameras]

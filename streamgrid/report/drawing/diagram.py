@@ -16,7 +16,7 @@ from streamgrid.report.drawing.svg import element, text, tooltip
 _HEIGHTS = (24, 14)
 _LEAST_BEND, _MOST_BEND, _MARGIN = 9, 44, 6
 _LETTER_WIDTH, _MOST_LETTERS = 7, 28
-Link = tuple[str, str]
+Arrow = tuple[str, str]
 
 
 @dataclass(frozen=True)
@@ -45,27 +45,27 @@ class _Box:
 
 
 def draw_graph(graph: Graph, plan: Plan | None = None) -> str:
-    """With a `plan`, links are labelled depth × width, and the one with most bits is orange."""
+    """With a `plan`, arrows are labelled depth × width, and the one with most bits is orange."""
     rows, routes = _routes(graph)
     held = _held(plan) if plan else {}
-    labels = {link: _label(held.get(link, [])) for link in routes}
+    labels = {arrow: _label(held.get(arrow, [])) for arrow in routes}
     widths: dict[Place, float] = {place: 0 for row in rows for place in row}
     widths.update((name, _width(name) + 20) for name in graph.stages)
-    widths.update((_label_place(routes[link]), _width(label)) for link, label in labels.items())
+    widths.update((_label_place(routes[arrow]), _width(label)) for arrow, label in labels.items())
     boxes = _boxes(rows, list(routes.values()), widths)
 
-    bits = {link: sum(b.depth * b.width for b in held.get(link, [])) for link in routes}
+    bits = {arrow: sum(b.depth * b.width for b in held.get(arrow, [])) for arrow in routes}
     most = max(bits.values()) or 1
     paths, tags = [], []
-    for link, route in routes.items():
-        colour = svg.WARM if bits[link] == most else svg.ACCENT if labels[link] else svg.MUTED
-        about = tooltip("\n".join(f"{b.name}: {_size(b)} bits" for b in held.get(link, [])))
-        weight = 1 + 5 * (bits[link] / most) ** 0.5
+    for arrow, route in routes.items():
+        colour = svg.WARM if bits[arrow] == most else svg.ACCENT if labels[arrow] else svg.MUTED
+        about = tooltip("\n".join(f"{b.name}: {_size(b)} bits" for b in held.get(arrow, [])))
+        weight = 1 + 5 * (bits[arrow] / most) ** 0.5
         style = {"fill": "none", "stroke": colour, "stroke_width": weight, "opacity": "0.7"}
         paths.append(element("path", about, d=_path([boxes[place] for place in route]), **style))
-        if labels[link]:
+        if labels[arrow]:
             box = boxes[_label_place(route)]
-            words = box.text(labels[link], fill=colour, font_size=11)
+            words = box.text(labels[arrow], fill=colour, font_size=11)
             tags.append(element("g", about, box.rect(fill="white"), words))
     ports = {stage.name for stage in (*graph.sources, *graph.outputs)}
     stages = [_stage(stage, boxes[name], name in ports) for name, stage in graph.stages.items()]
@@ -74,22 +74,22 @@ def draw_graph(graph: Graph, plan: Plan | None = None) -> str:
     return svg.picture(right + _MARGIN, bottom + _MARGIN, [*paths, *tags, *stages])
 
 
-def _routes(graph: Graph) -> tuple[Rows, dict[Link, list[Place]]]:
-    """The places of each row and of each link. A source sits just above its first reader."""
+def _routes(graph: Graph) -> tuple[Rows, dict[Arrow, list[Place]]]:
+    """The places of each row and of each arrow. A source sits just above its first reader."""
     row_of: dict[str, int] = {}
     for name, stage in graph.stages.items():
         row_of[name] = max((row_of[writer] + 2 for writer in stage.producers.values()), default=0)
-    links = dict.fromkeys((w, n) for n, s in graph.stages.items() for w in s.producers.values())
+    arrows = dict.fromkeys((w, n) for n, s in graph.stages.items() for w in s.producers.values())
     for source in graph.sources:
-        readers = (row_of[reader] for writer, reader in links if writer == source.name)
+        readers = (row_of[reader] for writer, reader in arrows if writer == source.name)
         row_of[source.name] = min(readers, default=2) - 2
     rows: Rows = [[] for _ in range(max(row_of.values()) + 1)]
     for name, row in row_of.items():
         rows[row].append(name)
-    routes: dict[Link, list[Place]] = {}
-    for link in links:
-        passed = [(link, row) for row in range(row_of[link[0]] + 1, row_of[link[1]])]
-        routes[link] = [link[0], *passed, link[1]]
+    routes: dict[Arrow, list[Place]] = {}
+    for arrow in arrows:
+        passed = [(arrow, row) for row in range(row_of[arrow[0]] + 1, row_of[arrow[1]])]
+        routes[arrow] = [arrow[0], *passed, arrow[1]]
         for place in passed:
             rows[place[1]].append(place)
     return rows, routes
@@ -101,7 +101,7 @@ def _label_place(route: list[Place]) -> Place:
 
 
 def _boxes(rows: Rows, routes: list[list[Place]], widths: dict[Place, float]) -> dict[Place, _Box]:
-    """Rows are farther apart where a link has far to go sideways."""
+    """Rows are farther apart where an arrow has far to go sideways."""
     x = across(rows, routes, widths)
     sideways: dict[Place, float] = defaultdict(float)
     for route in routes:
@@ -116,9 +116,9 @@ def _boxes(rows: Rows, routes: list[list[Place]], widths: dict[Place, float]) ->
     return boxes
 
 
-def _held(plan: Plan) -> dict[Link, list[_Held]]:
-    """The buffers on each link; a shared one is on its last."""
-    held: dict[Link, list[_Held]] = defaultdict(list)
+def _held(plan: Plan) -> dict[Arrow, list[_Held]]:
+    """The buffers on each arrow; a shared one is on its last."""
+    held: dict[Arrow, list[_Held]] = defaultdict(list)
     for buffer in plan.buffers:
         last = max(buffer.edges, key=lambda edge: plan.lag(edge) + edge.read.last.at(0))
         own = _Held(buffer.name, plan.depths[buffer.name], buffer.width)

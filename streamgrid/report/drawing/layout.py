@@ -12,7 +12,7 @@ from scipy.optimize import linprog
 
 Place = Hashable
 Rows = list[list[Place]]
-Step = tuple[Place, Place]
+Hop = tuple[Place, Place]
 
 _GAP = 16
 _SWEEPS = 8
@@ -26,11 +26,11 @@ def across(
     rows: Rows, routes: Sequence[Sequence[Place]], widths: Mapping[Place, float]
 ) -> dict[Place, float]:
     """Each place's centre, from the left edge. A route has one place in each row that it spans."""
-    steps = [step for route in routes for step in pairwise(route)]
-    rows = _untangled(rows, steps, widths)
+    hops = [hop for route in routes for hop in pairwise(route)]
+    rows = _untangled(rows, hops, widths)
     if len(widths) <= _MOST_STRAIGHTENED:
         ends = {place for route in routes for place in (route[0], route[-1])}
-        x = _straightened(rows, steps, widths, ends)
+        x = _straightened(rows, hops, widths, ends)
     else:
         x = {place: at for row in rows for place, at in _centred(row, widths).items()}
     left = min(at - widths[place] / 2 for place, at in x.items())
@@ -42,11 +42,11 @@ def _centred(row: Sequence[Place], widths: Mapping[Place, float]) -> dict[Place,
     return dict(zip(row, (room.cumsum() - room / 2 - room.sum() / 2).tolist(), strict=True))
 
 
-def _untangled(rows: Rows, steps: Sequence[Step], widths: Mapping[Place, float]) -> Rows:
+def _untangled(rows: Rows, hops: Sequence[Hop], widths: Mapping[Place, float]) -> Rows:
     """Sweeps down and up, sorting each row by its neighbours; keeps the fewest crossings."""
     above: dict[Place, list[Place]] = defaultdict(list)
     below: dict[Place, list[Place]] = defaultdict(list)
-    for upper, lower in steps:
+    for upper, lower in hops:
         above[lower].append(upper)
         below[upper].append(lower)
     x = {place: at for row in rows for place, at in _centred(row, widths).items()}
@@ -67,28 +67,28 @@ def _untangled(rows: Rows, steps: Sequence[Step], widths: Mapping[Place, float])
 
 
 def _straightened(
-    rows: Rows, steps: Sequence[Step], widths: Mapping[Place, float], ends: set[Place]
+    rows: Rows, hops: Sequence[Hop], widths: Mapping[Place, float], ends: set[Place]
 ) -> dict[Place, float]:
     """The least sideways travel and width. A route bends by choice next to its `ends`."""
     column = {place: number for number, place in enumerate(widths)}
-    unit = sparse.identity(len(column) + len(steps) + 1, format="csr")
+    unit = sparse.identity(len(column) + len(hops) + 1, format="csr")
     travel, right_edge = unit[len(column) : -1], unit[[-1] * len(rows)]
 
     def x(places: Sequence[Place]) -> sparse.csr_matrix:
         return unit[[column[place] for place in places]]
 
-    def shift(pairs: Sequence[Step]) -> sparse.csr_matrix:
+    def shift(pairs: Sequence[Hop]) -> sparse.csr_matrix:
         return x([a for a, _ in pairs]) - x([b for _, b in pairs])
 
     beside = [pair for row in rows for pair in pairwise(row)]
     at_most = [
-        (shift(steps) - travel, [0.0] * len(steps)),
-        (-shift(steps) - travel, [0.0] * len(steps)),
+        (shift(hops) - travel, [0.0] * len(hops)),
+        (-shift(hops) - travel, [0.0] * len(hops)),
         (shift(beside), [-_GAP - (widths[a] + widths[b]) / 2 for a, b in beside]),
         (-x([row[0] for row in rows]), [-widths[row[0]] / 2 for row in rows]),
         (x([row[-1] for row in rows]) - right_edge, [-widths[row[-1]] / 2 for row in rows]),
     ]
-    costs = [0] * len(column) + [1 if a in ends or b in ends else 3 for a, b in steps]
+    costs = [0] * len(column) + [1 if a in ends or b in ends else 3 for a, b in hops]
     left_sides, limits = zip(*at_most, strict=True)
     solved = linprog([*costs, _WIDTH_COST], sparse.vstack(left_sides), np.concatenate(limits))
     return dict(zip(column, solved.x.tolist(), strict=False))

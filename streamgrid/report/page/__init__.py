@@ -16,7 +16,7 @@ from streamgrid.report.drawing.diagram import draw_graph
 from streamgrid.report.drawing.explain import bottleneck, largest_buffer
 from streamgrid.report.drawing.timeline import draw_occupancy, draw_timeline
 from streamgrid.report.page.studies import study_of
-from streamgrid.report.page.tables import Table, table_of
+from streamgrid.report.page.tables import HtmlTable, table_of
 from streamgrid.report.summary import summary
 from streamgrid.report.types import BufferRow, Report, StageRow
 from streamgrid.units import kib
@@ -34,7 +34,7 @@ class _GraphSection(TypedDict):
     findings: list[str]
     diagram: Markup
     timeline: Markup
-    stages: Table
+    stages: HtmlTable
     buffers: list[_Buffer]
 
 

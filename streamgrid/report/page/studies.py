@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Final
 
-from streamgrid.report.page.tables import Table, table_of
+from streamgrid.report.page.tables import HtmlTable, table_of
 from streamgrid.report.summary import (
     RESOURCES,
     comparison_lines,
@@ -21,16 +21,16 @@ _RECIPE: Final = ("batch_size", "learning_rate", "seed")
 
 
 @dataclass(frozen=True)
-class Study:
+class Section:
     """A command's own section of the page. `chart` is the file name of its picture."""
 
     title: str
-    table: Table
+    table: HtmlTable
     lines: Sequence[tuple[str, str]] = ()
     chart: str | None = None
 
 
-def study_of(report: Report) -> Study | None:
+def study_of(report: Report) -> Section | None:
     sections = {
         "designs": _comparison,
         "exploration": _exploration,
@@ -40,16 +40,16 @@ def study_of(report: Report) -> Study | None:
     return next((section(report) for key, section in sections.items() if key in report), None)
 
 
-def _comparison(report: Report) -> Study:
+def _comparison(report: Report) -> Section:
     rows = [
         {"design": name, **{k: v for k, v in row.items() if k != "basis"}}
         | {**row["quality"], "basis": row["basis"]}
         for name, row in report["designs"].items()
     ]
-    return Study("Designs compared", table_of(rows), [*comparison_lines(report)], "compare.png")
+    return Section("Designs compared", table_of(rows), [*comparison_lines(report)], "compare.png")
 
 
-def _exploration(report: Report) -> Study:
+def _exploration(report: Report) -> Section:
     study, best = report["exploration"], report["best"]
     rows = [
         {
@@ -66,22 +66,22 @@ def _exploration(report: Report) -> Study:
     lines = [("space", settings_text(study["space"])), ("goal", goal)]
     if "command" in report:
         lines.append(("to run the best", report["command"]))
-    return Study("Pareto front", table_of(rows), lines, "front.png")
+    return Section("Pareto front", table_of(rows), lines, "front.png")
 
 
-def _synthesis(report: Report) -> Study:
+def _synthesis(report: Report) -> Section:
     figures = report["synthesis"]
     used = numbers_in(figures)
     totals = (f"{title} {used[key]:,.0f}" for key, title in RESOURCES.items() if key in used)
     lines = [("in all", ", ".join(totals)), *synthesis_lines(figures)]
     if held := figures.get("buffers_in_block_ram"):
         lines.append(("in block RAM", ", ".join(f"{name} ({n})" for name, n in held.items())))
-    return Study("Synthesis", table_of(figures["stages"]), lines)
+    return Section("Synthesis", table_of(figures["stages"]), lines)
 
 
-def _training(report: Report) -> Study:
+def _training(report: Report) -> Section:
     run = report["training"]
     rows = [{**row, "epoch": str(row["epoch"])} for row in run["history"]]
     recipe = {name: run[name] for name in _RECIPE}
     lines = [("recipe", settings_text(recipe))]
-    return Study("Training", table_of(rows), lines, "curves.png")
+    return Section("Training", table_of(rows), lines, "curves.png")

@@ -27,20 +27,20 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Table:
+class HtmlTable:
     """Rows of cells. Each heading is a title, and whether its column holds numbers."""
 
     headings: Sequence[tuple[str, bool]]
     rows: Sequence[Sequence[Cell]]
 
 
-def table_of(rows: Sequence[Mapping[str, object]]) -> Table:
+def table_of(rows: Sequence[Mapping[str, object]]) -> HtmlTable:
     """A column for each key, but for those that hold a breakdown, which stays in `report.json`."""
     plain = (k for row in rows for k, v in row.items() if not isinstance(v, Mapping | list | None))
     keys = list(dict.fromkeys(plain))
     columns = [_column(key, [row.get(key) for row in rows]) for key in keys]
     numeric = [any(cell.share is not None for cell in column) for column in columns]
-    return Table(
+    return HtmlTable(
         list(zip(map(_heading, keys), numeric, strict=True)), list(zip(*columns, strict=True))
     )
 

@@ -10,7 +10,7 @@ from amaranth import C, Cat, Module, Mux, Shape, Value
 from streamgrid.dataflow.operators.map import Map
 from streamgrid.dataflow.tracing import nodes
 from streamgrid.dataflow.tracing.lookups import Lookup, LookupTable, tables_read
-from streamgrid.dataflow.tracing.nodes import Computed, Constant, Input, Node, Operation
+from streamgrid.dataflow.tracing.nodes import Call, Constant, Input, Node, Operation
 from streamgrid.dataflow.types import VALID
 from streamgrid.rtl_templates.parts.basics import delayed, register, strobe_after, wire
 from streamgrid.rtl_templates.parts.weight_memory import word_at
@@ -94,7 +94,7 @@ class Pipelined:
         for node in graph:
             args = [self.at(arg, node.ready - node.latency) for arg in node.args]
             shape = Shape(node.width, node.low < 0)
-            if isinstance(node, Computed):
+            if isinstance(node, Call):
                 if node.operation in PIPELINES:
                     value = PIPELINES[node.operation](m, node.latency - 1, *args)
                 else:
