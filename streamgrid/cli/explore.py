@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from functools import partial
 
 import streamgrid
-from streamgrid.cli.options import add_pipeline_command, parse_value, report_of
+from streamgrid.cli.options import add_pipeline_command, report_of
 from streamgrid.cli.showing import progress_bar, show_report
 from streamgrid.cli.types import Commands
 from streamgrid.errors import InputError
-from streamgrid.report.types import Setting
+from streamgrid.settings import Setting, parse_value
 from streamgrid.units import BITS_IN_KIB
 
 

@@ -6,7 +6,7 @@ from dataclasses import asdict, fields
 
 import streamgrid
 from streamgrid.cli.types import Commands
-from streamgrid.report.types import Setting
+from streamgrid.settings import Setting
 
 
 def add_reader_options(parser: argparse.ArgumentParser) -> None:

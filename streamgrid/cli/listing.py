@@ -7,7 +7,7 @@ import argparse
 import streamgrid
 from streamgrid.cli.showing import show_lines
 from streamgrid.cli.types import Commands
-from streamgrid.report.summary import settings_text
+from streamgrid.settings import settings_text
 
 
 def add_list_command(commands: Commands) -> None:

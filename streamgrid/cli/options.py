@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import argparse
-import re
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import fields
 from decimal import Decimal
 from typing import TYPE_CHECKING
@@ -15,13 +13,13 @@ from streamgrid.cli.files import add_reader_options, reader_options
 from streamgrid.cli.types import Commands
 from streamgrid.dataflow.schedule.target import Target
 from streamgrid.errors import InputError
-from streamgrid.report.types import Report, Setting
+from streamgrid.report.types import Report
+from streamgrid.settings import Setting, parse_value
 
 if TYPE_CHECKING:
     from streamgrid.commands.options import JobOptions
     from streamgrid.commands.result import Result
 
-_WORDS = {"none": None, "true": True, "false": False}
 _PREFIXES = {"k": 10**3, "m": 10**6, "g": 10**9}
 _MOST_BARE_MHZ = 10_000
 
@@ -128,19 +126,3 @@ def assignments(flag: str, texts: Sequence[str]) -> dict[str, Setting]:
             raise InputError(f"{flag} {text} is not of the form NAME=VALUE.")
         values[name.strip()] = parse_value(value)
     return values
-
-
-def parse_value(text: str) -> Setting:
-    """A number, none, true or false; a tuple of numbers as 1,1 or 3x3x1; or else the text."""
-    text = text.strip()
-    if text.lower() in _WORDS:
-        return _WORDS[text.lower()]
-    for number in (int, float):
-        with suppress(ValueError):
-            return number(text)
-    pieces = re.split("[,x×]", text.strip("()[]"))
-    if len(pieces) > 1:
-        parts = tuple(map(parse_value, pieces))
-        if all(isinstance(part, int | float) for part in parts):
-            return parts
-    return text

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
 
@@ -20,9 +20,6 @@ from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.cloud.splits import Serial, Split, slots_of, split_named
 from streamgrid.cloud.windows import GridWindow, Window
 from streamgrid.errors import InputError
-
-# What a setting can be, of an approximation or of a pipeline.
-Setting = float | str | Lidar | Sequence["Setting"] | None
 
 AUTO = "auto"
 MAX_CHUNK = 2**20

@@ -7,7 +7,7 @@ from os import PathLike
 from typing import TypedDict
 
 from streamgrid.dataflow.schedule.target import Target
-from streamgrid.report.types import Setting, Settings
+from streamgrid.settings import Setting, Settings
 
 
 class JobOptions(TypedDict, total=False):

@@ -13,7 +13,7 @@ from streamgrid.geometry.recall import found_slots
 from streamgrid.host.graphs import quick_backend
 from streamgrid.host.pipeline import Frames
 from streamgrid.report.pictures import draw_cloud, draw_marked
-from streamgrid.report.types import Settings
+from streamgrid.settings import Settings
 from streamgrid.sim.backend import Arrays
 
 __all__ = [

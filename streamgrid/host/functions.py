@@ -15,7 +15,7 @@ from streamgrid.dataflow.graph import Graph
 from streamgrid.dataflow.operators.source import overridden
 from streamgrid.errors import InputError
 from streamgrid.host.pipeline import Frames, Pipeline
-from streamgrid.report.types import Settings
+from streamgrid.settings import Settings
 
 _HOST_SIDE = ("split", "resolution")
 

@@ -22,7 +22,7 @@ from streamgrid.dataflow.schedule.plan import Plan
 from streamgrid.errors import InputError
 from streamgrid.host.packing import packed
 from streamgrid.host.spool import copy_rows
-from streamgrid.report.types import Setting, Settings
+from streamgrid.settings import Setting, Settings
 from streamgrid.sim.backend import Arrays, Backend
 
 Frames = Sequence[PointCloud]

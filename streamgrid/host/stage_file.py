@@ -21,7 +21,7 @@ from streamgrid.dataflow.operator import blaming, check_stage_count
 from streamgrid.dataflow.stream import Stream
 from streamgrid.errors import GraphError, InputError
 from streamgrid.host.pipeline import Frames, Pipeline
-from streamgrid.report.types import Settings
+from streamgrid.settings import Settings
 
 FORMAT = 1
 Tables = Mapping[str, Settings]

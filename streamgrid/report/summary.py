@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-from streamgrid.report.types import Report, Settings, Synthesis, Training
+from streamgrid.report.types import Report, Synthesis, Training
+from streamgrid.settings import Settings, settings_text
 from streamgrid.units import joules, kib
 
 LabelledLines = Iterator[tuple[str, str]]
@@ -17,17 +18,6 @@ RESOURCES = {
     "area": "area",
 }
 _MOST_NAMES = 8
-
-
-def setting_text(value: object) -> str:
-    """A value as `--set` takes it."""
-    if isinstance(value, list | tuple):
-        return ",".join(map(setting_text, value))
-    return str(value).lower() if value is None or isinstance(value, bool) else str(value)
-
-
-def settings_text(settings: Settings) -> str:
-    return " ".join(f"{name}={setting_text(value)}" for name, value in settings.items())
 
 
 def scores_text(scores: Mapping[str, float], format: str = ".4f") -> str:

@@ -5,12 +5,10 @@ docs/commands.md says what the figures mean.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import TypedDict
 
-from streamgrid.cloud.approximation import Setting
+from streamgrid.settings import Setting, Settings
 
-Settings = Mapping[str, Setting]
 Scores = dict[str, float]
 
 

@@ -38,7 +38,10 @@ def cloud(tmp_path):
 
 
 def test_help_loads_nothing_heavy():
-    code = "import sys, streamgrid.cli; print({'numpy', 'amaranth', 'rich'} & set(sys.modules))"
+    code = (
+        "import sys, streamgrid.cli; streamgrid.cli.parse(['list']);"
+        "print({'numpy', 'amaranth', 'rich'} & set(sys.modules))"
+    )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 

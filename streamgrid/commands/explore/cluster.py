@@ -26,7 +26,8 @@ from streamgrid.commands.job import Job
 from streamgrid.errors import InputError, ToolError
 from streamgrid.host.pipeline import Pipeline
 from streamgrid.report.staging import file_hash
-from streamgrid.report.types import Point, Settings
+from streamgrid.report.types import Point
+from streamgrid.settings import Settings
 from streamgrid.sim.backend import Progress
 
 if TYPE_CHECKING:

@@ -27,8 +27,8 @@ from streamgrid.commands.result import Folder, Result, store, workspace
 from streamgrid.errors import CheckError, InputError
 from streamgrid.host.loading import PipelineLike, as_setting
 from streamgrid.host.pipeline import Frames
-from streamgrid.report.summary import setting_text, settings_text
-from streamgrid.report.types import Exploration, Point, Setting, Settings
+from streamgrid.report.types import Exploration, Point
+from streamgrid.settings import Setting, Settings, setting_text, settings_text
 from streamgrid.sim.backend import Progress
 from streamgrid.units import kib
 

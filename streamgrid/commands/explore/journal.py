@@ -10,7 +10,8 @@ from pathlib import Path
 from threading import Lock
 
 from streamgrid.errors import InputError
-from streamgrid.report.types import Point, Settings
+from streamgrid.report.types import Point
+from streamgrid.settings import Settings
 
 JOURNAL = "evaluations.jsonl"
 FORMAT = 1

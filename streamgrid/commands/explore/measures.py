@@ -11,7 +11,8 @@ from streamgrid.dataflow.schedule.target import Target
 from streamgrid.errors import CheckError, InputError
 from streamgrid.host.loading import as_setting
 from streamgrid.host.profiling import profiled
-from streamgrid.report.types import Point, Settings
+from streamgrid.report.types import Point
+from streamgrid.settings import Settings
 from streamgrid.sim.cost.technology import Technology
 from streamgrid.sim.cycle.backend import CycleBackend
 

@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
 from streamgrid.commands.explore.goal import Goal, quality_of
-from streamgrid.report.summary import setting_text
-from streamgrid.report.types import Point, Settings
+from streamgrid.report.types import Point
+from streamgrid.settings import Settings, setting_text
 from streamgrid.units import BITS_IN_KIB
 
 FORMAT = 1

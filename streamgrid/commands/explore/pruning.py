@@ -16,7 +16,8 @@ from itertools import count, islice, product
 
 from streamgrid.commands.explore.cluster import Evaluator
 from streamgrid.commands.explore.goal import Goal
-from streamgrid.report.types import Point, Setting, Settings
+from streamgrid.report.types import Point
+from streamgrid.settings import Setting, Settings
 
 Space = Mapping[str, Sequence[Setting]]
 _SAME_CEILING = ("engine", "units", "leaf", "group", "banks", "elision")

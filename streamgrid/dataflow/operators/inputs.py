@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from streamgrid.checks import whole
-from streamgrid.cloud.approximation import AUTO, Approximation, Setting, pinned
+from streamgrid.cloud.approximation import AUTO, Approximation, pinned
 from streamgrid.dataflow.operator import blaming
 from streamgrid.dataflow.operators.floats import points_from_floats
 from streamgrid.dataflow.operators.packets import points_from_packets
@@ -15,6 +15,7 @@ from streamgrid.dataflow.operators.source import Source, overridden
 from streamgrid.dataflow.stream import Stream
 from streamgrid.dataflow.types import XYZ, Field, Order, StreamType, Unit, check_field_name
 from streamgrid.errors import InputError
+from streamgrid.settings import Setting
 
 
 def source(

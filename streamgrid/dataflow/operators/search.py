@@ -8,7 +8,7 @@ from functools import partial
 
 from streamgrid import plugins
 from streamgrid.checks import positive, whole
-from streamgrid.cloud.approximation import Approximation, Setting
+from streamgrid.cloud.approximation import Approximation
 from streamgrid.dataflow.joins import check_frame_ends
 from streamgrid.dataflow.operator import Operator, blaming
 from streamgrid.dataflow.operators.source import overridden
@@ -19,6 +19,7 @@ from streamgrid.dataflow.tracing.expressions import Record, Vector, minimum, par
 from streamgrid.dataflow.tracing.values import Value
 from streamgrid.dataflow.types import MAX_WIDTH, XYZ, Field, fixed
 from streamgrid.errors import GraphError
+from streamgrid.settings import Setting
 
 ENGINES = {
     "tiles": "streamgrid.dataflow.operators.tiles:tiles",

@@ -7,15 +7,9 @@ from dataclasses import dataclass
 from typing import Final
 
 from streamgrid.report.page.tables import HtmlTable, table_of
-from streamgrid.report.summary import (
-    RESOURCES,
-    comparison_lines,
-    numbers_in,
-    setting_text,
-    settings_text,
-    synthesis_lines,
-)
+from streamgrid.report.summary import RESOURCES, comparison_lines, numbers_in, synthesis_lines
 from streamgrid.report.types import Report
+from streamgrid.settings import setting_text, settings_text
 
 _RECIPE: Final = ("batch_size", "learning_rate", "seed")
 
