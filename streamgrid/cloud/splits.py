@@ -65,11 +65,11 @@ class Morton(Split):
     def order(self, points: np.ndarray) -> np.ndarray:
         low, high = bounding_box(points)
         cells = (points - low) / ((high - low).max() or 1.0) * 2**21
-        x, y, z = map(_every_third_bit, np.minimum(cells.astype(np.int64), 2**21 - 1).T)
+        x, y, z = map(every_third_bit, np.minimum(cells.astype(np.int64), 2**21 - 1).T)
         return np.argsort(x | y << 1 | z << 2, kind="stable")
 
 
-def _every_third_bit(values: np.ndarray) -> np.ndarray:
+def every_third_bit(values: np.ndarray) -> np.ndarray:
     """Moves bit `i` of 21 to bit `3 * i`."""
     for group in (16, 8, 4, 2, 1):
         mask = sum(1 << bit // group * 3 * group + bit % group for bit in range(21))

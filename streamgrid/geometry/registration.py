@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from dataclasses import astuple, dataclass
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -36,15 +36,6 @@ class Registration:
     """The share of source points that end within `max_distance` of a target point."""
     rmse: Array
     """The root mean square of those distances; inf where there is none."""
-
-
-class _Fit(NamedTuple):
-    pose: np.ndarray
-    converged: bool
-    failed: bool
-    iterations: int
-    fitness: float
-    rmse: float
 
 
 def icp(
@@ -93,7 +84,7 @@ def icp(
             frame_slices(moving), frame_slices(fixed), starts, strict=True
         )
     ]
-    columns = (np.array(column) for column in zip(*fits, strict=True))
+    columns = (np.array(column) for column in zip(*map(astuple, fits), strict=True))
     return Registration(
         *((like if c.dtype.kind == "f" else beside)(c, moving.points) for c in columns)
     )
@@ -107,7 +98,8 @@ def _align(
     max_distance: float,
     max_iterations: int,
     tolerance: float,
-) -> _Fit:
+) -> Registration:
+    """The registration of one frame, whose fields have no axis of frames."""
     center = points.mean(0)
     spread = np.sqrt(points.var(0).sum())
     # Four points of the cloud's size stand in for it when poses are compared.
@@ -132,7 +124,7 @@ def _align(
         converged = bool(gaps.min() <= tolerance * spread)
         visited.append(pose @ probes)
     rmse = np.sqrt(np.mean(distances[paired] ** 2)) if paired.any() else np.inf
-    return _Fit(pose, converged, failed, len(visited) - 1, paired.mean(), rmse)
+    return Registration(pose, converged, failed, len(visited) - 1, paired.mean(), rmse)
 
 
 def _step(points: np.ndarray, goals: np.ndarray, normals: np.ndarray | None) -> np.ndarray | None:

@@ -9,14 +9,12 @@ from __future__ import annotations
 import numpy as np
 from numba import njit
 
+from streamgrid.cloud.splits import every_third_bit
 from streamgrid.geometry.neighbor_lists.hits import Hits, collect, scan
 from streamgrid.geometry.neighbor_lists.images import Images
 from streamgrid.geometry.segments import segment_of_rows
 
 TILE = 32
-
-# Reading binary digits as octal ones puts two zeros between the bits.
-_SPREAD = np.array([int(f"{number:b}", 8) for number in range(128)])
 
 
 def search(images: Images) -> Hits:
@@ -34,11 +32,8 @@ def _morton_keys(images: Images, system: np.ndarray) -> np.ndarray:
     low, sizes = images.bounds()
     bits = (63 - sizes.shape[1].bit_length()) // 3
     places = images.grid_places(low, np.maximum(sizes.max(), images.reach) / (2**bits - 1))
-    keys = system << 3 * bits
-    for axis in range(3):
-        for bit in range(0, bits, 7):
-            keys |= _SPREAD[places[axis] >> bit & 127] << 3 * bit + axis
-    return keys
+    x, y, z = every_third_bit(places)
+    return system << 3 * bits | x | y << 1 | z << 2
 
 
 def _box_tree(axes: np.ndarray, starts: np.ndarray) -> list[np.ndarray]:

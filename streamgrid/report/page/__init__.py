@@ -6,7 +6,6 @@ import base64
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TypedDict
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
@@ -16,26 +15,13 @@ from streamgrid.report.drawing.diagram import draw_graph
 from streamgrid.report.drawing.explain import bottleneck, largest_buffer
 from streamgrid.report.drawing.timeline import draw_occupancy, draw_timeline
 from streamgrid.report.page.studies import study_of
-from streamgrid.report.page.tables import HtmlTable, table_of
+from streamgrid.report.page.tables import HtmlTable as HtmlTable, table_of
 from streamgrid.report.summary import summary
-from streamgrid.report.types import BufferRow, Report, StageRow
+from streamgrid.report.types import BufferRow as BufferRow, Report, StageRow
 from streamgrid.units import kib
 
 _MOST_PICTURES = 12
 _MEDIA = {".png": "image/png", ".svg": "image/svg+xml"}
-
-
-class _Buffer(BufferRow, total=False):
-    bits: int
-    occupancy: Markup
-
-
-class _GraphSection(TypedDict):
-    findings: list[str]
-    diagram: Markup
-    timeline: Markup
-    stages: HtmlTable
-    buffers: list[_Buffer]
 
 
 def render_page(report: Report, plans: Sequence[Plan], files: Iterable[Path]) -> str:
@@ -74,12 +60,12 @@ def _inputs(report: Report) -> list[tuple[str, str]]:
     return [("read", ", ".join(names[:3]) + more)] if names else []
 
 
-def _graph(report: Report, plan: Plan, prefix: str) -> _GraphSection:
+def _graph(report: Report, plan: Plan, prefix: str) -> dict[str, object]:
     stage_rows = {row["name"]: row for row in report["stages"]}
     buffer_rows = {row["name"]: row for row in report["buffers"]}
     buffers = []
-    for buffer in plan.buffers:
-        row: _Buffer = {**buffer_rows[prefix + buffer.name], "bits": plan.buffer_bits(buffer)}
+    for buffer in sorted(plan.buffers, key=plan.buffer_bits, reverse=True):
+        row = {**buffer_rows[prefix + buffer.name], "bits": plan.buffer_bits(buffer)}
         if row["depth"] != 1:
             row["occupancy"] = Markup(draw_occupancy(plan, buffer))
         buffers.append(row)
@@ -91,7 +77,7 @@ def _graph(report: Report, plan: Plan, prefix: str) -> _GraphSection:
         "diagram": Markup(draw_graph(plan.graph, plan)),
         "timeline": Markup(draw_timeline(plan)),
         "stages": table_of(stages),
-        "buffers": sorted(buffers, key=lambda row: -row["bits"]),
+        "buffers": buffers,
     }
 
 
