@@ -15,9 +15,9 @@ from streamgrid.report.drawing.diagram import draw_graph
 from streamgrid.report.drawing.explain import bottleneck, largest_buffer
 from streamgrid.report.drawing.timeline import draw_occupancy, draw_timeline
 from streamgrid.report.page.studies import study_of
-from streamgrid.report.page.tables import HtmlTable as HtmlTable, table_of
+from streamgrid.report.page.tables import table_of
 from streamgrid.report.summary import summary
-from streamgrid.report.types import BufferRow as BufferRow, Report, StageRow
+from streamgrid.report.types import Report, StageRow
 from streamgrid.units import kib
 
 _MOST_PICTURES = 12

@@ -1,6 +1,7 @@
 import json
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -112,7 +113,7 @@ def test_a_latch_or_a_loop_is_blamed_on_its_stage(fault, verilog, tmp_path):
         ({"device": "xc7", "route": True}, "--route needs an ECP5"),
         ({"device": "ecp5", "liberty": "a.lib"}, "Give one"),
         ({"liberty": "missing.lib"}, "cannot read missing.lib"),
-        ({"liberty": __file__.replace("synth", "export")}, "has no cell"),
+        ({"liberty": str(Path(__file__).parents[1] / "test_export.py")}, "has no cell"),
         ({"speed_grade": 9}, "Use 6, 7 or 8"),
     ],
 )
