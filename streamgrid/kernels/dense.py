@@ -29,7 +29,8 @@ def dense_tokens(op: Dense, inputs: Mapping[str, Tokens], live: Set[str]) -> Tok
         sums = (operands @ weights).astype(np.int64) + layer.channels["bias"]
         if layer.requantises:
             scaling = layer.channels["multiplier"], layer.channels["shift"]
-            results[rows] = requantise(sums, *scaling, layer.bits, layer.relu)
+            leak = layer.channels.get("leak")
+            results[rows] = requantise(sums, *scaling, layer.bits, layer.relu, leak)
         else:
             results[rows] = np.maximum(sums, 0) if layer.relu else sums
     return Tokens(tokens.valid, {op.field: results, **tokens.only(live & {SLOT}).fields})

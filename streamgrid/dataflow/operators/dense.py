@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 from streamgrid.checks import whole
 from streamgrid.dataflow.operator import Memory, Operator, Read, Schedule, blaming
 from streamgrid.dataflow.operators.gather import spread
-from streamgrid.dataflow.operators.layer import WEIGHT, Layer
-from streamgrid.dataflow.operators.rounding import output_range
+from streamgrid.dataflow.operators.layer import Layer
+from streamgrid.dataflow.operators.rounding import WEIGHT_BITS, output_range
 from streamgrid.dataflow.operators.tiling import Tiling, tables_of
 from streamgrid.dataflow.stream import Broadcast, Computed, Stream, Token
 from streamgrid.dataflow.table import Table
@@ -34,17 +34,20 @@ def dense(
     multiplier: ArrayLike | None = None,
     shift: ArrayLike | None = None,
     relu: bool = False,
+    leak: ArrayLike | None = None,
     bits: int = 8,
+    weight_bits: int = WEIGHT_BITS,
     multipliers: int | None = None,
     load: bool = False,
     field: str = "features",
     name: str = "dense",
 ) -> Stream:
-    """`weights @ x + bias` for each token, as the vector `field`. Weights are 8-bit integers.
+    """`weights @ x + bias` for each token, as the vector `field`. Weights have `weight_bits`.
 
     `x` is the raw integers of all the fields of `stream`, or of a list of streams, end to end.
     With `multiplier` and `shift`, which may differ by output, a sum is scaled by
     `multiplier / 2**shift`, rounded, and saturated to `bits`; otherwise it comes out whole.
+    A negative sum takes `leak` in place of `multiplier`, if that is given, which is a leaky ReLU.
 
     At most `multipliers` multiply-accumulate units are built, which changes timing and never a
     result. With `load`, the numbers are not part of the design, but come in on `s_axis_weights`.
@@ -58,7 +61,12 @@ def dense(
             if multiplier is None or shift is None
             else {"multiplier": multiplier, "shift": shift}
         )
-        layer = Layer.checked(weights, {"bias": bias, **scaling}, bits, bool(relu), bool(load))
+        if leak is not None:
+            if relu or not scaling:
+                raise GraphError("leak goes with multiplier and shift, and in place of relu.")
+            scaling["leak"] = leak
+        channels = {"bias": bias, **scaling}
+        layer = Layer.checked(weights, weight_bits, channels, bits, bool(relu), bool(load))
         return Dense(_joined(stream, name), layer, multipliers, field, name).output
 
 
@@ -168,12 +176,13 @@ class Dense(Operator):
     def activity(self, live: Set[str]) -> Mapping[str, int]:
         layer, operand, sums = self.layer, self.operand.width, self.sums.width
         outputs = self.type.tokens * layer.outputs
-        products, product_bits = outputs * layer.inputs, operand + WEIGHT.width
+        products, product_bits = outputs * layer.inputs, operand + layer.weight.width
         scale_bits = layer.multiplier_bits
         accumulated = outputs * (self.tiling.steps * sums + 2 * (sums + scale_bits))
         return {
             "multiply_accumulates": products,
-            "multiply_bit_pairs": products * operand * WEIGHT.width + outputs * sums * scale_bits,
+            "multiply_bit_pairs": products * operand * layer.weight.width
+            + outputs * sums * scale_bits,
             "add_bits": products * product_bits + accumulated,
             "register_bits": 2 * products * product_bits + accumulated,
         }

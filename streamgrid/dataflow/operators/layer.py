@@ -18,23 +18,24 @@ from streamgrid.dataflow.types import Field, fixed
 from streamgrid.errors import GraphError
 
 MAX_CHANNELS = 4096
-WEIGHT = fixed(WEIGHT_BITS, signed=True)
 CHANNEL_FORMATS = {
     "bias": fixed(BIAS_BITS, signed=True),
     "multiplier": fixed(MULTIPLIER_BITS),
     "shift": Field(0, MAX_SHIFT),
+    "leak": fixed(MULTIPLIER_BITS),
 }
 
 
 @dataclass(frozen=True, eq=False)
 class Layer:
-    """`weights` is outputs x inputs. `channels` has each output's bias, multiplier and shift.
+    """`weights` is outputs x inputs, in the format `weight`. `channels` has each output's numbers.
 
     A layer that gives its raw accumulators has a bias alone. One that is `loaded` gets its numbers
     through a port, so nothing about its hardware may depend on them.
     """
 
     weights: np.ndarray
+    weight: Field
     channels: dict[str, np.ndarray]
     bits: int
     relu: bool
@@ -42,9 +43,16 @@ class Layer:
 
     @classmethod
     def checked(
-        cls, weights: ArrayLike, channels: dict[str, ArrayLike], bits: int, relu: bool, loaded: bool
+        cls,
+        weights: ArrayLike,
+        weight_bits: int,
+        channels: dict[str, ArrayLike],
+        bits: int,
+        relu: bool,
+        loaded: bool,
     ) -> Layer:
-        matrix = _integers("weights", weights, WEIGHT)
+        weight = fixed(whole("weight_bits", weight_bits, 2, WEIGHT_BITS), signed=True)
+        matrix = _integers("weights", weights, weight)
         if matrix.ndim != 2 or not all(0 < size <= MAX_CHANNELS for size in matrix.shape):
             raise GraphError(
                 f"weights have shape {matrix.shape}. Give outputs x inputs, each from 1 to "
@@ -59,7 +67,9 @@ class Layer:
                     f"{len(matrix)} outputs."
                 )
             columns[name] = np.broadcast_to(values, len(matrix))
-        return cls(matrix.astype(np.int8), columns, whole("bits", bits, 2, 24), relu, loaded)
+        return cls(
+            matrix.astype(np.int8), weight, columns, whole("bits", bits, 2, 24), relu, loaded
+        )
 
     @property
     def outputs(self) -> int:
@@ -75,7 +85,8 @@ class Layer:
 
     @property
     def multiplier_bits(self) -> int:
-        return self.formats()["multiplier"].width if self.requantises else 0
+        factors = [f.width for name, f in self.formats().items() if name in ("multiplier", "leak")]
+        return max(factors, default=0)
 
     def formats(self) -> dict[str, Field]:
         """The formats of `channels`: as narrow as their values allow, unless they are loaded."""
@@ -85,11 +96,16 @@ class Layer:
             n: Field(min(int(v.min()), 0), max(int(v.max()), 0)) for n, v in self.channels.items()
         }
 
+    def products(self, operand: Field) -> Field:
+        """What a weight times an input like `operand` may be."""
+        weight = self.weight
+        corners = [w * x for w in (weight.low, weight.high) for x in (operand.low, operand.high)]
+        return Field(min(corners), max(corners))
+
     def sums(self, operand: Field) -> Field:
         """What an accumulator may hold at any time, given inputs like `operand`."""
-        corners = [w * x for w in (WEIGHT.low, WEIGHT.high) for x in (operand.low, operand.high)]
-        bias = self.formats()["bias"]
-        return Field(self.inputs * min(corners) + bias.low, self.inputs * max(corners) + bias.high)
+        product, bias = self.products(operand), self.formats()["bias"]
+        return Field(self.inputs * product.low + bias.low, self.inputs * product.high + bias.high)
 
 
 def _integers(name: str, given: ArrayLike, format: Field) -> np.ndarray:

@@ -45,8 +45,11 @@ def requantise(
     shift: Integers | int,
     bits: int = 8,
     relu: bool = True,
+    leak: Integers | None = None,
 ) -> Integers:
     """A layer's outputs from its accumulators, which include the bias."""
+    if leak is not None:
+        multiplier = multiplier + (leak - multiplier) * (sums < 0)
     return rounded_shift(sums * multiplier, shift).clip(*output_range(bits, relu))
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamgrid.dataflow.operators.layer import WEIGHT, Layer
+from streamgrid.dataflow.operators.layer import Layer
 from streamgrid.dataflow.table import Table
 
 # Terms that one level of a row's adder tree sums between registers.
@@ -59,12 +59,11 @@ def tables_of(layer: Layer, tiling: Tiling) -> tuple[Table, Table]:
     spare_inputs = (0, tiling.steps * tiling.columns - layer.inputs)
     matrix = np.pad(layer.weights, (spare_outputs, spare_inputs))
     tiles = matrix.reshape(tiling.passes, tiling.rows, tiling.steps, tiling.columns).swapaxes(1, 2)
-    weights = np.ascontiguousarray(tiles).reshape(tiling.cycles, -1).view(np.uint8)
     columns = [
         (np.pad(layer.channels[name], spare_outputs), format.width)
         for name, format in layer.formats().items()
     ]
     return (
-        Table("weights", tiling.multipliers * WEIGHT.width, weights),
+        Table.packed("weights", tiling.cycles, [(tiles.ravel(), layer.weight.width)]),
         Table.packed("channels", tiling.passes, columns),
     )

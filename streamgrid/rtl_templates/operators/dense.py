@@ -10,7 +10,6 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from streamgrid.dataflow.operators.dense import Dense
-from streamgrid.dataflow.operators.layer import WEIGHT
 from streamgrid.dataflow.operators.rounding import rounded_shift
 from streamgrid.dataflow.operators.tiling import TREE_RADIX
 from streamgrid.dataflow.types import SLOT, VALID, Field, width_of
@@ -43,7 +42,7 @@ class Row(wiring.Component):
         super().__init__(
             {
                 "operands": In(columns * op.operand.width),
-                "weights": In(columns * WEIGHT.width),
+                "weights": In(columns * op.layer.weight.width),
                 "channel": In(channel),
                 "first": In(1),
                 "result": Out(op.type.fields[op.field].width),
@@ -62,17 +61,19 @@ class Row(wiring.Component):
         return m
 
     def _dot_product(self, m: Module) -> Value:
-        operand = self._op.operand
-        corners = [w * x for w in (WEIGHT.low, WEIGHT.high) for x in (operand.low, operand.high)]
+        operand, layer = self._op.operand, self._op.layer
+        product = layer.products(operand)
 
         def summed(value: Value, count: int, name: str) -> Value:
-            width = width_of(count * min(corners), count * max(corners))
+            width = width_of(count * product.low, count * product.high)
             return register(m, value, width, name).as_signed()
 
         def numbers(port: Signal, field: Field) -> list[Value]:
             return elements(data.ArrayLayout(shape_of(field), self._op.tiling.columns)(port))
 
-        pairs = zip(numbers(self.operands, operand), numbers(self.weights, WEIGHT), strict=True)
+        pairs = zip(
+            numbers(self.operands, operand), numbers(self.weights, layer.weight), strict=True
+        )
         terms, count = [summed(x * w, 1, "product") for x, w in pairs], 1
         while len(terms) > 1:
             count = min(count * TREE_RADIX, self._op.tiling.columns)
@@ -82,7 +83,10 @@ class Row(wiring.Component):
 
     def _requantised(self, m: Module, total: Value) -> Value:
         field = self._op.type.fields[self._op.field]
-        scaled = register(m, total * delayed(m, self.channel.multiplier), name="scaled")
+        factor = delayed(m, self.channel.multiplier)
+        if "leak" in self._op.layer.channels:
+            factor = wire(m, Mux(total < 0, delayed(m, self.channel.leak), factor), name="factor")
+        scaled = register(m, total * factor, name="scaled")
         value = register(
             m, rounded_shift(scaled, delayed(m, self.channel.shift, 2)), name="rounded"
         )

@@ -6,10 +6,13 @@ from tests.conformance.case import Case, awkward_frames, pick, seeds
 INTENSITY = {"intensity": sg.fixed(8)}
 
 
-def random_layer(rng, outputs, inputs, shift=None):
+def random_layer(rng, outputs, inputs, shift=None, weight_bits=8):
     """`dense`'s arguments; with a `shift`, it is about the one given."""
     layer = {
-        "weights": rng.integers(-128, 128, (outputs, inputs)),
+        "weights": rng.integers(
+            -(2 ** (weight_bits - 1)), 2 ** (weight_bits - 1), (outputs, inputs)
+        ),
+        "weight_bits": weight_bits,
         "bias": rng.integers(-3000, 3000, outputs),
     }
     if shift is not None:
@@ -68,12 +71,17 @@ def case_dense(rng):
     )
     signed = sg.dense(
         [hidden, hidden.reduce("max").broadcast()],
-        **random_layer(rng, 5, 38, shift=24),
+        **random_layer(rng, 5, 38, shift=20, weight_bits=pick(rng, 3, 5)),
+        leak=rng.integers(0, 2**14, 5),
         bits=pick(rng, 6, 8),
         multipliers=pick(rng, 7, 19, 80),
     )
     raw = sg.dense(
-        signed, **random_layer(rng, 3, 5), relu=pick(rng, False, True), multipliers=1, load=True
+        signed,
+        **random_layer(rng, 3, 5, weight_bits=2),
+        relu=pick(rng, False, True),
+        multipliers=1,
+        load=True,
     )
     return Case(sg.Graph(signed=signed, raw=raw), awkward_frames(rng, 4))
 

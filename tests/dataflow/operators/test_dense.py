@@ -49,6 +49,24 @@ def test_raw_sums_are_exact_at_any_width(seed, bits, relu):
     assert got.tolist() == (np.maximum(sums, 0) if relu else sums).tolist()
 
 
+def test_a_leak_scales_negative_sums_alone():
+    a = np.array([[-100], [-6], [0], [6], [100]])
+    leaky = sg.dense(source(1).a, [[3]], multiplier=8, shift=4, leak=2, weight_bits=3)
+    assert run(leaky, a, np.zeros(5, int)).ravel().tolist() == [-37, -2, 0, 9, 127]
+    with pytest.raises(sg.GraphError, match="in place of relu"):
+        sg.dense(source(1).a, [[3]], multiplier=8, shift=4, leak=2, relu=True)
+
+
+def test_narrow_weights_take_less_memory_and_must_fit():
+    def weight_bits(bits):
+        layer = sg.dense(source(4).a, np.ones((4, 4), int), weight_bits=bits, multipliers=4)
+        return layer.producer.tables()[0].width
+
+    assert [weight_bits(bits) for bits in (2, 5, 8)] == [8, 20, 32]
+    with pytest.raises(sg.GraphError, match="-2 to 1, but one is 2"):
+        sg.dense(source(1).a, [[2]], weight_bits=2)
+
+
 def test_the_largest_sum_of_1024_channels_is_exact():
     a = np.full((2, 1023), -128)
     weights = np.c_[np.full((1, 1023), -128), 127]

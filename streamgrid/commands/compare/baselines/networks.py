@@ -19,7 +19,6 @@ from streamgrid.dataflow.operators.map import Map
 
 # Tokens that pass through the array while one tile of weights stays in it.
 BLOCK = 256
-WEIGHT_BITS = 8
 
 
 class _Array(Unsplit):
@@ -61,7 +60,7 @@ class _Array(Unsplit):
         self.logic(step, tokens)
         weights = self.layout.inner[step.name].bits
         ledger.hold(step.name, weights, "weights")
-        ledger.sram(weights, len(blocks) * inputs * outputs * WEIGHT_BITS)
+        ledger.sram(weights, len(blocks) * inputs * outputs * op.layer.weight.width)
         sums, partial = BLOCK * width * op.sums.width, (down - 1) * tokens * outputs * op.sums.width
         ledger.hold("sums", sums * (down > 1), "operators")
         ledger.sram(sums, partial, partial)
