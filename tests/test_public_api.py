@@ -45,7 +45,7 @@ PUBLIC = {
     "streamgrid.training": """
         Architecture FeaturePropagation Level Network PointNet2 SetAbstraction ball_query export
         farthest_point_sample group integer_forward knn load_data load_model normalized sort
-        three_nn train
+        three_nn train convert
         class_scores part_scores predicted
     """,
     "streamgrid.pipelines.splat": """

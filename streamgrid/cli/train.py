@@ -9,28 +9,39 @@ import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from streamgrid.cli.options import assignments
 from streamgrid.cli.showing import progress_bar, show_report
 from streamgrid.cli.types import Commands
-from streamgrid.errors import ToolError
+from streamgrid.errors import InputError, ToolError
+from streamgrid.host.loading import blaming_script, imported_script
 from streamgrid.report.summary import scores_text
+
+if TYPE_CHECKING:
+    from streamgrid.training.fit.models import OwnModel
 
 _PASSED_ON = (
     *("preset", "exact", "init", "epochs", "batch_size", "learning_rate", "seed"),
-    *("validation", "device", "workers", "resume", "overwrite"),
+    *("validation", "device", "workers", "resume", "overwrite", "points", "weight_bits"),
 )
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def add_train_command(commands: Commands) -> None:
-    summary = "train a PointNet++ under the hardware's approximations"
+    summary = "train a PointNet++ or your own model under the hardware's approximations"
     parser = commands.add_parser("train", help=summary, description=summary)
     add = parser.add_argument
-    add("task", choices=["classify", "segment"])
+    add("task", choices=["classify", "segment"], nargs="?", default="classify")
     add("-o", "--output", metavar="DIR", required=True, help="the model's folder")
     add("--data", metavar="PATH", help=".npz, ModelNet or ShapeNet-Part (default: generated)")
     add("--preset", choices=["small", "standard"], help="the network's size (default: small)")
+    add("--model", metavar="FILE.py:CLASS", help="convert and train this module instead")
+    add(
+        "--points", metavar="N", type=int, help="points of a shape (default: 1024, 2048 to segment)"
+    )
+    add("--weight-bits", metavar="N", type=int, default=8, help="2 to 8 (default: 8)")
     add("--exact", action="store_true", help="train in floats, with no split and no deadline")
     add("--set", metavar="NAME=VALUE", action="append", default=[], help="change the approximation")
     add("--init", metavar="DIR", help="fine-tune this model")
@@ -54,11 +65,13 @@ def _train(args: argparse.Namespace) -> int:
     from streamgrid.training import train
 
     _keep_freed_memory()
-    with progress_bar() as progress:
+    file, model = _own_model(args.model) if args.model else (None, None)
+    with progress_bar() as progress, blaming_script(file):
         trained = train(
             args.task,
             args.data,
             args.output,
+            model=model,
             settings=assignments("--set", args.set),
             progress=progress,
             on_epoch=_show_epoch,
@@ -67,6 +80,16 @@ def _train(args: argparse.Namespace) -> int:
     if os.environ.get("RANK", "0") == "0":
         show_report(trained.report, f"{args.output}; try: streamgrid run {args.output} -o out")
     return 0
+
+
+def _own_model(given: str) -> tuple[Path, OwnModel]:
+    file, _, name = given.rpartition(":")
+    if not file.endswith(".py"):
+        raise InputError(f"--model {given} is not of the form FILE.py:CLASS.")
+    script = imported_script(Path(file))
+    if not hasattr(script, name):
+        raise InputError(f"{file} has nothing named {name!r}.")
+    return Path(file), getattr(script, name)
 
 
 def _keep_freed_memory() -> None:

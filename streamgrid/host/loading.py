@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from streamgrid import plugins
@@ -102,7 +103,7 @@ def _from_object(given: object) -> Loaded:
 
 def _from_network(path: Path) -> Loaded:
     network = Network.load(path)
-    task = "segment" if network.architecture.ups else "classify"
+    task = network.searches.description.task
     kind = plugins.find("pipeline", task, BUNDLED)
     pipeline = kind(network=network, approximation=network.searches.approximation)
     return Loaded(pipeline, task, NETWORK, {NETWORK: path})
@@ -133,7 +134,8 @@ def as_setting(value: Setting) -> Setting:
     return tuple(map(as_setting, value)) if isinstance(value, list) else value
 
 
-def _from_script(path: Path, name: str) -> Loaded:
+def imported_script(path: Path) -> ModuleType:
+    """Runs a user's file as a module, which may import those beside it."""
     if not path.is_file():
         raise InputError(f"{path} does not exist.")
     spec = importlib.util.spec_from_file_location(f"streamgrid_script_{path.stem}", path)
@@ -143,6 +145,11 @@ def _from_script(path: Path, name: str) -> Loaded:
         sys.path.append(str(path.parent.resolve()))
     with blaming_script(path):
         spec.loader.exec_module(module)
+    return module
+
+
+def _from_script(path: Path, name: str) -> Loaded:
+    module = imported_script(path)
     name = name or _only_pipeline(path, vars(module))
     if not hasattr(module, name):
         raise InputError(f"{path} has nothing named {name!r}.")

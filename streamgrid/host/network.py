@@ -1,4 +1,4 @@
-"""A PointNet++ that `train` wrote, as a pipeline. It needs no torch."""
+"""A network that `train` or `export` gave, as a pipeline. It needs no torch."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import ClassVar, Literal, Self
 
 import numpy as np
 
-from streamgrid.cloud.approximation import Approximation
+from streamgrid.cloud.approximation import AUTO, Approximation
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.dataflow.graph import Graph
 from streamgrid.errors import InputError
@@ -20,9 +20,11 @@ from streamgrid.sim.backend import Backend
 from streamgrid.training.datasets.generated import CLASSES, PARTS, generated
 from streamgrid.training.datasets.shapes import normalized, passes
 from streamgrid.training.network.approximations import IMPLIED, approximation_for, changed
-from streamgrid.training.network.architecture import Architecture
+from streamgrid.training.network.architecture import Architecture, described
+from streamgrid.training.network.description import Description
 from streamgrid.training.network.design import multiply_accumulates
 from streamgrid.training.network.formats import LOGIT_STEP
+from streamgrid.training.network.neighborhoods import checked_points
 from streamgrid.training.network.searches import Searches
 from streamgrid.training.network.stored import Network, untrained
 
@@ -38,7 +40,8 @@ class NetworkPipeline(Pipeline):
     """Runs a `network`, or else the seeded, untrained weights of `preset`, on each frame.
 
     A subclass names its `task`, and gives a `host` that makes its outputs from `answers`.
-    `deadlines` are those of the searches in turn, once a share has been profiled.
+    `deadlines` are those of the searches in turn, once a share has been profiled. `features` names
+    the attributes that are a converted network's channels after x, y and z.
     """
 
     network: Network | None = None
@@ -46,6 +49,7 @@ class NetworkPipeline(Pipeline):
     multipliers: int | Literal["auto"] | None = "auto"
     weights: str = "preset"
     deadlines: tuple[int | float | None, ...] | None = None
+    features: str = AUTO
 
     task: ClassVar[str]
     unused: ClassVar[tuple[str, ...]] = IMPLIED
@@ -75,21 +79,30 @@ class NetworkPipeline(Pipeline):
             raise InputError(f"weights={self.weights} is unknown. Use preset or stream.")
 
     @property
-    def architecture(self) -> Architecture:
+    def architecture(self) -> Architecture | None:
         if self.network:
             return self.network.architecture
         outputs = len(CLASSES if self.task == "classify" else PARTS)
         return Architecture.preset(self.task, self.preset, outputs)
 
+    @property
+    def description(self) -> Description:
+        """Its steps, with the `points` of a frame and the count of `outputs`."""
+        if self.network:
+            return self.network.searches.description
+        assert self.architecture is not None
+        return described(self.architecture)
+
     def settings(self) -> Settings:
-        hidden = ("network", "preset") if self.network else ("network",)
+        hidden = ["network", *(["preset"] if self.network else [])]
+        hidden += ["features"] if self.description.channels == 3 else []
         return {name: value for name, value in super().settings().items() if name not in hidden}
 
     def with_settings(self, settings: Settings) -> Self:
         self._check_known(settings)
         shared = {n: v for n, v in settings.items() if n in Approximation.__dataclass_fields__}
         own = {name: value for name, value in settings.items() if name not in shared}
-        chosen = changed(self.approximation, self.architecture.points, shared, self.task)
+        chosen = changed(self.approximation, self.description.points, shared, self.task)
         if chosen != self.approximation:
             own.setdefault("deadlines", None)
         return Pipeline.with_settings(replace(self, approximation=chosen), own)
@@ -100,11 +113,10 @@ class NetworkPipeline(Pipeline):
             sample = [frames[i] for i in range(min(len(frames), _PROFILED_FRAMES))]
             searches = searches.profiled([shape for *_, shape in self._passes(sample)])
             steps = tuple(searches.deadlines().values())
-            approximation = replace(self.approximation, deadline=steps[0])
+            approximation = replace(self.approximation, deadline=steps[0] if steps else None)
             chosen = replace(chosen, approximation=approximation, deadlines=steps)
         if self.multipliers == "auto":
-            tokens = [stream.type.tokens for stream in searches.streams().points]
-            work = sum(multiply_accumulates(self.architecture, tokens).values())
+            work = sum(multiply_accumulates(searches).values())
             count = min(math.ceil(work / _FRAME_CYCLES), _MOST_MULTIPLIERS)
             chosen = replace(chosen, multipliers=count)
         return chosen
@@ -114,10 +126,10 @@ class NetworkPipeline(Pipeline):
         trained = self.network.searches if self.network else None
         if self.deadlines is None and trained and trained.approximation == self.approximation:
             return trained
-        searches = Searches(self.architecture, self.approximation)
+        searches = Searches(self.description, self.approximation, architecture=self.architecture)
         if self.deadlines is None:
             return searches
-        names = searches.names()
+        names = [search.name for search in searches.with_engines()]
         if not isinstance(self.deadlines, tuple | list) or len(self.deadlines) != len(names):
             raise InputError(f"deadlines needs a number of steps for each of {', '.join(names)}.")
         # Deadlines alone leave a layer the rest of its own approximation.
@@ -135,14 +147,17 @@ class NetworkPipeline(Pipeline):
         return [] if self.network else ["the labels mean nothing: the weights are untrained."]
 
     def scene(self, seed: int) -> Frames:
-        shapes = generated(len(CLASSES), self.architecture.points, (3, seed))
+        shapes = generated(len(CLASSES), self.description.points, (3, seed))
         assert shapes.parts is not None
         labelled = self.network and self.network.labels.names in (CLASSES, PARTS)
+        radius = float(self.approximation.resolution) * 2 ** (self.approximation.bits - 2)
+        further = np.zeros((self.description.points, self.description.channels - 3))
+        extra = {"features": further} if further.size else {}
         return [
             PointCloud(
-                points,
+                points * radius,
                 None,
-                {"label": np.full(len(points), label), "part": parts} if labelled else {},
+                extra | ({"label": np.full(len(points), label), "part": parts} if labelled else {}),
             )
             for points, label, parts in zip(shapes.points, shapes.labels, shapes.parts, strict=True)
         ]
@@ -152,10 +167,35 @@ class NetworkPipeline(Pipeline):
         for number, frame in enumerate(frames):
             points = np.asarray(frame.points)
             usable = np.flatnonzero(self.approximation.usable(points))
-            draws = passes(len(usable), self.architecture.points)
+            draws = passes(len(usable), self.description.points)
             for draw in draws if self.task == "segment" else draws[:1]:
                 rows = usable[draw]
-                yield number, rows, normalized(points[rows]) if len(rows) else points[rows]
+                if not len(rows):
+                    yield number, rows, np.empty((0, self.description.channels))
+                elif self.architecture:
+                    yield number, rows, normalized(points[rows])
+                else:
+                    shape = np.column_stack([points, *self._features_of(frame)])[rows]
+                    yield number, rows, checked_points(self._searches(), [shape])
+
+    def _features_of(self, frame: PointCloud) -> list[np.ndarray]:
+        """The attributes that give a point's further channels. A colour counts from 0 to 1."""
+        wanted = self.description.channels - 3
+        names = str(self.features).split(",")
+        offered = [name for name in frame.attributes if name not in ("label", "part")]
+        if names == [AUTO] or not wanted:
+            names = ["normal"] if wanted == 3 and "normal" in frame else offered if wanted else []
+        columns = [frame[n] / 255 if n == "color" else frame[n] for n in names if n in frame]
+        widths = [math.prod(each.shape[1:]) for each in columns]
+        # A reader may reorder attributes of unlike widths, so those must be named.
+        unclear = self.features == AUTO and len(widths) > 1 and max(widths) > 1
+        if sum(widths) != wanted or len(columns) < len(names) or unclear:
+            raise InputError(
+                f"the network takes {wanted} channels after x, y and z, and a frame has the "
+                f"attributes {', '.join(offered) or 'none'}. Name those that it takes, in order, "
+                "with --set features=NAME,NAME."
+            )
+        return columns
 
     def answers(
         self, backend: Backend, frames: Frames, graph: Graph
@@ -165,10 +205,11 @@ class NetworkPipeline(Pipeline):
         A point that got no answer has NaN.
         """
         work = list(self._passes(frames))
-        backend.host_steps.add(
-            "normalise", 3 * _POINT_BYTES * sum(len(rows) for _, rows, _ in work)
-        )
-        results = backend.stream(graph, [shape for *_, shape in work])
+        if self.architecture:
+            points = sum(len(rows) for _, rows, _ in work)
+            backend.host_steps.add("normalise", 3 * _POINT_BYTES * points)
+        framed = self.network.frame if self.network else PointCloud
+        results = backend.stream(graph, [framed(shape) for *_, shape in work])
         for (number, rows, _), arrays in zip(work, results, strict=True):
             logits = arrays["logits"] * LOGIT_STEP
             if self.task == "segment":

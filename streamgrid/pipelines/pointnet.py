@@ -1,4 +1,4 @@
-"""The `classify` and `segment` pipelines: a PointNet++ that `train` wrote. They need no torch."""
+"""The `classify` and `segment` pipelines: a trained network on each frame. They need no torch."""
 
 from __future__ import annotations
 
@@ -21,11 +21,11 @@ class Classify(NetworkPipeline):
     task: ClassVar[str] = "classify"
 
     def host(self, backend: Backend, frames: Frames, *graphs: Graph) -> Arrays:
-        logits = np.full((len(frames), self.architecture.outputs), np.nan)
+        logits = np.full((len(frames), self.description.outputs), np.nan)
         for number, _, answer in self.answers(backend, frames, *graphs):
             if len(answer):
                 logits[number] = answer[0]
-        size = self.architecture.points
+        size = self.description.points
         if drawn := sum(self.approximation.usable(frame.points).sum() > size for frame in frames):
             warnings.warn(
                 f"the model takes {size:,} points, so the host drew that many at random from each "
@@ -53,7 +53,7 @@ class Segment(NetworkPipeline):
     task: ClassVar[str] = "segment"
 
     def host(self, backend: Backend, frames: Frames, *graphs: Graph) -> Arrays:
-        logits = [np.full((len(f.points), self.architecture.outputs), np.nan) for f in frames]
+        logits = [np.full((len(f.points), self.description.outputs), np.nan) for f in frames]
         for number, rows, answer in self.answers(backend, frames, *graphs):
             logits[number][rows] = answer
         labels = [
@@ -66,7 +66,7 @@ class Segment(NetworkPipeline):
         """The parts that a shape of `category` may have, or all parts if that is unknown."""
         known = self.network.labels.parts_of_categories if self.network else ()
         if category is None or not 0 <= category < len(known):
-            return tuple(range(self.architecture.outputs))
+            return tuple(range(self.description.outputs))
         return known[category]
 
     def quality(self, frames: Frames, outputs: Arrays) -> dict[str, float]:

@@ -1,3 +1,4 @@
+from .conversion.converted import convert as convert
 from .datasets import load_data as load_data
 from .datasets.shapes import normalized as normalized
 from .fit.loop import train as train

@@ -46,7 +46,13 @@ def knn(
     approximation: Approximation | None = None,
     pad: str = "first",
 ) -> Tensor:
-    """Each query's `k` nearest points, nearest first. The queries default to the points."""
+    """Each query's `k` nearest points, nearest first. The queries default to the points.
+
+    Dense points may be features of any width, (B, N, C).
+    """
+    # (B, 3, N) is far likelier to be points with their channels first than three features.
+    if isinstance(points, Tensor) and points.ndim == 3 and 3 not in points.shape[1:]:
+        return _feature_knn(points, queries, _size("k", k), batch is None and approximation is None)
     clouds = _clouds(points, batch, queries, query_batch)
     return operators.knn(*clouds, _size("k", k), approximation_text(approximation), pad)
 
@@ -116,6 +122,21 @@ def group(values: Tensor, indices: Tensor) -> Tensor:
             f"of indices, {len(indices)}."
         )
     return torch.ops.streamgrid.group(values, indices)
+
+
+def _feature_knn(points: Tensor, queries: Points | None, k: int, is_plain: bool) -> Tensor:
+    if not is_plain:
+        raise InputError(
+            "features take no batch vector, and have no place to be split by. Leave both out; "
+            "training.convert splits them by their points."
+        )
+    asking = None if queries is None else torch.as_tensor(queries).detach()
+    if k > points.shape[1] or (asking is not None and asking.shape[::2] != points.shape[::2]):
+        raise InputError(
+            f"points has shape {tuple(points.shape)}, but needs (B, N, C) with at least k={k} "
+            "points, and the B and C of any queries."
+        )
+    return operators.feature_knn(points.detach(), asking, k)
 
 
 def _size(name: str, value: int) -> int:

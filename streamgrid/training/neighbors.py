@@ -31,7 +31,8 @@ from streamgrid.geometry.sampling import farthest_point_sample
 from streamgrid.geometry.search import nearest_rows
 from streamgrid.training.batched import evaluate_batch, looked_up
 from streamgrid.training.clouds import Batch
-from streamgrid.training.network.searches import BLENDED, with_common_leaf
+from streamgrid.training.network.description import BLENDED
+from streamgrid.training.network.searches import with_common_leaf
 
 # An exact search's distances become integers of this many bits, for the hardware's weights.
 _EXACT_DISTANCE_BITS = 46

@@ -20,8 +20,9 @@ from streamgrid.errors import InputError
 from streamgrid.geometry.arguments import one_of
 from streamgrid.training import neighbors
 from streamgrid.training.clouds import Batch, CloudTensors
+from streamgrid.training.features import distances_between
 from streamgrid.training.gathering import taken
-from streamgrid.training.network.searches import BLENDED
+from streamgrid.training.network.description import BLENDED
 
 
 def literal(value: object) -> str:
@@ -80,6 +81,13 @@ def knn(
     given, asking = _pair(points, batch, offsets, queries, query_batch, query_offsets)
     rows = neighbors.searched(given, asking, k, approximation_from(approximation)).rows
     return _lists(rows, pad, given, asking)
+
+
+@custom_op("streamgrid::feature_knn", mutates_args=())
+def feature_knn(points: Tensor, queries: Tensor | None, k: int) -> Tensor:
+    middle = points.mean(1, keepdim=True)
+    asking = points if queries is None else queries
+    return distances_between(asking - middle, points - middle).topk(k, largest=False).indices
 
 
 @custom_op("streamgrid::ball_query", mutates_args=())
@@ -260,6 +268,11 @@ def _fake_weights(
 ) -> tuple[Tensor, Tensor]:
     weights, indices = _fake_three(points, batch, offsets, queries)
     return weights.long(), indices
+
+
+@feature_knn.register_fake
+def _fake_features(points: Tensor, queries: Tensor | None, k: int) -> Tensor:
+    return _fake_lists(points, None, None, queries, None, None, k)
 
 
 sort.register_fake(lambda points, *_: points.new_empty(points.shape[:-1], dtype=torch.int64))

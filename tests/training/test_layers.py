@@ -129,7 +129,7 @@ def test_a_layer_may_have_its_own_approximation_and_the_index_work_pickles():
     before = model.linker()(shapes)
     model.levels[1].approximation = approximation_for(tiny.POINTS, {**tiny.SETTINGS, "window": 1})
     after = pickle.loads(pickle.dumps(model.linker()))(shapes)
-    assert np.array_equal(before.balls[0], after.balls[0])
-    assert not np.array_equal(before.balls[1], after.balls[1])
-    filled = after.balls[1] >= 0
-    assert (after.balls[1] // 4 == np.arange(len(filled))[:, None] // 2)[filled].all()
+    assert np.array_equal(before.lists["levels.0"], after.lists["levels.0"])
+    assert not np.array_equal(before.lists["levels.1"], after.lists["levels.1"])
+    filled = after.lists["levels.1"] >= 0
+    assert (after.lists["levels.1"] // 4 == np.arange(len(filled))[:, None] // 2)[filled].all()

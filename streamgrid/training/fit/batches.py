@@ -43,11 +43,13 @@ class Epoch(Dataset[Example]):
             order[step * self.size : (step + 1) * self.size][self.rank :: self.ranks]
         ]
         rng = np.random.default_rng((*self.seed, step + 1, self.rank))
-        architecture, stored = self.linker.searches.architecture, chosen.points.shape[1]
+        searches, stored = self.linker.searches, chosen.points.shape[1]
         # A new order gives sampling another start, and a new subset if there are points to spare.
-        rows = rng.permutation(stored)[: architecture.points]
-        near = self.linker(_augmented(chosen.points.take(rows, 1), rng))
-        if architecture.ups:
+        rows = rng.permutation(stored)[: searches.description.points]
+        given = chosen.points.take(rows, 1)
+        points = _augmented(given, rng)
+        near = self.linker(points if searches.architecture else _placed_like(given, points))
+        if searches.description.task == "segment":
             assert chosen.parts is not None
             return Example(near, chosen.parts[:, rows].astype(np.int64).ravel())
         return Example(near, chosen.labels.astype(np.int64))
@@ -64,3 +66,9 @@ def _augmented(points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     stretch[:, 0] *= rng.choice((-1, 1), (len(points), 1))
     noise = (rng.random(axes.shape, np.float32) - 0.5) * (2 * JITTER)
     return normalized(np.swapaxes(axes * stretch + noise, 1, 2))
+
+
+def _placed_like(given: np.ndarray, shapes: np.ndarray) -> np.ndarray:
+    """Gives normalised `shapes` the centres and the radii of those `given`."""
+    centers = given.mean(1, keepdims=True)
+    return shapes * np.linalg.norm(given - centers, axis=2).max(1)[:, None, None] + centers

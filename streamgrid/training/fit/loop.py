@@ -13,32 +13,35 @@ from typing import cast
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from streamgrid import __version__
 from streamgrid.checks import positive, whole
+from streamgrid.dataflow.operators.rounding import WEIGHT_BITS
 from streamgrid.errors import InputError
 from streamgrid.report.staging import staging_in
 from streamgrid.report.stored import CHECKPOINT, FORMAT
 from streamgrid.report.types import Report, Settings, Training
 from streamgrid.sim.backend import Progress
 from streamgrid.training.datasets import Data, load_data
-from streamgrid.training.datasets.shapes import DataSet, normalized, passes
+from streamgrid.training.datasets.shapes import DataSet, passes
 from streamgrid.training.fit.curves import curves_png
 from streamgrid.training.fit.evaluation import scored
 from streamgrid.training.fit.model_folder import ModelFolder
+from streamgrid.training.fit.models import OwnModel, chosen_architecture, converted, pointnet
 from streamgrid.training.fit.processes import processes
 from streamgrid.training.fit.recipe import BATCH_SIZES, LEARNING_RATE, Recipe, default_epochs
 from streamgrid.training.fit.trainer import Trainer
-from streamgrid.training.fit.weights import digest, load_model, save_model
+from streamgrid.training.fit.weights import digest, load_weights, save_model, stored_model
 from streamgrid.training.network import folder as files
-from streamgrid.training.network.approximations import EXACT, approximation_for, settings_of
+from streamgrid.training.network.approximations import EXACT, settings_of
 from streamgrid.training.network.architecture import Architecture
 from streamgrid.training.network.exporting import export
-from streamgrid.training.network.integer import integer_forward
-from streamgrid.training.network.pointnet import PointNet2
+from streamgrid.training.network.integer import integer_answers
+from streamgrid.training.network.model import Model
+from streamgrid.training.network.searches import Searches
 from streamgrid.training.network.stored import Labels, Network
 
-_PROFILED_SHAPES = 32
 Folder = str | PathLike[str] | None
 
 
@@ -46,7 +49,7 @@ Folder = str | PathLike[str] | None
 class Trained:
     """The torch model, its integers, and the content of `report.json`."""
 
-    model: PointNet2
+    model: Model
     network: Network
     report: Report
 
@@ -57,6 +60,9 @@ def train(
     output: Folder = None,
     *,
     preset: str | Architecture | None = None,
+    model: OwnModel | None = None,
+    points: int | None = None,
+    weight_bits: int = WEIGHT_BITS,
     exact: bool = False,
     settings: Settings | None = None,
     init: Folder = None,
@@ -72,8 +78,9 @@ def train(
     progress: Progress | None = None,
     on_epoch: Callable[[Mapping[str, float]], None] | None = None,
 ) -> Trained:
-    """Trains a PointNet++ to "classify" or "segment", under the approximation and then in 8 bits.
+    """Trains a network to "classify" or "segment", under the approximation and then in 8 bits.
 
+    `model` is a module of your own, or its class, to convert and train in place of a `preset`.
     `settings` change the default approximation; `exact` trains in floats with none. `init` is a
     model's folder to start from. A `validation` share of the training shapes is held out and
     scored in place of the test set. `on_epoch` gets each epoch's figures, once they are saved.
@@ -87,9 +94,16 @@ def train(
     if positive("validation", validation, or_zero=True) >= 1:
         raise InputError(f"validation={validation} is impossible. Use a share below 1, as 0.1.")
     whole("workers", workers, 0, 256)
-    start = None if init is None else load_model(init)
-    architecture = _architecture(task, preset, start)
-    shapes = load_data(data, task, architecture.points)
+    start, head = ({}, {}) if init is None else stored_model(init)
+    earlier = Searches.from_json(head["searches"]) if start else None
+    if model is not None and preset is not None:
+        raise InputError("--model and --preset contradict each other. Give one.")
+    if earlier and (earlier.architecture is None) == (model is None):
+        raise InputError("give --model with --init if, and only if, that was trained with one.")
+    architecture = chosen_architecture(task, preset, earlier.architecture if earlier else None)
+    if points is None:
+        points = earlier.description.points if earlier else architecture.points
+    shapes = load_data(data, task, points)
     labels = Labels(shapes.class_names)
     if task == "segment":
         labels = Labels(shapes.part_names, shapes.parts_of_classes())
@@ -109,12 +123,20 @@ def train(
             validation=validation,
             processes=team.count,
             data=_digest(shapes),
-            init=digest(start.state_dict()) if start else None,
+            init=digest(start) if start else None,
+            weight_bits=weight_bits,
         )
         team.seed(int(seed))
-        architecture = replace(architecture, outputs=len(labels.names))
-        model = _model(architecture, EXACT if exact else settings or {}, shapes, start)
-        trainer, leads = Trainer(model, shapes.train, recipe, team), team.rank == 0
+        drawn = shapes.train.points[:, passes(shapes.train.points.shape[1], points)[0]]
+        chosen, outputs = EXACT if exact else settings or {}, len(labels.names)
+        learner: Model
+        if model is None:
+            learner = pointnet(replace(architecture, points=points, outputs=outputs), chosen, drawn)
+        else:
+            learner = converted(model, task, outputs, chosen, drawn)
+        if earlier:
+            _take_over(learner, start, earlier.description.outputs)
+        trainer, leads = Trainer(learner, shapes.train, recipe, team), team.rank == 0
         if folder and resume and folder.checkpoint.is_file():
             trainer.restore(folder.checkpoint)
         # No process may write until all have looked at the folder.
@@ -128,7 +150,7 @@ def train(
         while len(trainer.history) < recipe.epochs:
             row = trainer.epoch(workers, show)
             if validation:
-                scores = scored(model, shapes.test, model.linker(), labels)
+                scores = scored(learner.answers, shapes.test, learner.linker(), labels)
                 row |= {f"validation_{name}": score for name, score in list(scores.items())[:1]}
             trainer.history.append(row)
             if folder and staged:
@@ -148,38 +170,13 @@ def train(
     return result
 
 
-def _architecture(
-    task: str, preset: str | Architecture | None, start: PointNet2 | None
-) -> Architecture:
-    if isinstance(preset, Architecture):
-        chosen = preset
-    else:
-        chosen = Architecture.preset(task, "small" if preset is None else preset)
-    if start is not None:
-        if preset is not None and replace(start.architecture, outputs=chosen.outputs) != chosen:
-            raise InputError("the --init model is not of this preset. Leave the preset out.")
-        chosen = start.architecture
-    if chosen.task != task:
-        raise InputError(f"the model is made to {chosen.task}, so it cannot learn to {task}.")
-    return chosen
-
-
-def _model(
-    architecture: Architecture, settings: Settings, data: DataSet, start: PointNet2 | None
-) -> PointNet2:
-    points = data.train.points[:, passes(data.train.points.shape[1], architecture.points)[0]]
-    approximation = approximation_for(architecture.points, settings, points, architecture.task)
-    model = PointNet2(architecture, approximation)
-    model.approximation = approximation  # Its chunk is settled, even if that is the default.
-    model.profile(list(normalized(points[:: max(len(points) // _PROFILED_SHAPES, 1)])))
-    if start is not None:
-        if start.architecture.outputs != architecture.outputs:
-            raise InputError(
-                f"the --init model has {start.architecture.outputs} outputs, but the data set has "
-                f"{architecture.outputs} labels. Start from a model of the same labels."
-            )
-        model.load_state_dict(start.state_dict())
-    return model
+def _take_over(model: Model, start: Mapping[str, Tensor], outputs: int) -> None:
+    if outputs != model.description().outputs:
+        raise InputError(
+            f"the --init model has {outputs} outputs, but the data set has "
+            f"{model.description().outputs} labels. Start from a model of the same labels."
+        )
+    load_weights(model, start)
 
 
 def _digest(data: DataSet) -> str:
@@ -194,15 +191,15 @@ def _finished(trainer: Trainer, data: DataSet, labels: Labels) -> Trained:
     model, recipe, linker = trainer.model.eval(), trainer.recipe, trainer.model.linker()
     in_floats, quality = not model.quantized, {}
     if in_floats:
-        quality = scored(model, data.test, linker, labels)
+        quality = scored(model.answers, data.test, linker, labels)
         trainer.quantize()
     network = replace(export(model), labels=labels)
-    integers = partial(integer_forward, network, device=trainer.team.device)
+    integers = partial(integer_answers, network, device=trainer.team.device)
     in_8_bits = scored(integers, data.test, linker, labels)
     model.set_quantized(not in_floats)
     report: Report = {
         "format": FORMAT,
-        "pipeline": model.architecture.task,
+        "pipeline": model.description().task,
         "settings": settings_of(model.approximation),
         "design": {"recipe": files.NETWORK, "options": {}},
         "provenance": {"version": __version__, "seed": recipe.seed, "torch": torch.__version__},

@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass
 
 from streamgrid.checks import positive, whole
+from streamgrid.dataflow.operators.rounding import WEIGHT_BITS
 from streamgrid.errors import InputError
 
 BATCH_SIZES = {"classify": 32, "segment": 8}
@@ -28,10 +29,12 @@ class Recipe:
     processes: int
     data: str
     init: str | None
+    weight_bits: int = WEIGHT_BITS
 
     def __post_init__(self) -> None:
         whole("epochs", self.epochs, 0 if self.init else 1)
         whole("seed", self.seed, 0, 2**32 - 1)
+        whole("weight_bits", self.weight_bits, 2, WEIGHT_BITS)
         positive("learning_rate", self.learning_rate)
         if whole("batch_size", self.batch_size, 2) < 2 * self.processes:
             raise InputError(

@@ -11,9 +11,12 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
+from torch.nn.modules.batchnorm import _BatchNorm
 
+from streamgrid.cloud.approximation import Approximation
+from streamgrid.dataflow.operators.rounding import WEIGHT_BITS
 from streamgrid.errors import CheckError, InputError
 from streamgrid.training.datasets.shapes import Shapes
 from streamgrid.training.fit.batches import Epoch, Example
@@ -21,7 +24,7 @@ from streamgrid.training.fit.processes import Processes
 from streamgrid.training.fit.recipe import Recipe
 from streamgrid.training.fit.weights import load_tensors, save_tensors
 from streamgrid.training.network.folder import json_text
-from streamgrid.training.network.pointnet import PointNet2
+from streamgrid.training.network.model import Model
 
 WEIGHT_DECAY = 0.05
 SMOOTHING = {"classify": 0.2, "segment": 0.0}
@@ -32,10 +35,11 @@ _SETTLING_BATCHES = 32
 class Trainer:
     """Random choices follow from the seed and the epoch, so a checkpoint needs no generator."""
 
-    def __init__(self, model: PointNet2, shapes: Shapes, recipe: Recipe, team: Processes) -> None:
+    def __init__(self, model: Model, shapes: Shapes, recipe: Recipe, team: Processes) -> None:
         self.model = model.to(team.device)
         self.shapes, self.recipe, self.team = shapes, recipe, team
         self.history: list[dict[str, float]] = []
+        self._task = model.description().task
         self._parallel = team.parallel(model)
         self._optimizer = torch.optim.AdamW(
             model.parameters(), recipe.learning_rate, weight_decay=WEIGHT_DECAY, foreach=True
@@ -76,7 +80,7 @@ class Trainer:
         """One update; gives the batch's loss and accuracy."""
         logits = self._parallel(example.neighborhoods)
         targets = torch.as_tensor(example.targets, device=logits.device)
-        smoothing = SMOOTHING[self.model.architecture.task]
+        smoothing = SMOOTHING[self._task]
         loss = functional.cross_entropy(logits, targets, label_smoothing=smoothing)
         self._optimizer.param_groups[0]["lr"] = rate
         self._optimizer.zero_grad()
@@ -87,13 +91,13 @@ class Trainer:
     @torch.no_grad()
     def _settle_norms(self, batches: Epoch) -> None:
         """Running statistics lag behind the weights, and these are the ones that get folded in."""
-        norms = [each for each in self.model.modules() if isinstance(each, nn.BatchNorm1d)]
-        momentum = norms[0].momentum
+        norms = [each for each in self.model.modules() if isinstance(each, _BatchNorm)]
+        momenta = [norm.momentum for norm in norms]
         for step in range(min(len(batches), _SETTLING_BATCHES)):
             for norm in norms:
                 norm.momentum = 1 / (step + 1)
             self.model(batches[step].neighborhoods)
-        for norm in norms:
+        for norm, momentum in zip(norms, momenta, strict=True):
             norm.momentum = momentum
 
     def quantize(self) -> None:
@@ -102,7 +106,9 @@ class Trainer:
             self.shapes, self.model.linker(), self.recipe.batch_size, (self.recipe.seed, 0)
         )
         steps = islice(range(len(batches)), _CALIBRATION_BATCHES)
-        self.model.quantize(batches[step].neighborhoods for step in steps)
+        self.model.quantize(
+            (batches[step].neighborhoods for step in steps), self.recipe.weight_bits
+        )
 
     def save(self, path: Path) -> None:
         tensors = {f"model/{name}": each for name, each in self.model.state_dict().items()}
@@ -113,8 +119,10 @@ class Trainer:
 
     def restore(self, path: Path) -> None:
         tensors, head = load_tensors(path)
+        # A setting that is newer than the checkpoint had its default.
+        run = {"weight_bits": WEIGHT_BITS, **asdict(Approximation()), **head.get("run", {})}
         for name, now in json.loads(json_text(self._identity())).items():
-            if (then := head.get("run", {}).get(name)) != now:
+            if (then := run.get(name)) != now:
                 shown = isinstance(now, int | float) or name in ("split", "engine")
                 change = f"had {name}={then}, not {now}" if shown else f"had other {name}"
                 raise InputError(
@@ -128,6 +136,7 @@ class Trainer:
             held = weights if kind == "model" else optimizer["state"].setdefault(int(number[0]), {})
             held[name] = tensor
         self.model.load_state_dict(weights)
+        self.model.set_weight_bits(self.recipe.weight_bits)
         self.model.set_quantized(head["quantized"])
         self._optimizer.load_state_dict(optimizer)
         self.history = head["history"]

@@ -12,13 +12,16 @@ from typing import Any
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
-from torch import Tensor
+from torch import Tensor, nn
 
 from streamgrid.cloud.files.writing import replacing
 from streamgrid.errors import InputError
 from streamgrid.report.stored import CHECKPOINT
+from streamgrid.training.conversion.converted import convert
+from streamgrid.training.fit.models import laid_out
 from streamgrid.training.network.folder import WEIGHTS, json_text
-from streamgrid.training.network.pointnet import PointNet2, follow
+from streamgrid.training.network.model import Model
+from streamgrid.training.network.pointnet import PointNet2
 from streamgrid.training.network.searches import Searches
 
 FORMAT = 1
@@ -57,13 +60,52 @@ def load_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
     return tensors, head
 
 
-def save_model(model: PointNet2, folder: Path) -> None:
-    head = {"searches": model.linker().searches.to_json(), "quantized": model.quantized}
+def save_model(model: Model, folder: Path) -> None:
+    head = {
+        "searches": model.linker().searches.to_json(),
+        "quantized": model.quantized,
+        "weight_bits": model.weight_bits(),
+    }
     save_tensors(folder / WEIGHTS, model.state_dict(), head)
 
 
-def load_model(folder: str | PathLike[str]) -> PointNet2:
-    """The model that `train` wrote, on the CPU and ready to evaluate."""
+def load_model(folder: str | PathLike[str], module: nn.Module | None = None) -> Model:
+    """The model that `train` wrote, on the CPU and ready to evaluate.
+
+    A folder holds no code, so one that was trained with `--model` needs such a `module` again.
+    """
+    tensors, head = stored_model(folder)
+    searches = Searches.from_json(head["searches"])
+    model: Model
+    if searches.architecture:
+        with torch.random.fork_rng(devices=[]):
+            model = PointNet2(searches.architecture, searches.approximation)
+        model.approximation = searches.approximation
+    elif module is None:
+        raise InputError(
+            f"{folder} holds a converted model. Give its class too, as --model or module=."
+        )
+    else:
+        example = laid_out(
+            module, torch.rand(2, searches.description.points, 3, generator=torch.Generator())
+        )
+        model = convert(module, example, searches.approximation)
+    model.follow(searches.own)
+    load_weights(model, tensors)
+    model.set_weight_bits(head.get("weight_bits", {}))
+    model.set_quantized(head["quantized"])
+    return model.eval()
+
+
+def load_weights(model: Model, tensors: Mapping[str, Tensor]) -> None:
+    try:
+        model.load_state_dict(tensors)
+    except RuntimeError as error:
+        cause = str(error).splitlines()[1].strip()[:200]
+        raise InputError(f"the stored weights are those of another model: {cause}") from error
+
+
+def stored_model(folder: str | PathLike[str]) -> tuple[dict[str, Tensor], dict[str, Any]]:
     path = Path(folder) / WEIGHTS
     if not path.is_file():
         unfinished = (Path(folder) / CHECKPOINT).is_file()
@@ -71,12 +113,4 @@ def load_model(folder: str | PathLike[str]) -> PointNet2:
             "Finish its run with --resume." if unfinished else "Give a folder that train wrote."
         )
         raise InputError(f"{folder} has no {WEIGHTS}. {advice}")
-    tensors, head = load_tensors(path)
-    searches = Searches.from_json(head["searches"])
-    with torch.random.fork_rng(devices=[]):
-        model = PointNet2(searches.architecture, searches.approximation)
-    model.approximation = searches.approximation
-    follow(model, searches.own)
-    model.load_state_dict(tensors)
-    model.set_quantized(head["quantized"])
-    return model.eval()
+    return load_tensors(path)

@@ -1,4 +1,4 @@
-"""The approximation of a PointNet++, from the few settings that a user gives."""
+"""The approximation of a network, from the few settings that a user gives."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from streamgrid.errors import InputError
 from streamgrid.report.types import Settings
 
 # Shapes are normalised to the unit ball, so `bits` decides the step, and no range applies.
-IMPLIED = ("resolution", "min_range", "max_range")
+IMPLIED = ("resolution", "min_range", "max_range", "lidar", "packets")
 DEFAULT: Settings = {"split": "axis", "window": 3, "leaf": 4, "bits": 12}
 # Sampling a fixed count from each thin slab costs segmentation more than co-training wins back.
 CHUNKS = {"classify": 16, "segment": 4}
@@ -70,6 +70,27 @@ def for_unit_ball(approximation: Approximation, points: int) -> Approximation:
     return replace(approximation, chunks=chunks, resolution=step, min_range=None, max_range=None)
 
 
+def for_frames(approximation: Approximation | None, shapes: np.ndarray) -> Approximation:
+    """Fixes the chunks and the step for frames like the (B, N, 3) `shapes`, taken as they are.
+
+    With no `approximation` the index work is exact. Coordinates get about twice the room they take.
+    """
+    given = overridden(Approximation(), EXACT) if approximation is None else approximation
+    if not isinstance(given, Approximation):
+        raise InputError(f"{given!r} is not a streamgrid.Approximation, or None.")
+    if given.lidar or given.min_range or given.max_range:
+        raise InputError("a network takes every point of a frame. Leave out lidar and the ranges.")
+    points, given = shapes.shape[1], pinned(given)
+    if given.chunk == Approximation.chunk:
+        given = replace(given, chunks=given.chunks or math.ceil(points / given.chunk))
+        given = replace(given, chunk=_capacity(given, points, shapes))
+    chosen = for_unit_ball(given, points)
+    if given.resolution != AUTO:
+        return replace(chosen, resolution=given.resolution)
+    radius = 2.0 ** round(math.log2(np.abs(shapes).max() or 1))
+    return replace(chosen, resolution=float(chosen.resolution) * radius)
+
+
 def changed(
     approximation: Approximation, points: int, settings: Settings, task: str
 ) -> Approximation:
@@ -84,7 +105,11 @@ def changed(
         if isinstance(approximation.deadline, int):
             freed.append("deadline")
         kept = {name: value for name, value in kept.items() if name not in freed}
-    return approximation_for(points, {**kept, **settings}, task=task)
+    chosen = approximation_for(points, {**kept, **settings}, task=task)
+    if approximation.resolution == AUTO:
+        return chosen
+    finer = 2.0 ** (chosen.bits - approximation.bits)
+    return replace(chosen, resolution=float(approximation.resolution) / finer)
 
 
 def settings_of(approximation: Approximation) -> Settings:

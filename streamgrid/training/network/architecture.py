@@ -2,14 +2,33 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from streamgrid.checks import positive, whole
 from streamgrid.errors import InputError
+from streamgrid.training.network.description import (
+    BLENDED,
+    FRAME,
+    SOURCE,
+    Blend,
+    Coordinates,
+    Dense,
+    Description,
+    Gather,
+    Maximum,
+    Sample,
+    Search,
+    Step,
+    Values,
+)
+from streamgrid.training.network.formats import POSITION_STEP, offset_step
 
 TASKS = ("classify", "segment")
 PRESETS = ("small", "standard")
 Widths = tuple[int, ...]
+Made = TypeVar("Made", bound=Step)
 
 
 @dataclass(frozen=True)
@@ -89,19 +108,59 @@ def check_task(task: str) -> None:
         raise InputError(f"task={task} is unknown. Use {' or '.join(TASKS)}.")
 
 
-def block_widths(architecture: Architecture) -> dict[str, Widths]:
-    """Each MLP by name, in the order of use: its inputs, and then its layers' widths."""
-    features = [3 * architecture.positions, *(level.widths[-1] for level in architecture.levels)]
-    blocks = {
-        f"levels.{i}": (3 + features[i], *each.widths) for i, each in enumerate(architecture.levels)
-    }
-    blocks["summary"] = (3 + features[-1], *architecture.summary)
-    carried = architecture.summary[-1]
-    skipped = [*features[:0:-1], 3]
-    for i, widths in enumerate(architecture.ups):
-        blocks[f"ups.{i}"] = (carried + skipped[i], *widths)
-        carried = widths[-1]
-    return blocks | {"head": (carried, *architecture.head, architecture.outputs)}
+def described(architecture: Architecture, levels: Sequence[Level] | None = None) -> Description:
+    """Its steps. `levels` may give other centres, radii and k than its own."""
+    steps: list[Step] = []
+
+    def add(step: Made) -> Made:
+        steps.append(step)
+        return step
+
+    def mlp(block: str, rows: str, inputs: Sequence[Values], widths: Widths) -> Values:
+        for i, width in enumerate(widths):
+            slope = float(block == "head" and i == len(widths) - 1)
+            names = tuple(each.name for each in inputs)
+            inputs = [add(Dense(f"{block}.{i}", rows, width, names, slope))]
+        return inputs[0]
+
+    def positions(block: str, rows: str) -> Values:
+        return add(Coordinates(f"{block}.positions", rows, 3, step=POSITION_STEP))
+
+    points = [SOURCE]
+    features: list[Values] = []
+    for i, level in enumerate(levels or architecture.levels):
+        name, radius = f"levels.{i}", level.radius
+        points.append(add(Sample(f"{name}.sample", points[i], level.centers)).name)
+        add(Search(name, points[i + 1], points[i], level.k, radius))
+        inputs: list[Values] = [
+            add(Coordinates(f"{name}.offsets", name, 3, True, offset_step(radius), radius))
+        ]
+        if features:
+            inputs.append(
+                add(Gather(f"{name}.features", name, features[-1].width, features[-1].name))
+            )
+        elif architecture.positions:
+            inputs.append(positions(name, name))
+        last = mlp(name, name, inputs, architecture.levels[i].widths)
+        features.append(add(Maximum(f"{name}.pool", points[-1], last.width, last.name)))
+    last = mlp(
+        "summary",
+        points[-1],
+        [positions("summary", points[-1]), features[-1]],
+        architecture.summary,
+    )
+    last = add(Maximum("summary.pool", FRAME, last.width, last.name))
+    if architecture.ups:
+        count, skipped = len(features), [positions("ups", SOURCE), *features]
+        for i in range(count):
+            add(Search(f"ups.{count - i}", points[i], points[i + 1], BLENDED))
+        for number, widths in enumerate(architecture.ups):
+            name, own = f"ups.{number}", skipped[count - number]
+            if number:
+                last = add(Blend(f"{name}.blend", own.rows, last.width, last.name, name))
+            last = mlp(name, own.rows, [last, own], widths)
+    logits = mlp("head", last.rows, [last], (*architecture.head, architecture.outputs))
+    return Description(architecture.points, steps, logits.name)
 
 
 def _widths(given: Widths) -> Widths:

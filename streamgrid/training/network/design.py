@@ -1,122 +1,202 @@
-"""A network's graph: PointNet++ from points to logits, out of the library's operators."""
+"""A network's graph: each step of its description, out of the library's operators."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from itertools import pairwise
+from collections.abc import Mapping
 
 from streamgrid.checks import whole
 from streamgrid.dataflow.graph import Graph
-from streamgrid.dataflow.operators.dense import dense
-from streamgrid.dataflow.operators.gather import gather
+from streamgrid.dataflow.operators.dense import MAX_MULTIPLIERS, dense
+from streamgrid.dataflow.operators.gather import Unroll, gather
 from streamgrid.dataflow.operators.interpolate import interpolate
-from streamgrid.dataflow.operators.rounding import WEIGHT_FRACTION
-from streamgrid.dataflow.stream import Stream
-from streamgrid.dataflow.tracing.expressions import Record, Vector
-from streamgrid.dataflow.tracing.values import Value
-from streamgrid.dataflow.types import XYZ
-from streamgrid.training.network.architecture import Architecture, block_widths
+from streamgrid.dataflow.operators.reorder import unshuffled
+from streamgrid.dataflow.operators.rounding import WEIGHT_FRACTION, rounded_shift
+from streamgrid.dataflow.operators.window_search import nearest_features
+from streamgrid.dataflow.stream import Computed, Stream
+from streamgrid.dataflow.tracing.expressions import Record, Vector, where
+from streamgrid.dataflow.tracing.values import Value, as_value
+from streamgrid.dataflow.types import XYZ, fixed
+from streamgrid.training.network.description import (
+    FRAME,
+    SOURCE,
+    Attributes,
+    Blend,
+    Coordinates,
+    Dense,
+    Derived,
+    Gather,
+    Maximum,
+    Mean,
+    Search,
+    Values,
+)
 from streamgrid.training.network.formats import (
     BITS,
-    LOGIT_BITS,
-    POSITION_STEP,
+    CODES,
+    MEAN_FRACTION,
     Integers,
     coded,
-    offset_step,
+    output_format,
 )
-from streamgrid.training.network.searches import Searches
+from streamgrid.training.network.searches import IndexStreams, Searches
+
+# The attribute that has each point's further channels.
+FEATURES = "features"
 
 
 def network_graph(
-    searches: Searches,
-    blocks: Mapping[str, Sequence[Integers]],
-    multipliers: int | None,
-    load: bool,
+    searches: Searches, blocks: Mapping[str, Integers], multipliers: int | None, load: bool
 ) -> Graph:
-    architecture, streams = searches.architecture, searches.streams()
-    points, resolution = streams.points, float(searches.approximation.resolution)
-    work = multiply_accumulates(architecture, [each.type.tokens for each in points])
-
-    def mlp(name: str, inputs: Stream | list[Stream]) -> Stream:
-        layers = blocks[name]
-        for i, layer in enumerate(layers):
-            hidden = name != "head" or i < len(layers) - 1
-            share = None
-            if multipliers is not None:
-                share = math.ceil(
-                    whole("multipliers", multipliers) * work[name, i] / sum(work.values())
-                )
-            inputs = result = dense(
-                inputs,
-                **layer._asdict(),
-                relu=hidden,
-                bits=BITS if hidden else LOGIT_BITS,
-                multipliers=share,
-                load=load,
-                name=f"{name}.{i}",
-            )
-        return result
-
-    def positions(stream: Stream, name: str) -> Stream:
-        def code(point: Record) -> list[Value]:
-            return [
-                coded(each.from_zero().steps(), resolution, POSITION_STEP) for each in point.xyz
-            ]
-
-        return stream[XYZ].map(code, name=f"{name}.positions")
-
-    def offsets(i: int, members: Stream) -> Stream:
-        step = offset_step(architecture.levels[i].radius)
-
-        def code(member: Record, center: Record) -> list[Value]:
-            return [coded(each.steps(), resolution, step) for each in member.xyz - center.xyz]
-
-        return members[XYZ].map(code, points[i + 1][XYZ].broadcast(), name=f"levels.{i}.offsets")
-
-    features: list[Stream] = []
-    for i, (level, ball) in enumerate(zip(architecture.levels, streams.balls, strict=True)):
-        name = f"levels.{i}"
-        if features:
-            joined = points[i][XYZ].map(_with_features, features[-1], name=f"{name}.points")
-            members = gather(ball.index, joined, name=f"{name}.gather")
-            inputs = [offsets(i, members), members.features]
-        else:
-            members = gather(ball.index, points[i], name=f"{name}.gather")
-            inputs = [offsets(i, members)]
-            inputs += [positions(members, name)] if architecture.positions else []
-        features.append(mlp(name, inputs).reduce("max", level.k, name=f"{name}.pool"))
-
-    result = mlp("summary", [positions(points[-1], "summary"), features[-1]])
-    result = result.reduce("max", "frame", name="summary.pool")
-    if architecture.ups:
-        spread = features[-1].map(
-            lambda _, summary: summary, result.broadcast(), name="ups.0.spread"
-        )
-        result = mlp("ups.0", [spread, features[-1]])
-        skipped = [positions(points[0], "ups"), *features[:-1]]
-        for number, i in enumerate(reversed(range(len(skipped))), 1):
-            name = f"ups.{number}"
-            blended = interpolate(
-                streams.nearest[i], result, fraction=WEIGHT_FRACTION, name=f"{name}.blend"
-            )
-            result = mlp(name, [blended, skipped[i]])
-    return Graph(logits=mlp("head", result))
+    """The layers share `multipliers` by their work; with None, each is left to a target."""
+    work = multiply_accumulates(searches)
+    shares: dict[str, int] = {}
+    if multipliers is not None:
+        count, total = whole("multipliers", multipliers), sum(work.values())
+        shares = {
+            n: min(math.ceil(count * own / total), MAX_MULTIPLIERS) for n, own in work.items()
+        }
+    return Graph(logits=_Design(searches, blocks, shares, load)[searches.description.logits])
 
 
-def multiply_accumulates(
-    architecture: Architecture, tokens: list[int]
-) -> dict[tuple[str, int], int]:
-    """Counts each layer's products in a frame. `tokens` has the points at each level."""
-    rows = {f"levels.{i}": tokens[i + 1] * level.k for i, level in enumerate(architecture.levels)}
-    rows |= {f"ups.{i}": count for i, count in enumerate(reversed(tokens))}
-    rows |= {"summary": tokens[-1], "head": tokens[0] if architecture.ups else 1}
+def multiply_accumulates(searches: Searches) -> dict[str, int]:
+    """Counts each layer's products in a frame."""
+    description = searches.description
     return {
-        (name, i): rows[name] * inputs * outputs
-        for name, widths in block_widths(architecture).items()
-        for i, (inputs, outputs) in enumerate(pairwise(widths))
+        layer.name: searches.tokens(layer.rows) * description.input_width(layer) * layer.width
+        for layer in description.all(Dense)
     }
 
 
-def _with_features(point: Record, features: Vector) -> dict[str, Value | Vector]:
-    return {**point, "features": features}
+class _Design(dict[str, Stream]):
+    """The stream of each step that gives values. It has one field, a vector."""
+
+    def __init__(
+        self,
+        searches: Searches,
+        blocks: Mapping[str, Integers],
+        shares: Mapping[str, int],
+        load: bool,
+    ) -> None:
+        super().__init__()
+        self._searches, self._blocks, self._shares, self._load = searches, blocks, shares, load
+        self._description, attributes = searches.description, searches.index_attributes()
+        for step in self._description.all(Attributes):
+            attributes[FEATURES] = fixed(BITS, signed=True, count=step.width)
+        # A stored PointNet2 has buffers for the indices that its samples carry.
+        self._index = IndexStreams(searches, attributes, carried=searches.architecture is not None)
+
+    def __missing__(self, name: str) -> Stream:
+        self[name] = self._built(self._description.values(name))
+        return self[name]
+
+    def _built(self, step: Values) -> Stream:
+        match step:
+            case Attributes():
+                return self._index[SOURCE][FEATURES]
+            case Coordinates():
+                return self._coordinates(step)
+            case Dense():
+                return self._dense(step)
+            case Gather():
+                return self._gather(step)
+            case Maximum():
+                return self[step.of].reduce("max", self._run(step), name=step.name)
+            case Mean():
+                return _mean(self[step.of], self._run(step), step)
+            case Blend():
+                found = self._index.blended(step)
+                return interpolate(found, self[step.of], fraction=WEIGHT_FRACTION, name=step.name)
+        return self[step.reads[0]]
+
+    def _run(self, step: Derived) -> int | str:
+        search = self._description.search(self._description.values(step.of).rows)
+        return search.k if search else FRAME
+
+    def _coordinates(self, step: Coordinates) -> Stream:
+        resolution = float(self._searches.approximation.resolution)
+        search = self._description.search(step.rows)
+        points = (self._neighbours(search) if search else self._index[step.rows])[XYZ]
+
+        def code(point: Record, query: Record | None = None) -> list[Value]:
+            lengths = [p.from_zero() for p in point.xyz] if query is None else point.xyz - query.xyz
+            return [coded(each.steps(), resolution, step.step) for each in lengths]
+
+        if search and step.relative:
+            return points.map(code, self._index[search.queries][XYZ].broadcast(), name=step.name)
+        return points.map(code, name=step.name)
+
+    def _dense(self, step: Dense) -> Stream:
+        streams = [self[name] for name in step.inputs]
+        own = [self._description.values(name).rows == step.rows for name in step.inputs]
+        inputs = [
+            each if is_own else each.broadcast() for each, is_own in zip(streams, own, strict=True)
+        ]
+        if not own[0]:
+            lead = streams[own.index(True)]
+            inputs[0] = lead.map(lambda _, held: held, inputs[0], name=f"{step.name}.spread")
+        bits, relu = output_format(step.slope, step.name == self._description.logits)
+        return dense(
+            inputs,
+            **self._blocks[step.name]._asdict(),
+            relu=relu,
+            bits=bits,
+            weight_bits=step.weight_bits,
+            multipliers=self._shares.get(step.name),
+            load=self._load,
+            name=step.name,
+        )
+
+    def _gather(self, step: Gather) -> Stream:
+        search = self._description.search(step.rows)
+        if search is None:
+            return gather(self._index[step.rows].index, self[step.of], name=step.name)
+        if self._searches.architecture:
+            return self._neighbours(search)[FEATURES]
+        return gather(self._slots(search), self[step.of], name=step.name)
+
+    def _neighbours(self, search: Search) -> Stream:
+        """Their positions. A `PointNet2`'s come in one gather with their features."""
+        name = f"{search.name}.gather"
+        if name not in self:
+            points = self._index[search.references][XYZ]
+            for step in self._description.all(Gather) if self._searches.architecture else ():
+                if step.rows == search.name:
+                    points = points.map(_with_features, self[step.of], name=f"{search.name}.points")
+            self[name] = gather(self._slots(search), points, name=name)
+        return self[name]
+
+    def _slots(self, search: Search) -> Stream:
+        """An index for each slot of its lists, which all its gathers share."""
+        name = f"{search.name}.gather.slots"
+        if name not in self:
+            self[name] = Unroll(unshuffled(self._lists(search)), name).output
+        return self[name]
+
+    def _lists(self, search: Search) -> Stream:
+        if search.among is None:
+            lists = self._index[search.name].index
+        else:
+            chosen, name = self._searches.approximation_of(search), f"{search.name}.search"
+            lists = nearest_features(self[search.among], search.k, chosen, name)
+        averaged = (self._description.values(mean.of) for mean in self._description.all(Mean))
+        if all(values.rows != search.name for values in averaged):
+            return lists
+        # An empty slot repeats the list's first entry, which changes a mean but no maximum.
+        return lists.map(lambda i: where(i.is_empty(), i[0], i), name=f"{search.name}.padded")
+
+
+def _mean(values: Stream, run: int | str, step: Mean) -> Stream:
+    """One divider gives the share of a row, by which each channel's sum is multiplied."""
+    counted = values.map(lambda each: {"total": each, "rows": 1}, name=f"{step.name}.terms")
+
+    def mean(sums: Record) -> list[Value]:
+        share = as_value(2**MEAN_FRACTION) // sums.rows
+        shift = MEAN_FRACTION - step.finer
+        return [rounded_shift(total * share, shift).clip(*CODES) for total in sums.total]
+
+    return counted.reduce("sum", run, name=f"{step.name}.sum").map(mean, name=step.name)
+
+
+def _with_features(point: Record, features: Vector) -> Computed:
+    return {**point, FEATURES: features}

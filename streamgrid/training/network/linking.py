@@ -7,8 +7,16 @@ import torch
 from torch import Tensor
 
 from streamgrid.training.clouds import Batch, CloudTensors
+from streamgrid.training.network.description import (
+    BLENDED,
+    SOURCE,
+    Blend,
+    Description,
+    Sample,
+    Search,
+)
 from streamgrid.training.network.neighborhoods import Linker, Neighborhoods
-from streamgrid.training.network.searches import BLENDED, Searches
+from streamgrid.training.network.searches import Searches
 from streamgrid.training.operators import frame_count
 
 
@@ -17,22 +25,26 @@ def linker_from(searches: str) -> Linker:
     return Linker(Searches.from_json(ast.literal_eval(searches)))
 
 
-def linked(shapes: CloudTensors, searches: str, levels: int) -> Neighborhoods:
+def linked(shapes: CloudTensors, searches: str, description: Description) -> Neighborhoods:
     """What `linker_from(searches)` gives for the frames of `shapes`, as tensors."""
-    steps, members, shape_of, answered, *lists = _neighborhoods(*shapes, searches)
-    centers, balls, nearest, weights = (lists[i * levels : (i + 1) * levels] for i in range(4))
-    return Neighborhoods(steps, centers, balls, members, shape_of, nearest, weights, answered)
+    steps, *parts = _neighborhoods(*shapes, searches)
+    levels = [SOURCE, *(step.name for step in description.all(Sample))]
+    listed = [*levels[1:], *(step.name for step in description.all(Search))]
+    listed += [step.name for step in description.all(Blend)]
+    slots, frames, lists = (
+        {name: parts.pop(0) for name in names} for names in (levels, levels, listed)
+    )
+    return Neighborhoods(steps, steps[:, :0], slots, frames, lists)
 
 
 @torch.library.custom_op("streamgrid::neighborhoods", mutates_args=())
 def _neighborhoods(
     points: Tensor, batch: Tensor | None, offsets: Tensor | None, searches: str
 ) -> list[Tensor]:
-    """The single tensors of `Neighborhoods`, and then its lists end to end."""
+    """The `steps` of `Neighborhoods`, and then its slots, frames and lists end to end."""
     given = Batch.of(CloudTensors(points, batch, offsets), "shapes")
     found = linker_from(searches)(given.frames())
-    parts = [found.steps, found.members, found.shapes, found.answered]
-    parts += [*found.centers, *found.balls, *found.nearest, *found.weights]
+    parts = [found.steps, *found.slots.values(), *found.frames.values(), *found.lists.values()]
     return [given.tensor(part) for part in parts]
 
 
@@ -43,19 +55,16 @@ def _fake(
     def empty(*shape: int | torch.SymInt, dtype: torch.dtype = torch.int64) -> Tensor:
         return points.new_empty(shape, dtype=dtype)
 
-    architecture = linker_from(searches).searches.architecture
-    unknown = torch.library.get_ctx().new_dynamic_size
-    frames = frame_count(CloudTensors(points, batch, offsets))
-    counts: list[int | torch.SymInt] = [
-        points.numel() // 3,
-        *(unknown(min=1) for _ in architecture.levels),
+    chosen = linker_from(searches).searches
+    description, frames = chosen.description, frame_count(CloudTensors(points, batch, offsets))
+    picks = {
+        s.name: torch.library.get_ctx().new_dynamic_size(min=1) for s in description.all(Sample)
+    }
+    counts: dict[str, int | torch.SymInt] = {SOURCE: points.numel() // 3, **picks}
+    return [
+        empty(counts[SOURCE], 3, dtype=torch.int32),
+        *(empty(frames, chosen.tokens(level)) for level in counts),
+        *(empty(count) for count in (*counts.values(), *picks.values())),
+        *(empty(counts[search.queries], search.k) for search in description.all(Search)),
+        *(empty(counts[blend.rows], BLENDED) for blend in description.all(Blend)),
     ]
-    parts = [
-        empty(counts[0], 3, dtype=torch.int32),
-        empty(frames, unknown(min=1)),
-        empty(counts[-1]),
-        empty(counts[0] if architecture.ups else frames, dtype=torch.bool),
-    ]
-    parts += [empty(count) for count in counts[1:]]
-    parts += [empty(counts[i + 1], level.k) for i, level in enumerate(architecture.levels)]
-    return parts + [empty(count, BLENDED) for count in 2 * counts[:-1] if architecture.ups]

@@ -2,34 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from typing import cast
 
-import numpy as np
-import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_map
 
 from streamgrid.cloud.approximation import Approximation
-from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.errors import InputError
 from streamgrid.geometry.approximate import with_chunk_for
 from streamgrid.training.clouds import CloudTensors
-from streamgrid.training.dense import DenseLayer, mlp
-from streamgrid.training.gathering import refilled, snapped, taken
+from streamgrid.training.dense import DenseLayer, RoundedLayer, mlp
 from streamgrid.training.layers import FeaturePropagation, SetAbstraction
 from streamgrid.training.network.approximations import EXACT, approximation_for, for_unit_ball
-from streamgrid.training.network.architecture import Architecture, block_widths
-from streamgrid.training.network.formats import POSITION_STEP, offset_step
+from streamgrid.training.network.architecture import Architecture, Level, described
+from streamgrid.training.network.description import Dense, Description
 from streamgrid.training.network.linking import linked, linker_from
+from streamgrid.training.network.model import FloatPass, Input, Model
 from streamgrid.training.network.neighborhoods import Linker, Neighborhoods
+from streamgrid.training.network.passes import side_by_side
 from streamgrid.training.operators import literal
 
-Input = Neighborhoods | PointCloud | Tensor | np.ndarray
 
-
-class PointNet2(nn.Module):
+class PointNet2(Model):
     """Gives each shape or point its logits, from shapes in the unit ball or their `Neighborhoods`.
 
     With no `approximation` it samples and searches exactly. A layer of `levels` or `ups` follows
@@ -41,13 +36,14 @@ class PointNet2(nn.Module):
         self, architecture: Architecture, approximation: Approximation | None = None
     ) -> None:
         super().__init__()
-        points, blocks = architecture.points, block_widths(architecture)
-        self.architecture, self.quantized = architecture, False
+        points, description = architecture.points, described(architecture)
+        self.architecture = architecture
         approximation = approximation or approximation_for(points, EXACT)
         self.approximation = for_unit_ball(with_chunk_for(approximation, points), points)
+        inputs = {step.name: description.input_width(step) for step in description.all(Dense)}
         self.levels = nn.ModuleList(
             SetAbstraction(
-                blocks[f"levels.{i}"][0] - 3,
+                inputs[f"levels.{i}.0"] - 3,
                 each.widths,
                 centers=each.centers,
                 radius=each.radius,
@@ -55,18 +51,40 @@ class PointNet2(nn.Module):
             )
             for i, each in enumerate(architecture.levels)
         )
-        self.summary = mlp(blocks["summary"], pooled=True)
+        self.summary = mlp((inputs["summary.0"], *architecture.summary), pooled=True)
         self.ups = nn.ModuleList(
-            FeaturePropagation(blocks[f"ups.{i}"][0], widths)
+            FeaturePropagation(inputs[f"ups.{i}.0"], widths)
             for i, widths in enumerate(architecture.ups)
         )
         self.head = nn.Sequential()
-        for hidden in mlp(blocks["head"][:-1]):
+        for hidden in mlp((inputs["head.0"], *architecture.head)):
             self.head.extend([hidden, nn.Dropout(architecture.dropout)])
-        self.head.append(DenseLayer(blocks["head"][-2], architecture.outputs, logits=True))
+        self.head.append(DenseLayer(inputs[description.logits], architecture.outputs, logits=True))
+
+    def forward(self, shapes: Input, batch: Tensor | None = None) -> Tensor:
+        """Where the hardware gives no answer, the logits are zero."""
+        logits = self.answers(self.neighborhoods(shapes, batch))[0]
+        if isinstance(shapes, Neighborhoods) or not self.architecture.ups:
+            return logits
+        given = CloudTensors.of(shapes, batch, "shapes")
+        if given.batch is not None:
+            logits = logits[given.batch.argsort(stable=True).argsort()]
+        return given.shaped(logits)
+
+    def neighborhoods(self, shapes: Input, batch: Tensor | None = None) -> Neighborhoods:
+        if isinstance(shapes, Neighborhoods):
+            return shapes
+        given = CloudTensors.of(shapes, batch, "shapes")
+        return linked(given, self._searches(), self.description())
+
+    def description(self) -> Description:
+        """With whatever was since changed on its levels."""
+        return described(self.architecture, cast(Sequence[Level], list(self.levels)))
+
+    def float_pass(self, near: Neighborhoods) -> FloatPass:
+        return _PointNetPass(self, near)
 
     def linker(self) -> Linker:
-        """The index work as a function of a batch of shapes, for a DataLoader's workers."""
         return linker_from(self._searches())
 
     def _searches(self) -> str:
@@ -76,7 +94,7 @@ class PointNet2(nn.Module):
         }
         architecture["levels"] = tuple(
             {"centers": layer.centers, "radius": layer.radius, "k": layer.k, "widths": level.widths}
-            for level, layer in zip(self.architecture.levels, self._levels(), strict=True)
+            for level, layer in zip(self.architecture.levels, self.levels, strict=True)
         )
         own = {
             name: layer.approximation
@@ -87,122 +105,61 @@ class PointNet2(nn.Module):
             {"architecture": architecture, "approximation": self.approximation, "own": own}
         )
 
-    def profile(self, shapes: Sequence[np.ndarray]) -> None:
-        """Turns a deadline that is a share, such as 0.25, into steps, measured on `shapes`."""
-        follow(self, self.linker().searches.profiled(shapes).own)
-
-    def forward(self, shapes: Input, batch: Tensor | None = None) -> Tensor:
-        """Where the hardware gives no answer, the logits are zero."""
-        device = next(self.parameters()).device
-        if isinstance(shapes, Neighborhoods):
-            return self._logits(on_device(shapes, device))
-        given = CloudTensors.of(shapes, batch, "shapes")
-        near = linked(given, self._searches(), len(self.levels))
-        logits = self._logits(on_device(near, device))
-        if not self.architecture.ups:
-            return logits
-        if given.batch is not None:
-            logits = logits[given.batch.argsort(stable=True).argsort()]
-        return given.shaped(logits)
-
-    def _logits(self, near: Neighborhoods) -> Tensor:
-        dtype = next(self.parameters()).dtype
-        points = [near.steps.to(dtype) * float(self.approximation.resolution)]
-        points += [points[0][rows] for rows in near.centers]
-        features = [self._positions(points[0]) if self.architecture.positions else None]
-        for i, level in enumerate(self._levels()):
-            features.append(level._pool(points[i], points[i + 1], near.balls[i], features[i]))
-        last = torch.cat([self._positions(points[-1]), cast(Tensor, features[-1])], -1)
-        result = self.summary(taken(last, refilled(near.members)[0]))
-        if self.architecture.ups:
-            first, *ups = cast(list[FeaturePropagation], list(self.ups))
-            result = first.mlp(torch.cat([taken(result, near.shapes), last[:, 3:]], -1))
-            features[0] = self._positions(points[0])
-            for up, i in zip(ups, reversed(range(len(ups))), strict=True):
-                result = up._blend(result, near.nearest[i], near.weights[i], features[i])
-        return self.head(result) * near.answered[:, None]
-
-    def _positions(self, points: Tensor) -> Tensor:
-        return snapped(points, POSITION_STEP) if self.quantized else points
-
-    def _levels(self) -> list[SetAbstraction]:
-        return cast(list[SetAbstraction], list(self.levels))
-
-    @torch.no_grad()
-    def quantize(self, batches: Iterable[Input]) -> None:
-        """Fixes each layer's range from `batches`, and from now on rounds as 8 bits do.
-
-        Batch norm is folded in with its statistics frozen. Training can go on.
-        """
-
-        def observe(layer: DenseLayer, inputs: tuple[Tensor], outputs: Tensor) -> None:
-            layer.peak.copy_(torch.maximum(layer.peak, outputs.max()))
-
-        layers = [layer for _, block in dense_blocks(self) for layer in block]
-        hooks = [layer.register_forward_hook(observe) for layer in layers]
-        was_training, seen = self.training, 0
-        self.eval().set_quantized(False)
-        try:
-            for layer in layers:
-                layer.peak.zero_()
-            seen = sum(len(self(batch)) for batch in batches)
-        finally:
-            self.train(was_training)
-            for hook in hooks:
-                hook.remove()
-        if not seen:
-            raise InputError("quantize needs a batch of shapes, to find each layer's range.")
-        self._pass_steps_on()
-        self.set_quantized(True)
+    def follow(self, own: Mapping[str, Approximation]) -> None:
+        for name, approximation in own.items():
+            layer = cast(SetAbstraction | FeaturePropagation, self.get_submodule(name))
+            layer.approximation = approximation
 
     def set_quantized(self, quantized: bool) -> None:
-        """Switches rounding on or off, with the ranges that the model has."""
-        for module in self.modules():
-            if isinstance(module, DenseLayer | SetAbstraction | PointNet2):
-                module.quantized = quantized
+        super().set_quantized(quantized)
+        for level in self.levels:
+            cast(SetAbstraction, level).quantized = quantized
 
-    def _pass_steps_on(self) -> None:
-        """Tells each layer what one count of each of its inputs stands for."""
-        blocks, position = dict(dense_blocks(self)), [POSITION_STEP] * 3
-
-        def through(name: str, steps: list[float]) -> list[float]:
-            for layer in blocks[name]:
-                layer.input_steps.copy_(torch.tensor(steps))
-                steps = [float(layer.step)] * layer.linear.out_features
-            return steps
-
-        features = [position if self.architecture.positions else []]
-        for i, level in enumerate(self._levels()):
-            offsets = [offset_step(level.radius) / level.radius] * 3
-            features.append(through(f"levels.{i}", offsets + features[-1]))
-        steps = through("summary", position + features[-1])
-        for i, skipped in enumerate([*features[:0:-1], position][: len(self.ups)]):
-            steps = through(f"ups.{i}", steps + skipped)
-        through("head", steps)
-
-
-def follow(model: PointNet2, own: Mapping[str, Approximation]) -> None:
-    """Gives the layers of these names their own approximations."""
-    for name, approximation in own.items():
-        cast(
-            SetAbstraction | FeaturePropagation, model.get_submodule(name)
-        ).approximation = approximation
+    def layers(self) -> dict[str, RoundedLayer]:
+        """Refuses a layer that the hardware does not have, or that the architecture lacks."""
+        for path, module in self.named_modules():
+            if path and type(module) not in _known_at(path, self):
+                raise InputError(
+                    f"layer {path} ({type(module).__name__}) cannot be exported: the hardware has "
+                    "only linear layers with batch norm and ReLU, and maximum pooling, in the "
+                    "places that the architecture gives them. Remove it."
+                )
+        runs, description = _runs(self), self.description()
+        layers = {n: each for n, run in runs.items() for each in run if type(each) is DenseLayer}
+        found = {n: (d.linear.in_features, d.linear.out_features) for n, d in layers.items()}
+        wanted = {s.name: (description.input_width(s), s.width) for s in description.all(Dense)}
+        for name in found | wanted:
+            if found.get(name) != wanted.get(name):
+                raise InputError(
+                    f"layer {name} cannot be exported: it has widths {found.get(name)}, but the "
+                    f"model's architecture has {wanted.get(name)}. Change the architecture instead."
+                )
+        return dict(layers)
 
 
-def dense_blocks(model: PointNet2) -> Iterator[tuple[str, list[DenseLayer]]]:
-    """The layers of each MLP, by its name. Refuses a layer that the hardware does not have."""
-    for path, layer in model.named_modules():
-        if path and type(layer) not in _known_at(path, model):
-            raise InputError(
-                f"layer {path} ({type(layer).__name__}) cannot be exported: the hardware has "
-                "only linear layers with batch norm and ReLU, and maximum pooling, in the "
-                "places that the architecture gives them. Remove it."
-            )
-    for name in block_widths(model.architecture):
-        yield (
-            name,
-            [each for each in model.get_submodule(name).modules() if type(each) is DenseLayer],
-        )
+class _PointNetPass(FloatPass):
+    def __init__(self, model: PointNet2, near: Neighborhoods) -> None:
+        super().__init__(model, near)
+        self._runs, self.pooled = _runs(model), self.may_pool()
+
+    def dense(self, step: Dense, inputs: list[Tensor]) -> Tensor:
+        values = side_by_side(inputs)
+        for module in self._runs[step.name]:
+            values = module(values)
+        return values
+
+
+def _runs(model: PointNet2) -> dict[str, list[nn.Module]]:
+    """Each layer by its name, with the dropout or whatever else follows it in its MLP."""
+    blocks = {f"levels.{i}": each.mlp for i, each in enumerate(model.levels)}
+    blocks |= {f"ups.{i}": each.mlp for i, each in enumerate(model.ups)}
+    runs: dict[str, list[nn.Module]] = {}
+    for block, modules in {**blocks, "summary": model.summary, "head": model.head}.items():
+        number = -1
+        for module in cast(nn.Sequential, modules):
+            number += isinstance(module, DenseLayer)
+            runs.setdefault(f"{block}.{max(number, 0)}", []).append(module)
+    return runs
 
 
 def _known_at(path: str, model: nn.Module) -> tuple[type, ...]:
@@ -218,7 +175,3 @@ def _known_at(path: str, model: nn.Module) -> tuple[type, ...]:
     }
     known = by_parent.get(parent) or by_name.get(name)
     return (known,) if known else ()
-
-
-def on_device(near: Neighborhoods, device: torch.device | str) -> Neighborhoods:
-    return tree_map(lambda part: torch.as_tensor(part, device=device), near)

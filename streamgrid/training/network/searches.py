@@ -1,4 +1,4 @@
-"""Where a PointNet++ samples and searches: the part of its graph that training runs too."""
+"""Where a network samples and searches, and under which approximation."""
 
 from __future__ import annotations
 
@@ -6,126 +6,196 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from streamgrid.cloud.approximation import Approximation
+from streamgrid.cloud.approximation import Approximation, window_of
+from streamgrid.cloud.windows import MAX_WINDOW, Window
 from streamgrid.dataflow.graph import Graph
 from streamgrid.dataflow.operators.inputs import source
 from streamgrid.dataflow.operators.sample import sample
 from streamgrid.dataflow.operators.search import knn, range_search
+from streamgrid.dataflow.operators.window_search import first_in_ball
 from streamgrid.dataflow.stream import Stream
-from streamgrid.dataflow.types import XYZ
+from streamgrid.dataflow.tracing.functions import sqrt
+from streamgrid.dataflow.types import XYZ, Field, fixed
 from streamgrid.errors import InputError
 from streamgrid.sim.backend import Backend
 from streamgrid.sim.profiling import with_profiled_deadline
-from streamgrid.training.network.architecture import Architecture, Level
+from streamgrid.training.network.architecture import Architecture, Level, described
+from streamgrid.training.network.description import SOURCE, Blend, Description, Sample, Search
 
-SOURCE = "points"
-BLENDED = 3
-
-
-class Streams(NamedTuple):
-    """`points` starts with the source, and goes on with each level's centres.
-
-    `balls[i]` searches `points[i]` from `points[i + 1]`, and `nearest[i]` the other way round.
-    """
-
-    points: list[Stream]
-    balls: list[Stream]
-    nearest: list[Stream]
-    deadlines: dict[str, int | float | None]
+# The attribute that has each point's place in the input, for `select="first"`.
+ROW = "row"
+_ROOT_FRACTION = 4
 
 
 @dataclass(frozen=True)
 class Searches:
-    """A network's searches follow `approximation`, except in the blocks that `own` names."""
+    """A network's searches follow `approximation`, except those that `own` names.
 
-    architecture: Architecture
+    A `PointNet2` also has the `architecture` from which its description came.
+    """
+
+    description: Description
     approximation: Approximation
     own: Mapping[str, Approximation] = field(default_factory=dict)
+    architecture: Architecture | None = None
 
-    def streams(self) -> Streams:
-        streams = Streams([source(SOURCE, self.approximation)], [], [], {})
-        for i, level in enumerate(self.architecture.levels):
-            below, name = streams.points[-1], f"levels.{i}"
-            centers = sample(below, self._per_chunk(level.centers, below), name=f"{name}.sample")
-            chosen = self._for(name, centers, below, level.k)
-            streams.deadlines[name] = chosen.deadline
-            search = partial(range_search, radius=level.radius, k=level.k, name=f"{name}.search")
-            streams.points.append(centers)
-            streams.balls.append(search(centers[XYZ], below[XYZ], approximation=chosen))
-            if self.architecture.ups:
-                name = f"ups.{len(self.architecture.levels) - i}"
-                chosen = self._for(name, below, centers, BLENDED)
-                streams.deadlines[name] = chosen.deadline
-                search = partial(knn, k=BLENDED, name=f"{name}.search")
-                streams.nearest.append(search(below[XYZ], centers[XYZ], approximation=chosen))
-        return streams
-
-    def _per_chunk(self, centers: int, below: Stream) -> int:
-        """One chunk's share of the centres, in whole leaves if it does not come out even."""
-        count, uneven = divmod(centers, below.type.chunks)
-        leaf = self.approximation.leaf
+    def chunk(self, level: str) -> int:
+        """A chunk's share of the source's points or a sample's, in whole leaves if it is uneven."""
+        step, leaf = self.description.steps.get(level), self.approximation.leaf
+        if not isinstance(step, Sample):
+            return self.approximation.chunk
+        count, uneven = divmod(step.count, self.approximation.chunks or 1)
         if uneven:
             count = count + 1 if count < leaf else math.ceil((count + 1) / leaf) * leaf
-        return min(count, below.type.chunk)
+        return min(count, self.chunk(step.of))
 
-    def _for(self, name: str, queries: Stream, references: Stream, k: int) -> Approximation:
-        own = self.own.get(name)
+    def tokens(self, rows: str) -> int:
+        """How many of `rows` the hardware has in a frame."""
+        if search := self.description.search(rows):
+            return self.tokens(search.queries) * search.k
+        is_level = rows == SOURCE or rows in self.description.steps
+        return self.chunk(rows) * (self.approximation.chunks or 1) if is_level else 1
+
+    def approximation_of(self, search: Search) -> Approximation:
+        own, chunk = self.own.get(search.name), self.chunk(search.references)
         if own and (own.split, own.grid) != (self.approximation.split, self.approximation.grid):
-            raise InputError(f"layer {name}: all layers share the frame's one split and grid.")
-        chosen = own or thinned(self.approximation, references.type.chunk, k)
-        return with_common_leaf(chosen, queries.type.chunk, references.type.chunk)
+            raise InputError(
+                f"layer {search.name}: all layers share the frame's one split and grid."
+            )
+        chosen = own or thinned(self.approximation, chunk, search.k)
+        chosen = with_common_leaf(chosen, self.chunk(search.queries), chunk)
+        return chosen if own or self.architecture else _widened(chosen, chunk, search.k)
 
-    def names(self) -> list[str]:
-        """The blocks that search, in the order of `Streams.balls` and then `Streams.nearest`."""
-        count = len(self.architecture.levels)
-        ups = [f"ups.{count - i}" for i in range(count)] if self.architecture.ups else []
-        return [f"levels.{i}" for i in range(count)] + ups
+    def window(self, search: Search) -> tuple[Window, int]:
+        """The chunks that `search` sees, and those of a frame."""
+        return window_of(self.approximation_of(search)), self.approximation.chunks or 1
+
+    def with_engines(self) -> list[Search]:
+        """The searches that have a deadline."""
+        return [search for search in self.description.all(Search) if search.has_engine]
 
     def deadlines(self) -> dict[str, int | float | None]:
-        """The deadline of each block's search."""
-        found = self.streams().deadlines
-        return {name: found[name] for name in self.names()}
+        return {each.name: self.approximation_of(each).deadline for each in self.with_engines()}
 
     def profiled(self, shapes: Sequence[np.ndarray]) -> Searches:
         """Where a deadline is a share, each search gets that share of its own full length."""
-        own = dict(self.own)
-        for number, name in enumerate(self.names()):
-            chosen = own.get(name, self.approximation)
+        own, points = dict(self.own), [shape[:, :3] for shape in shapes]
+        for search in self.with_engines():
+            chosen = own.get(search.name, self.approximation)
             if isinstance(chosen.deadline, float):
-                chosen = with_profiled_deadline(chosen, partial(self._run_one, number, shapes))
-                least = self._least_deadline(number, chosen)
-                own[name] = replace(chosen, deadline=max(chosen.deadline or 0, least))
+                chosen = with_profiled_deadline(chosen, partial(self._run_one, search, points))
+                least = _least_deadline(search, chosen)
+                own[search.name] = replace(chosen, deadline=max(chosen.deadline or 0, least))
         return replace(self, own=own)
 
     def _run_one(
-        self, number: int, shapes: Sequence[np.ndarray], unhurried: Approximation, backend: Backend
+        self,
+        search: Search,
+        shapes: Sequence[np.ndarray],
+        unhurried: Approximation,
+        backend: Backend,
     ) -> None:
-        streams = replace(self, own=dict.fromkeys(self.names(), unhurried)).streams()
-        backend.run(Graph(found=[*streams.balls, *streams.nearest][number].index), shapes)
+        streams = IndexStreams(replace(self, own={search.name: unhurried}), {})
+        backend.run(Graph(found=streams[search.name].index), shapes)
 
-    def _least_deadline(self, number: int, chosen: Approximation) -> int:
-        """The fewest steps allowed: whole leaves that hold k, but a tree may cut a ball short."""
-        levels = self.architecture.levels
-        if chosen.engine == "kdtree":
-            return 1 if number < len(levels) else BLENDED
-        k = levels[number].k if number < len(levels) else BLENDED
-        return math.ceil(k / chosen.leaf) * chosen.leaf
+    def index_attributes(self) -> dict[str, Field]:
+        """What the searches need of each point besides its position."""
+        if any(each.first and each.references == SOURCE for each in self.description.all(Search)):
+            return {ROW: fixed(self.tokens(SOURCE).bit_length())}
+        return {}
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        """A `PointNet2` is given by its architecture, and any other network by its description."""
+        own = {name: asdict(each) for name, each in self.own.items()}
+        shared = {"approximation": asdict(self.approximation), "own": own}
+        if self.architecture:
+            return {"architecture": asdict(self.architecture), **shared}
+        return {"description": self.description.to_json(), **shared}
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Searches:
-        levels = tuple(Level(**level) for level in stored["architecture"]["levels"])
-        return cls(
-            Architecture(**{**stored["architecture"], "levels": levels}),
-            Approximation(**stored["approximation"]),
-            {name: Approximation(**each) for name, each in stored["own"].items()},
+        architecture = None
+        if sizes := stored.get("architecture"):
+            levels = tuple(Level(**level) for level in sizes["levels"])
+            architecture = Architecture(**{**sizes, "levels": levels})
+        if architecture and "description" not in stored:
+            description = described(architecture)
+        else:
+            description = Description.from_json(**stored["description"])
+        own = {name: Approximation(**each) for name, each in stored["own"].items()}
+        return cls(description, Approximation(**stored["approximation"]), own, architecture)
+
+
+class IndexStreams(dict[str, Stream]):
+    """The source, and each sample and search among positions, built when it is first asked for.
+
+    A sample of a sample has the `index` of its own input, unless that of the source is `carried`.
+    """
+
+    def __init__(
+        self, searches: Searches, attributes: Mapping[str, Field], carried: bool = False
+    ) -> None:
+        super().__init__({SOURCE: source(SOURCE, searches.approximation, attributes=attributes)})
+        self._searches, self._carried = searches, carried
+
+    def __missing__(self, name: str) -> Stream:
+        step = self._searches.description.steps[name]
+        if isinstance(step, Sample):
+            below = self[step.of] if self._carried else self[step.of][XYZ]
+            self[name] = sample(below, self._searches.chunk(name), name=name)
+        else:
+            assert isinstance(step, Search) and step.among is None
+            self[name] = self._found(step)
+        return self[name]
+
+    def _found(self, step: Search) -> Stream:
+        chosen, name = self._searches.approximation_of(step), f"{step.name}.search"
+        queries = self[step.queries][XYZ]
+        references = queries if step.references == step.queries else self[step.references][XYZ]
+        if step.radius is None:
+            return knn(queries, references, k=step.k, approximation=chosen, name=name)
+        if step.first:
+            rank = ROW if step.references == SOURCE else None
+            ranked = self[SOURCE][(*XYZ, ROW)] if rank else references
+            return first_in_ball(queries, ranked, step.radius, step.k, rank, chosen, name)
+        return range_search(
+            queries, references, radius=step.radius, k=step.k, approximation=chosen, name=name
         )
+
+    def blended(self, step: Blend) -> Stream:
+        """The lists of its search, with the divisor of each weight as `distance2`."""
+        if step.power == 2:
+            return self[step.search]
+        return self[step.search].map(
+            lambda found: {
+                "index": found.index,
+                "distance2": sqrt(found.distance2, _ROOT_FRACTION),
+            },
+            name=f"{step.name}.roots",
+        )
+
+
+def _least_deadline(search: Search, chosen: Approximation) -> int:
+    """The fewest steps allowed: whole leaves that hold k, but a tree may cut a ball short."""
+    if chosen.engine == "kdtree":
+        return 1 if search.radius else search.k
+    return math.ceil(search.k / chosen.leaf) * chosen.leaf
+
+
+def _widened(chosen: Approximation, chunk: int, k: int) -> Approximation:
+    """Grows the deadline, and a sliding window over chunks of `chunk`, until they can find `k`."""
+    if isinstance(chosen.deadline, int):
+        chosen = replace(
+            chosen, deadline=max(chosen.deadline, math.ceil(k / chosen.leaf) * chosen.leaf)
+        )
+    needed = min(math.ceil(k / chunk), chosen.chunks or 1)
+    if chosen.grid or window_of(chosen).span >= needed:
+        return chosen
+    return replace(chosen, window=min(needed | 1, MAX_WINDOW))
 
 
 def thinned(approximation: Approximation, chunk: int, k: int) -> Approximation:

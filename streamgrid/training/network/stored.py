@@ -7,24 +7,34 @@ import zipfile
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from itertools import pairwise
 from os import PathLike
 from pathlib import Path
 
 import numpy as np
 
 from streamgrid.cloud.files.writing import replacing
+from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.dataflow.graph import Graph
 from streamgrid.dataflow.operators.rounding import multiplier_and_shift
 from streamgrid.errors import InputError
-from streamgrid.training.network.architecture import Architecture, block_widths
-from streamgrid.training.network.design import network_graph
+from streamgrid.training.network.architecture import Architecture
+from streamgrid.training.network.description import Attributes, Dense
+from streamgrid.training.network.design import FEATURES, network_graph
 from streamgrid.training.network.folder import json_text
-from streamgrid.training.network.formats import Integers
-from streamgrid.training.network.searches import Searches
+from streamgrid.training.network.formats import Integers, coded_attributes
+from streamgrid.training.network.searches import ROW, Searches
 
-FORMAT = 1
-_DAMAGE = (OSError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile, zlib.error)
+FORMAT = 2
+_DAMAGE = (
+    AssertionError,
+    OSError,
+    EOFError,
+    KeyError,
+    TypeError,
+    ValueError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
 
 
 @dataclass(frozen=True)
@@ -41,30 +51,36 @@ class Labels:
 
 @dataclass(frozen=True, eq=False)
 class Network:
-    """A PointNet++ in integers, as `export` and `train` give it. `labels.names` names its outputs.
+    """A network in integers, as `export` and `train` give it. `labels.names` names its outputs.
 
-    `blocks` has the layers of each of the architecture's MLPs.
+    `blocks` has the numbers of each layer, by its name.
     """
 
     searches: Searches
-    blocks: Mapping[str, tuple[Integers, ...]]
+    blocks: Mapping[str, Integers]
     labels: Labels = field(default_factory=Labels)
 
     def __post_init__(self) -> None:
-        for name, widths in block_widths(self.architecture).items():
-            shapes = [layer.weights.shape[::-1] for layer in self.blocks.get(name, ())]
-            if shapes != list(pairwise(widths)):
-                raise InputError(
-                    f"block {name} has layers of {shapes}, but needs the widths {widths}."
-                )
+        description = self.searches.description
+        for step in description.all(Dense):
+            shape, given = (step.width, description.input_width(step)), self.blocks.get(step.name)
+            if given is None or given.weights.shape != shape:
+                raise InputError(f"layer {step.name} needs weights of shape {shape}.")
 
     @property
-    def architecture(self) -> Architecture:
-        """Its levels and widths."""
+    def architecture(self) -> Architecture | None:
+        """A `PointNet2`'s levels and widths. A converted module has none."""
         return self.searches.architecture
 
+    def frame(self, shape: np.ndarray) -> PointCloud:
+        """The (N, C) `shape` with the attributes that the graph's source takes."""
+        attributes = {ROW: np.arange(len(shape))}
+        for step in self.searches.description.all(Attributes):
+            attributes[FEATURES] = coded_attributes(shape[:, 3:], step.steps)
+        return PointCloud(shape[:, :3], attributes=attributes)
+
     def graph(self, multipliers: int | None = None, load: bool = False) -> Graph:
-        """From normalised points to integer `logits`, with 8 bits after the point.
+        """From what `frame` gives to integer `logits`, with 8 bits after the point.
 
         The layers share `multipliers` by their work; with None, each is left to a target. With
         `load`, the weights come in through a port.
@@ -73,12 +89,13 @@ class Network:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Writes an `.npz` file, which every command takes as a pipeline."""
-        head = {"format": FORMAT, "searches": self.searches.to_json(), "labels": vars(self.labels)}
+        searches = self.searches.to_json() | {"description": self.searches.description.to_json()}
+        head = {"format": FORMAT, "searches": searches, "labels": vars(self.labels)}
         arrays = {
-            f"{name}.{i}.{part}": values
-            for name, layers in self.blocks.items()
-            for i, layer in enumerate(layers)
+            f"{name}.{part}": values
+            for name, layer in self.blocks.items()
             for part, values in layer._asdict().items()
+            if values is not None
         }
         with replacing(Path(path)) as file:
             np.savez(file, network=json_text(head), **arrays)
@@ -91,16 +108,13 @@ class Network:
                 if "network" not in arrays:
                     raise InputError("it is not a network that train wrote.")
                 head = json.loads(str(arrays["network"]))
-                if head["format"] != FORMAT:
+                if head["format"] not in (1, FORMAT):
                     raise InputError(f"it has format {head['format']}; upgrade StreamGrid.")
-                searches = Searches.from_json(head["searches"])
-                blocks = {
-                    name: tuple(
-                        Integers(*(arrays[f"{name}.{i}.{part}"] for part in Integers._fields))
-                        for i in range(len(widths) - 1)
-                    )
-                    for name, widths in block_widths(searches.architecture).items()
-                }
+                # Format 1 has no description, so it gets that of its architecture.
+                searches, blocks = Searches.from_json(head["searches"]), {}
+                for step in searches.description.all(Dense):
+                    parts = Integers._fields[: None if 0 < step.slope < 1 else -1]
+                    blocks[step.name] = Integers(*(arrays[f"{step.name}.{part}"] for part in parts))
                 return cls(searches, blocks, Labels.from_json(head["labels"]))
         except _DAMAGE as error:
             cause = error if isinstance(error, InputError) else f"it is damaged ({error})."
@@ -116,5 +130,6 @@ def untrained(searches: Searches, seed: int = 0) -> Network:
         scale = np.full(outputs, np.sqrt(2 / inputs) / weights.std())
         return Integers(weights, np.zeros(outputs, np.int32), *multiplier_and_shift(scale))
 
-    blocks = block_widths(searches.architecture)
-    return Network(searches, {n: tuple(layer(*p) for p in pairwise(w)) for n, w in blocks.items()})
+    description = searches.description
+    layers = {s.name: layer(description.input_width(s), s.width) for s in description.all(Dense)}
+    return Network(searches, layers)

@@ -1,7 +1,9 @@
+import json
 import subprocess
 import sys
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -191,6 +193,23 @@ def test_a_layer_that_the_hardware_lacks_is_refused_by_name(models):
         model.summary[0].linear.weight[0, 0] = torch.nan
     with pytest.raises(InputError, match=r"summary.*NaN"):
         export(model)
+
+
+def test_a_network_of_format_1_migrates_and_a_later_format_is_refused(tmp_path):
+    def head_of(path):
+        return json.loads(str(np.load(path)["network"]))
+
+    released = Path(__file__).parents[2] / "released/folders/model/network.npz"
+    old, path = Network.load(released), tmp_path / "network.npz"
+    old.save(path)
+    assert [head_of(each)["format"] for each in (released, path)] == [1, 2]
+    assert "description" in head_of(path)["searches"].keys() - head_of(released)["searches"].keys()
+    new, shapes = Network.load(path), tiny.data().test.points
+    assert new.searches == old.searches and new.labels == old.labels
+    assert torch.equal(integer_forward(new, shapes), integer_forward(old, shapes))
+    np.savez(path, network=json.dumps({**head_of(path), "format": 3}))
+    with pytest.raises(InputError, match="format 3; upgrade"):
+        Network.load(path)
 
 
 def test_a_damaged_network_is_refused(models, tmp_path):

@@ -1,0 +1,213 @@
+"""`convert`, and the model that it makes of a user's module."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.utils import _pytree
+
+from streamgrid.cloud.approximation import Approximation
+from streamgrid.cloud.arrays import to_numpy
+from streamgrid.errors import InputError
+from streamgrid.training.conversion.forms import Evaluation, Form, folded
+from streamgrid.training.conversion.tracer import Constant, Result, Trace, traced
+from streamgrid.training.dense import RoundedLayer
+from streamgrid.training.network.approximations import for_frames
+from streamgrid.training.network.description import (
+    SOURCE,
+    Attributes,
+    Coordinates,
+    Dense,
+    Description,
+    Mean,
+)
+from streamgrid.training.network.formats import CODES, MOST_FINER
+from streamgrid.training.network.model import FloatPass, Input, Model
+from streamgrid.training.network.neighborhoods import Linker, Neighborhoods
+from streamgrid.training.network.passes import side_by_side
+from streamgrid.training.network.searches import Searches
+
+# A coordinate may saturate by this much, so that a unit ball does not lose a bit to its rim.
+_SATURATION = 1.05
+_LEAST_PEAK = 1e-6
+
+
+def convert(
+    module: nn.Module, example: Tensor | np.ndarray, approximation: Approximation | None = None
+) -> Converted:
+    """A model that takes and gives what `module` does, under the hardware's `approximation`.
+
+    `example` is one batch, (B, N, C) or (B, C, N), whose first three channels are x, y and z. With
+    no `approximation` the index work is exact. The model has its own copy of the parameters.
+    """
+    if not isinstance(module, nn.Module):
+        raise InputError(f"{module!r} is not a torch.nn.Module. Give an instance of your class.")
+    shapes = to_numpy(example).astype(np.float64)
+    if (
+        shapes.ndim != 3
+        or not len(shapes)
+        or not 3 <= min(shapes.shape[1:]) < max(shapes.shape[1:])
+    ):
+        raise InputError(
+            f"example has shape {tuple(shapes.shape)}, but needs (B, N, C) or (B, C, N), with x, y "
+            "and z among the channels, and more points than channels."
+        )
+    channels_first = shapes.shape[1] < shapes.shape[2]
+    shapes = shapes.swapaxes(1, 2) if channels_first else shapes
+    if not np.isfinite(shapes).all():
+        raise InputError("example holds NaN or infinity. Give a batch of real frames.")
+    chosen, own = for_frames(approximation, shapes[..., :3]), copy.deepcopy(module)
+    modes = {each: each.training for each in own.modules()}
+    trace = traced(own.eval(), shapes.shape[1], shapes.shape[2], channels_first)
+    model = Converted(own, trace, chosen, channels_first).train(module.training)
+    for each, was_training in modes.items():
+        each.training = was_training
+    model.profile(list(shapes))
+    return model
+
+
+class Converted(Model):
+    """Follows a module's description with the parameters of `module`, its copy of that."""
+
+    def __init__(
+        self, module: nn.Module, trace: Trace, approximation: Approximation, channels_first: bool
+    ) -> None:
+        super().__init__()
+        weight = next(module.parameters(), None)
+        if weight is None:
+            raise InputError(f"{type(module).__name__} has no parameters, so nothing to convert.")
+        self.module, self.approximation, self.channels_first = module, approximation, channels_first
+        self.trace = trace
+        # The logits come from the last layer, and any other result from its form.
+        self.others = [each.form for each in trace.results if isinstance(each, Result)][1:]
+        description = trace.steps.needed_for(name for form in self.others for name in form.steps)
+        self._linker = Linker(Searches(description, approximation))
+        self.rounding = nn.ModuleList(
+            _FoldedLayer(step, description, trace.steps.forms[step.name], module)
+            for step in description.all(Dense)
+        )
+        self._ranged: list[Attributes | Coordinates | Mean] = [
+            *description.all(Attributes),
+            *description.all(Coordinates),
+            *description.all(Mean),
+        ]
+        self.register_buffer("peaks", torch.zeros(sum(step.width for step in self._ranged)))
+        self.rounding.to(weight.device)
+        self.peaks: Tensor = self.peaks.to(weight.device)
+
+    def forward(self, shapes: Input) -> object:
+        """Given `Neighborhoods`, it gives the logits alone, as packed rows."""
+        done = _ConvertedPass(self, self.neighborhoods(shapes))
+        logits = done.run()[0]
+        if isinstance(shapes, Neighborhoods):
+            return logits
+        frames = len(done.near.slots[SOURCE])
+        values = [logits, *map(done.evaluation.mixed, self.others)]
+
+        def leaf(result: Result | Constant) -> object:
+            if isinstance(result, Constant):
+                kept = result.value
+                return kept[[0] * frames] if isinstance(kept, Tensor) and result.per_frame else kept
+            own = values.pop(0)
+            if result.log_softmax is not None:
+                own = own.log_softmax(-1) if result.log_softmax else own.softmax(-1)
+            return own.reshape(frames, -1)[:, result.places].view(result.shape)
+
+        return _pytree.tree_unflatten(map(leaf, self.trace.results), self.trace.structure)
+
+    def neighborhoods(self, shapes: Input) -> Neighborhoods:
+        if isinstance(shapes, Neighborhoods):
+            return shapes
+        description, given = self._linker.searches.description, torch.as_tensor(shapes)
+        sizes = (description.points, description.channels)[:: -1 if self.channels_first else 1]
+        if given.shape[1:] != sizes:
+            raise InputError(
+                f"this model takes batches of (B, {sizes[0]}, {sizes[1]}), as its example was, and "
+                f"not {tuple(given.shape)}. Convert the module again for another size."
+            )
+        return self._linker(given.transpose(1, 2) if self.channels_first else given)
+
+    def linker(self) -> Linker:
+        """The index work as a function of (B, N, C) shapes, for a DataLoader's workers."""
+        return self._linker
+
+    def follow(self, own: Mapping[str, Approximation]) -> None:
+        self._linker = Linker(replace(self._linker.searches, own=dict(own)))
+        self._linker.check()
+
+    def layers(self) -> dict[str, RoundedLayer]:
+        return {each.name: each for each in self.rounding if isinstance(each, _FoldedLayer)}
+
+    def float_pass(self, near: Neighborhoods) -> FloatPass:
+        return _ConvertedPass(self, near)
+
+    def calibrate(self, peaks: Mapping[str, Tensor]) -> None:
+        super().calibrate(peaks)
+        self.peaks.copy_(torch.cat([peaks[step.name] for step in self._ranged]))
+
+    def description(self) -> Description:
+        plain, layers = self._linker.searches.description, self.layers()
+        ranged = Description(plain.points, plain.steps.values(), plain.logits)
+        resolution = float(self.approximation.resolution)
+        peaks = self.peaks.clamp(min=_LEAST_PEAK).split([step.width for step in self._ranged])
+        for step, peak in zip(self._ranged, peaks, strict=True):
+            fitting = peak.cpu().double().numpy() / CODES[1]
+            if isinstance(step, Attributes):
+                step = replace(step, steps=tuple(fitting.tolist()))
+            elif isinstance(step, Coordinates):
+                shift = max(math.ceil(math.log2(fitting.max() / _SATURATION / resolution)), 0)
+                step = replace(step, step=resolution * 2**shift)
+            else:
+                scales = ranged.scales(lambda layer: float(layers[layer.name].step))[step.of]
+                step = replace(
+                    step, finer=min(math.floor(np.log2(scales / fitting).min()), MOST_FINER)
+                )
+            ranged.steps[step.name] = step
+        return ranged
+
+
+class _FoldedLayer(RoundedLayer):
+    def __init__(
+        self, step: Dense, description: Description, form: Form, module: nn.Module
+    ) -> None:
+        widths = [description.values(name).width for name in step.inputs]
+        super().__init__(sum(widths), step.slope, step.name == description.logits)
+        self.name, self.form = step.name, form
+        # Not an attribute of its own, which would list the module's parameters once more.
+        self._fold = partial(folded, form, module, widths)
+
+    def folded(self) -> tuple[Tensor, Tensor]:
+        weight, bias = self._fold()
+        return weight * self.input_steps, bias
+
+
+class _ConvertedPass(FloatPass):
+    def __init__(self, model: Converted, near: Neighborhoods) -> None:
+        super().__init__(model, near)
+        self._layers, self._trace, self._quantized = model.layers(), model.trace, model.quantized
+        learning = model.training and not model.quantized
+        self.evaluation = Evaluation(model.module, learning, self.values, self._spread_form)
+        if model.quantized:
+            self.pooled = self.may_pool(name for form in model.others for name in form.steps)
+
+    def dense(self, step: Dense, inputs: list[Tensor]) -> Tensor:
+        if self._quantized:
+            return self._layers[step.name].in_integers(
+                side_by_side(inputs), step.name in self.pooled
+            )
+        values = self.evaluation.mixed(self._trace.steps.forms[step.name])
+        if step.slope == 1:
+            return values
+        return functional.leaky_relu(values, step.slope) if step.slope else values.relu()
+
+    def _spread_form(self, values: Tensor, given: Sequence[str], onto: Sequence[str]) -> Tensor:
+        rows_of = self._trace.steps.rows_of
+        return self.spread(values, rows_of(given), rows_of(onto))

@@ -1,0 +1,232 @@
+"""The one description of a network. Its scales, its passes in torch and its graph all follow it.
+
+It is a list of steps, each of which reads earlier ones by name. A step's `rows` name what it has
+one of: `SOURCE` for each point, a `Sample` for each pick, a `Search` for each slot of each list, or
+`FRAME` for the whole frame.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import asdict, dataclass
+from typing import TypeVar, get_args
+
+from streamgrid.dataflow.operators.rounding import WEIGHT_BITS
+
+SOURCE, FRAME = "points", "frame"
+BLENDED = 3
+
+
+@dataclass(frozen=True)
+class Sample:
+    """`count` of the points `of`, each the farthest from those before it."""
+
+    name: str
+    of: str
+    count: int
+
+
+@dataclass(frozen=True)
+class Search:
+    """The `k` nearest references of each query, within `radius` if there is one.
+
+    With `first` they are the first in the ball instead. With `among`, distances are between the
+    features of that step.
+    """
+
+    name: str
+    queries: str
+    references: str
+    k: int
+    radius: float | None = None
+    first: bool = False
+    among: str | None = None
+
+    @property
+    def has_engine(self) -> bool:
+        """Whether the approximation's engine and deadline apply. Others scan their whole window."""
+        return not self.first and self.among is None
+
+
+@dataclass(frozen=True)
+class Values:
+    """A step that gives `width` numbers for each of its `rows`."""
+
+    name: str
+    rows: str
+    width: int
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        """The steps whose numbers it takes."""
+        return ()
+
+
+@dataclass(frozen=True)
+class Attributes(Values):
+    """The input's channels after x, y and z, as signed bytes that count in `steps`."""
+
+    steps: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True)
+class Coordinates(Values):
+    """Positions as signed bytes that count in `step`; if `relative`, less their query's.
+
+    In floats they are measured in `unit`.
+    """
+
+    relative: bool = False
+    step: float = 0.0
+    unit: float = 1.0
+
+
+@dataclass(frozen=True)
+class Dense(Values):
+    """A linear layer on `inputs` side by side, and then a ReLU with `slope` below zero.
+
+    An input with fewer rows is repeated, as a query's features are for each of its neighbours.
+    """
+
+    inputs: tuple[str, ...]
+    slope: float = 0.0
+    weight_bits: int = WEIGHT_BITS
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return self.inputs
+
+
+@dataclass(frozen=True)
+class Derived(Values):
+    """A step that moves or combines the rows `of` one other, and keeps its channels."""
+
+    of: str
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return (self.of,)
+
+
+@dataclass(frozen=True)
+class Gather(Derived):
+    """The values at each pick of a sample, or at each neighbour that a search found."""
+
+
+@dataclass(frozen=True)
+class Maximum(Derived):
+    """The greatest value in each query's list, or in the frame."""
+
+
+@dataclass(frozen=True)
+class Mean(Derived):
+    """The mean of each query's list or of the frame, as signed bytes of `finer` more bits."""
+
+    finer: int = 0
+
+
+@dataclass(frozen=True)
+class Blend(Derived):
+    """The mean of the neighbours that `search` found, weighted by 1 / distance ** `power`."""
+
+    search: str
+    power: int = 2
+
+
+@dataclass(frozen=True)
+class Dropout(Derived):
+    """Drops values in training, and is only a wire in hardware."""
+
+    rate: float
+
+
+Step = (
+    Sample | Search | Attributes | Coordinates | Dense | Gather | Maximum | Mean | Blend | Dropout
+)
+Kind = TypeVar("Kind")
+
+
+class Description:
+    """The `steps` from frames of `points` points to the layer that gives the `logits`."""
+
+    def __init__(self, points: int, steps: Iterable[Step], logits: str) -> None:
+        self.points, self.logits = points, logits
+        self.steps = {step.name: step for step in steps}
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Description) and vars(self) == vars(other)
+
+    def all(self, kind: type[Kind]) -> list[Kind]:
+        return [step for step in self.steps.values() if isinstance(step, kind)]
+
+    def values(self, name: str) -> Values:
+        step = self.steps[name]
+        assert isinstance(step, Values)
+        return step
+
+    def search(self, rows: str) -> Search | None:
+        """The search whose neighbours `rows` are, if they are any."""
+        step = self.steps.get(rows)
+        return step if isinstance(step, Search) else None
+
+    def input_width(self, layer: Dense) -> int:
+        return sum(self.values(name).width for name in layer.inputs)
+
+    @property
+    def channels(self) -> int:
+        """The numbers of an input point."""
+        return 3 + sum(step.width for step in self.all(Attributes))
+
+    @property
+    def outputs(self) -> int:
+        return self.values(self.logits).width
+
+    @property
+    def task(self) -> str:
+        return "classify" if self.values(self.logits).rows == FRAME else "segment"
+
+    def scales(self, step_of: Callable[[Dense], float]) -> dict[str, list[float]]:
+        """What one count of each channel stands for, given that of each layer's output."""
+        scales: dict[str, list[float]] = {}
+        for step in self.all(Values):
+            if isinstance(step, Derived):
+                finer = step.finer if isinstance(step, Mean) else 0
+                scales[step.name] = [scale / 2**finer for scale in scales[step.of]]
+            elif isinstance(step, Attributes):
+                scales[step.name] = list(step.steps)
+            elif isinstance(step, Coordinates):
+                scales[step.name] = [step.step / step.unit] * step.width
+            elif isinstance(step, Dense):
+                scales[step.name] = [step_of(step)] * step.width
+        return scales
+
+    def needed_for(self, names: Iterable[str]) -> Description:
+        """Without the steps that neither the logits nor `names` depend on."""
+        needed: set[str | None] = {self.logits, *names}
+        for step in reversed(self.steps.values()):
+            if isinstance(step, Attributes):
+                needed.add(step.name)
+            elif step.name not in needed:
+                continue
+            elif isinstance(step, Sample):
+                needed.add(step.of)
+            elif isinstance(step, Search):
+                needed |= {step.queries, step.references, step.among}
+            else:
+                needed |= {step.rows, *step.reads, step.search if isinstance(step, Blend) else None}
+        kept = [step for step in self.steps.values() if step.name in needed]
+        return Description(self.points, kept, self.logits)
+
+    def to_json(self) -> dict[str, object]:
+        steps = [{"kind": type(step).__name__, **asdict(step)} for step in self.steps.values()]
+        return {"points": self.points, "steps": steps, "logits": self.logits}
+
+    @classmethod
+    def from_json(cls, points: int, steps: list[Mapping[str, object]], logits: str) -> Description:
+        kinds = {kind.__name__: kind for kind in get_args(Step)}
+
+        def step(stored: Mapping[str, object]) -> Step:
+            given = {n: tuple(v) if isinstance(v, list) else v for n, v in stored.items()}
+            return kinds[given.pop("kind")](**given)
+
+        return cls(points, map(step, steps), logits)
