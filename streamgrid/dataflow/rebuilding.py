@@ -9,9 +9,10 @@ from functools import cached_property
 from streamgrid.dataflow.graph import Graph
 from streamgrid.dataflow.operator import Operator
 from streamgrid.dataflow.operators.compact import OverflowOutput
+from streamgrid.dataflow.operators.output import Output
 from streamgrid.dataflow.operators.reorder import Reorder, Restore, unshuffled
-from streamgrid.dataflow.operators.search import Search, answered
-from streamgrid.dataflow.stream import Broadcast, Stream
+from streamgrid.dataflow.operators.search import EXACT, Search, answered
+from streamgrid.dataflow.stream import Broadcast, Compacted, Stream
 
 
 def with_searches(graph: Graph, change: Callable[[Search], Search]) -> Graph:
@@ -30,7 +31,7 @@ def with_searches(graph: Graph, change: Callable[[Search], Search]) -> Graph:
     for old, inputs in _recipes_needed(graph).items():
         args = [_with_streams(each, swapped) for each in old.recipe.args]
         if old.recipe.func is answered and isinstance(search := args[0], Search):
-            remade[old] = unshuffled(answered(change(search)).output).producer
+            remade[old] = _answers(search, change(search)).producer
         elif isinstance(old, Reorder | Restore):
             remade[old] = swapped(inputs[0]).producer
         elif any(stream.producer in remade for stream in inputs):
@@ -40,15 +41,29 @@ def with_searches(graph: Graph, change: Callable[[Search], Search]) -> Graph:
             for key, value in vars(old).items():
                 if not isinstance(getattr(type(old), key, None), cached_property):
                     vars(new).setdefault(key, value)
-    outputs = _given_outputs(graph)
-    rebuilt = Graph(**{output.name: swapped(*output.inputs.values()) for output in outputs})
+    outputs: dict[str, Stream | Compacted] = {}
+    for output in _given_outputs(graph):
+        stream = swapped(*output.inputs.values())
+        outputs[output.name] = stream.compact(pixels=output.pixels) if output.compact else stream
+    rebuilt = Graph(**outputs)
     rebuilt.approximations = graph.approximations
     return rebuilt
 
 
-def _given_outputs(graph: Graph) -> list[Operator]:
+def _answers(old: Search, new: Search) -> Stream:
+    """The lists of `new`, with any flag `exact` of `old`: set if a whole frame was searched."""
+    lists = unshuffled(answered(new).output)
+    if new.with_exact or not old.with_exact:
+        return lists
+    given = new.references.type
+    is_exact = new.deadline is None and given.chunks == 1 and not given.open_frames
+    return lists.map(lambda found: {**found, EXACT: is_exact}, name=f"{new.name}.exact")
+
+
+def _given_outputs(graph: Graph) -> list[Output]:
     """Its outputs but those that a graph adds by itself."""
-    return [s.operator for s in graph.outputs if not isinstance(s.operator, OverflowOutput)]
+    outputs = (stage.operator for stage in graph.outputs)
+    return [op for op in outputs if isinstance(op, Output) and not isinstance(op, OverflowOutput)]
 
 
 def _recipes_needed(graph: Graph) -> dict[Operator, list[Stream]]:

@@ -10,7 +10,9 @@ import numpy as np
 from streamgrid.cloud.lidar.sequencing import Placer, Sequencer, columns_at
 from streamgrid.cloud.lidar.turns import Recording
 from streamgrid.dataflow.operators.packets import PacketSource
+from streamgrid.dataflow.schedule.cadence import DEFAULT_CLOCK
 from streamgrid.driver.encoding import Encoded
+from streamgrid.sim.backend import Tally
 
 
 def recording_behind(frames: Sequence[Encoded]) -> Recording | None:
@@ -32,6 +34,21 @@ def due_cycles(recording: Recording, period: int, clock: float) -> np.ndarray:
     due = np.maximum.accumulate(np.rint((times - times[0]) * 1e-9 * clock)).astype(np.int64)
     missed = int(placed.first_places[0]) * period // recording.lidar.columns
     return due + missed * (np.arange(len(due)) > placed.numbers[:2].max())
+
+
+def lateness(tally: Tally, clock: float | None) -> str | None:
+    """A warning if pauses, which `overrunning` leaves out, made a design lag its sensor."""
+    source = tally.plan.graph.packet_source
+    if source is None or not tally.periods:
+        return None
+    hertz = clock or DEFAULT_CLOCK
+    took = tally.plan.period + (tally.cycles - tally.predicted) // tally.periods
+    if took <= (allowed := source.longest_period(hertz)):
+        return None
+    return (
+        f"with its pauses a turn took {took:,} cycles, and at {hertz / 1e6:g} MHz it may take "
+        f"{allowed:,}, so a real sensor's packets would overrun."
+    )
 
 
 def overrunning(source: PacketSource, recording: Recording, period: int, clock: float) -> set[int]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import ClassVar
@@ -15,7 +15,7 @@ from streamgrid.commands.compare.baselines.study import Baseline, Study, quality
 from streamgrid.commands.compare.baselines.traffic import RecordingBackend
 from streamgrid.commands.design import simulated
 from streamgrid.commands.job import DesignOptions, Job
-from streamgrid.dataflow.graph import Graph, Stage
+from streamgrid.dataflow.graph import Graph, Stage, is_compact
 from streamgrid.dataflow.operator import divisors
 from streamgrid.dataflow.operators.declared import DeclaredGlobal
 from streamgrid.dataflow.operators.sample import Sample
@@ -23,8 +23,12 @@ from streamgrid.dataflow.operators.search import Search
 from streamgrid.dataflow.operators.sort import KeySorter
 from streamgrid.dataflow.rebuilding import with_searches
 from streamgrid.dataflow.schedule.plan import Plan, schedule
-from streamgrid.errors import InputError
+from streamgrid.dataflow.schedule.target import Target
+from streamgrid.driver.beats import port_of
+from streamgrid.errors import CheckError, InputError
 from streamgrid.report.types import Report, Setting, Settings
+from streamgrid.sim.arrival import lateness
+from streamgrid.sim.backend import Tally
 from streamgrid.sim.cycle.backend import CycleBackend
 
 Plans = Mapping[str, Plan]
@@ -33,11 +37,20 @@ _SOLVER_SECONDS = 3.0
 _LARGEST_GROUP, _MOST_BANKS, _BANKS_A_UNIT = 64, 256, 4
 # A frame as one chunk is a multiple of this, so that leaves, groups and units divide it.
 _GRANULE = 64
+# In a row's activity, the bits that its compact outputs send.
+COMPACT_BITS = "compact_bits"
 
 
-def design_of(report: Report, quality: Mapping[str, float], *notes: str) -> Design:
-    """The row of a run that gave `report`."""
+def design_of(
+    report: Report, tallies: Iterable[Tally], quality: Mapping[str, float], *notes: str
+) -> Design:
+    """The row of a run that gave `report` and `tallies`."""
     cycles = report["cycles"]
+    compact = sum(
+        tally.activity(output).get("dram_bits", 0)
+        for tally in tallies
+        for output in filter(is_compact, tally.plan.graph.outputs)
+    )
     return Design(
         cycles=cycles.get("simulated", cycles["predicted"]),
         memory_bits={part: n for part, n in report["memory_bits"].items() if part != "total"},
@@ -45,7 +58,7 @@ def design_of(report: Report, quality: Mapping[str, float], *notes: str) -> Desi
         dram_bits=report["activity"].get("dram_bits", 0),
         quality=quality,
         host_bytes={step["name"]: step["bytes"] for step in report["host_steps"]},
-        activity=report["activity"],
+        activity=report["activity"] | ({COMPACT_BITS: compact} if compact else {}),
         notes=notes,
     )
 
@@ -67,7 +80,8 @@ class StreamGrid(Baseline):
 
     def design(self) -> Design:
         study = self.study
-        design = design_of(study.result.report, study.quality)
+        tallies = (each.tally for each in study.workloads)
+        design = design_of(study.result.report, tallies, study.quality)
         return _in_rtl(study, design, study.job, study.job.plans)
 
 
@@ -104,7 +118,9 @@ class NoDeadline(Baseline):
     @cached_property
     def _job(self) -> Job:
         pipeline = self.study.job.pipeline.with_settings(self._own_settings())
-        return replace(self.study.job, pipeline=pipeline, options=DesignOptions())
+        # The clock sizes the FIFO for a sensor's packets, and times them.
+        options = DesignOptions(target=Target(clock=self.study.job.options.target.clock))
+        return replace(self.study.job, pipeline=pipeline, options=options)
 
     def _plans(self, engine: str) -> Plans:
         plans = {}
@@ -112,7 +128,11 @@ class NoDeadline(Baseline):
             with self._job.blaming():
                 exact = with_searches(graph.resolved, partial(self._exact, engine))
             folded = _folded_like(self.study.job.plans[name].graph, exact)
-            plans[name] = schedule(folded, seconds=_SOLVER_SECONDS)
+            clock = self._job.options.target.clock
+            try:
+                plans[name] = schedule(folded, clock=clock, seconds=_SOLVER_SECONDS)
+            except CheckError as too_slow:
+                raise InputError(str(too_slow)) from too_slow
         return plans
 
     def _run(self, engine: str, plans: Plans) -> Design:
@@ -120,10 +140,15 @@ class NoDeadline(Baseline):
         kind = CycleBackend if "quality" in study.result.report else RecordingBackend
         backend = self._job.backend(kind, plans, bandwidth=study.bandwidth)
         report = simulated(self._job, backend, study.technology).report
+        for tally in backend.tallies.values():
+            if too_slow := lateness(tally, backend.clock):
+                raise InputError(too_slow)
         notes = [f"engine={engine}"] if study.has("search") else []
+        if _beat_bytes(plans) > _beat_bytes(study.job.plans):
+            notes.append("wider beats, as its lists reach farther")
         if not report["optimal"]:
             notes.append(f"buffers within {report['gap']:.1%} of minimal")
-        return design_of(report, quality_of(report, backend), *notes)
+        return design_of(report, backend.tallies.values(), quality_of(report, backend), *notes)
 
     def _exact(self, engine: str, search: Search) -> Search:
         """`search` with no deadline, on our design's distance units or the most that fit."""
@@ -136,7 +161,15 @@ class NoDeadline(Baseline):
         window = 1 if "window" in self.settings else search.approximation.window
         chosen = replace(search.approximation, deadline=None, engine=engine, window=window)
         chosen = replace(chosen, group=group, banks=banks)
-        return replace(search, approximation=chosen, units=units, units_free=False)
+        return replace(
+            search, approximation=chosen, units=units, units_free=False, with_exact=False
+        )
+
+
+def _beat_bytes(plans: Plans) -> int:
+    return sum(
+        port_of(stage).token_bytes for plan in plans.values() for stage in plan.graph.outputs
+    )
 
 
 class Isolated(NoDeadline):
@@ -183,6 +216,8 @@ class OneChunk(NoDeadline):
             settings["units"], pinned = None, {n for n in pinned if n != known["units"]}
         granule = math.lcm(_GRANULE, *pinned, *(each.approximation.leaf for each in searches))
         settings["chunk"] = math.ceil(max(*sizes, 1) / granule) * granule
+        if lidar := study.job.pipeline.approximation.image:
+            settings["chunk"] = lidar.pixels
         if study.job.pipeline.approximation.grid:
             settings |= {"split": "axis", "grid": None}
         self.settings = settings | ({"chunks": 1} if known.get("chunks") else {})

@@ -8,6 +8,7 @@ from functools import cached_property
 
 from streamgrid.commands.compare.baselines.steps import Feed, Step
 from streamgrid.commands.compare.baselines.traffic import Workload
+from streamgrid.dataflow.operators.output import Output
 from streamgrid.dataflow.schedule.buffers import Buffer
 from streamgrid.dataflow.types import XYZ
 from streamgrid.sim.cost.energy import stage_energy
@@ -77,7 +78,12 @@ class Layout:
     def entry_bits(self, step: Step) -> int:
         """The bits of a point in a search's tree, or of a sorter's key, with any row number."""
         if step.role == "search":
-            return step.links["references"].bits + self.index_bits(step)
+            # A compact output may have to say which pixel each token is.
+            references = step.links["references"]
+            operators = (each.operator for each in self.steps.values())
+            is_named = any(isinstance(op, Output) and op.pixels for op in operators)
+            rows = row_bits(self.most[references.writer]) if is_named else self.index_bits(step)
+            return references.bits + rows
         return step.links["keys"].bits + row_bits(self.most[step.links["keys"].writer])
 
     def index_bits(self, step: Step) -> int:

@@ -14,6 +14,7 @@ from streamgrid.commands.compare.baselines.unsplit import At, Unsplit
 from streamgrid.dataflow.operators.declared import DeclaredStage
 from streamgrid.dataflow.operators.gather import Gather
 from streamgrid.dataflow.operators.stencil import Taps
+from streamgrid.sim.backend import in_memory
 
 # A miss takes this long, and this many are under way at once. Both are assumed.
 MISS_SECONDS, MISSES_AT_ONCE = 100e-9, 32
@@ -78,7 +79,8 @@ class DoubleBuffered(Cached):
 
     def link(self, step: Step, port: str, link: Feed) -> None:
         kernel, writer = self._kernels[step.name], self.layout.steps[link.writer]
-        if kernel == self._kernels[link.writer] or step.role == "port":
+        on_chip = kernel == self._kernels[link.writer] or not in_memory(writer.stage)
+        if on_chip or step.role == "port":
             super().link(step, port, link)
             return
         tokens = self.tokens(link.writer)

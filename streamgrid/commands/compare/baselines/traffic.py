@@ -11,7 +11,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from streamgrid.commands.compare.baselines.steps import Step, steps_of
-from streamgrid.dataflow.graph import Graph
+from streamgrid.dataflow.graph import Graph, is_compact
 from streamgrid.dataflow.operator import PARAMS
 from streamgrid.dataflow.operators.gather import Gather
 from streamgrid.dataflow.operators.map import Map
@@ -108,7 +108,7 @@ class RecordingBackend(CycleBackend):
             valid = int(np.count_nonzero(tokens.valid))
             if placement := frame.placements.get(name):
                 valid = placement.points - placement.skipped
-            if comes_once_a_frame(step.stage):
+            if comes_once_a_frame(step.stage) or is_compact(step.stage):
                 filled[name] = 1
             elif not step.links or step.role == "sample":
                 filled[name] = valid / len(tokens)
@@ -149,7 +149,8 @@ class RecordingBackend(CycleBackend):
         # An engine may answer in an order of its own, in which its own input has the queries.
         answered = streams[step.stage.producers.get("queries", step.links["queries"].stage)]
         scored = Asked(_points(answered, found.valid), references, search.k, bound)
-        self.slots += scored.score(found["distance2"][found.valid])
+        lists, empty = found["distance2"][found.valid], step.operator.type.fields["distance2"].high
+        self.slots += scored.score(np.where(lists == empty, UNBOUNDED, lists))
 
 
 def _all_streams(graph: Graph, frame: Encoded) -> dict[str, Tokens]:

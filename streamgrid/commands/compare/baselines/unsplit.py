@@ -4,20 +4,24 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
 
 from streamgrid.commands.compare.baselines.design import Design, NotApplicable
+from streamgrid.commands.compare.baselines.generated import COMPACT_BITS
 from streamgrid.commands.compare.baselines.layout import Layout, Store
 from streamgrid.commands.compare.baselines.ledger import Ledger
 from streamgrid.commands.compare.baselines.steps import Feed, Step
 from streamgrid.commands.compare.baselines.study import Baseline
 from streamgrid.commands.compare.baselines.traffic import Traffic, Workload
 from streamgrid.commands.compare.baselines.trees import Walks, walked
+from streamgrid.dataflow.graph import is_compact
 from streamgrid.dataflow.operators.distance_logic import distance_logic
 from streamgrid.dataflow.operators.sample import Sample
 from streamgrid.driver.beats import port_of
+from streamgrid.sim.backend import in_memory
 from streamgrid.sim.cost.energy import Energy, leakage_energy
 
 AXIS_BITS = 2
@@ -114,10 +118,23 @@ class Unsplit(Baseline):
                 self.access(store, len(rows) * link.bits, written, at=at)
 
     def port(self, step: Step) -> None:
-        if not self.is_kept(step):
+        """A port that costs no DRAM, such as that of packets, has our receiver and its FIFO."""
+        if not in_memory(step.stage):
+            self.local(step)
+        elif not self.is_kept(step):
             tokens = self.tokens(step.name)
-            self.ledger.dram(8 * port_of(step.stage).token_bytes * tokens)
+            share = self._compact_share if is_compact(step.stage) else 1
+            self.ledger.dram(8 * port_of(step.stage).token_bytes * tokens * share)
             self.ledger.busy(step.name, tokens * self._cycles_a_token(step))
+
+    @cached_property
+    def _compact_share(self) -> float:
+        """What an exact design's compact outputs send, as a share of what ours do."""
+        try:
+            exact, ours = (self.study.design(name).activity for name in ("one_chunk", "streamgrid"))
+        except NotApplicable:
+            return 1
+        return exact[COMPACT_BITS] / ours[COMPACT_BITS]
 
     def _cycles_a_token(self, step: Step) -> float:
         return step.operator.busy_cycles() / step.operator.type.tokens
