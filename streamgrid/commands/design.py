@@ -20,6 +20,7 @@ from streamgrid.host.normalizing import as_given, restorer
 from streamgrid.report.figures import design_figures, run_figures
 from streamgrid.report.publishing import check_saved, keep_after_failure, saving
 from streamgrid.rtl_templates.verilog import emit
+from streamgrid.sim.arrival import lateness
 from streamgrid.sim.backend import Backend, Progress
 from streamgrid.sim.coarse_steps import coarse_step_warning
 from streamgrid.sim.cost.technology import Technology, load_technology
@@ -160,6 +161,8 @@ def planned(job: Job, backend: Backend, technology: Technology) -> Result:
 def simulated(job: Job, backend: Backend, technology: Technology) -> Result:
     """Runs the job's host function on `backend`, and scores what it gives."""
     restore_units = restorer(job.frames, backend)
+    if not any(tally.plan.graph.packet_source for tally in backend.tallies.values()):
+        backend.host_steps.add_decoding(as_given(job.frames))
     with job.blaming():
         outputs = job.pipeline.host(backend, job.frames, *backend.tallies)
         quality = job.pipeline.quality(job.frames, outputs)
@@ -179,6 +182,9 @@ def simulated(job: Job, backend: Backend, technology: Technology) -> Result:
         for name, lost in report.get("overflow", {}).items()
         if lost
     ]
+    report["warnings"] += filter(
+        None, (lateness(t, backend.clock) for t in backend.tallies.values())
+    )
     if quality:
         report["quality"] = {name: float(value) for name, value in quality.items()}
         if all(frame["points"] == frame["skipped"] for frame in report["frames"]):

@@ -18,6 +18,8 @@ from streamgrid.checks import whole
 from streamgrid.cloud.approximation import AUTO
 from streamgrid.cloud.arrays import to_numpy
 from streamgrid.cloud.files import read_frames
+from streamgrid.cloud.files.options import ReadOptions
+from streamgrid.cloud.lidar.recording import metadata_file
 from streamgrid.cloud.lidar.turns import Turn
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.commands.targeting import FrameLoad, frame_load, longest_periods, planned_rates
@@ -38,7 +40,7 @@ from streamgrid.host.loading import (
 from streamgrid.host.normalizing import normalized
 from streamgrid.host.pipeline import Frames, Pipeline, Settings
 from streamgrid.host.profiling import profiled
-from streamgrid.host.sensors import SAMPLED_TURNS, set_up
+from streamgrid.host.sensors import SAMPLED_TURNS, sensors_file, set_up
 from streamgrid.report.staging import file_hash
 from streamgrid.report.stored import FORMAT
 from streamgrid.report.types import Provenance, Report, StoredDesign
@@ -206,7 +208,8 @@ def prepare(
     loaded = load(pipeline)
     design = _design_options(loaded.options, options)
     with blaming_script(loaded.files.get(STORED_SCRIPT)):
-        frames, hashes, files = _frames(inputs, limit, reading or {})
+        described = sensors_file(loaded.pipeline, settings or {})
+        frames, hashes, files = _frames(inputs, limit, reading or {}, described)
         chosen = set_up(loaded.pipeline, settings or {}, frames, stored=bool(loaded.options))
         lidar = chosen.approximation.sensor
         if lidar and lidar.file:
@@ -244,8 +247,9 @@ def _design_options(stored: Mapping[str, Any], given: Mapping[str, Any]) -> Desi
 
 
 def _frames(
-    inputs: Inputs, limit: int | None, reading: Mapping[str, Any]
+    inputs: Inputs, limit: int | None, reading: Mapping[str, Any], described: Path | None
 ) -> tuple[Frames | None, list[dict[str, str]], list[Path]]:
+    """`described` is the file of the design's own sensor, for captures that come with none."""
     if limit is not None:
         whole("--limit", limit)
     given: list[Any] = (
@@ -256,6 +260,9 @@ def _frames(
     if not given:
         return None, [], []
     if all(isinstance(each, str | PathLike) for each in given):
+        options = ReadOptions.of(dict(reading))
+        if described and not any(metadata_file(Path(each), options) for each in given):
+            reading = {**reading, "metadata": described}
         frames = read_frames(given, limit=limit, **reading)
         hashes = [{"name": path.name, "sha256": file_hash(path)} for path in frames.paths]
         return list(frames) if len(frames) <= _FRAMES_HELD else frames, hashes, frames.paths

@@ -48,6 +48,11 @@ def normalized(pipeline: Pipeline, frames: Frames, variant: str | None) -> Frame
             f"the outputs of {type(pipeline).__name__} cannot be mapped back frame by frame. "
             "Leave out --normalize."
         )
+    if pipeline.approximation.image:
+        raise InputError(
+            "--normalize moves points on the host, and this design takes a sensor's turns as they "
+            "come. Leave it out, or use --set lidar=none."
+        )
     return _NormalizedFrames(frames, variant)
 
 

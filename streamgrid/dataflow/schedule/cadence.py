@@ -7,7 +7,7 @@ import math
 from dataclasses import replace
 
 from streamgrid.dataflow.graph import Graph
-from streamgrid.dataflow.schedule.folding import period_of, slowest_stage
+from streamgrid.dataflow.schedule.folding import period_of
 from streamgrid.errors import CheckError
 
 # Unless a target gives a clock: the templates aim at this one on an ECP5.
@@ -27,9 +27,10 @@ def with_fifo(graph: Graph, clock: float | None) -> Graph:
     source, hertz, period = copy.copy(graph.packet_source), clock or DEFAULT_CLOCK, period_of(graph)
     if period > (allowed := source.longest_period(hertz)):
         pixels = source.lidar.pixels
+        slowest = max(graph.stages.values(), key=lambda stage: stage.operator.busy_cycles())
         raise CheckError(
             f"at {hertz / 1e6:g} MHz a pixel of {source.lidar.model} may take "
-            f"{allowed / pixels:.3g} cycles, and stage {slowest_stage(graph).name!r} needs "
+            f"{allowed / pixels:.3g} cycles, and stage {slowest.name!r} needs "
             f"{period / pixels:g}, so packets would be lost. Give it more units or a shorter "
             f"deadline, or use --clock {math.ceil(hertz * period / max(allowed, 1) / 1e6)}MHz."
         )

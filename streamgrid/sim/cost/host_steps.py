@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 
 from streamgrid.cloud.approximation import split_of
+from streamgrid.cloud.lidar.turns import Turn
+from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.dataflow.graph import is_compact
 from streamgrid.driver.beats import port_of
 from streamgrid.driver.decoding import source_behind
@@ -39,14 +42,19 @@ class HostSteps:
         """Counts making a key from each of `points` and sorting the keys, for a split."""
         self.add(step, points * (_POINT_BYTES + _SORT_BYTES), for_split=True)
 
+    def add_decoding(self, frames: Sequence[PointCloud]) -> None:
+        """Counts making points of those of `frames` that came as a sensor's packets."""
+        # Files are not all read once more, only to find that they hold points.
+        if frames and any(isinstance(frames[end], Turn) for end in (0, -1)):
+            pixels = sum(len(frame.points) for frame in frames if isinstance(frame, Turn))
+            self.add("decode packets", pixels * _POINT_BYTES)
+
     def add_frame(self, frame: Encoded) -> None:
         """Counts what `encode` and `decode` do to one frame."""
         graph = frame.graph
         if graph.packet_source:
             # Each token says which pixel it is, and only a bench puts results in a file's order.
             return
-        if frame.turn:
-            self.add("decode packets", len(frame.turn.points) * _POINT_BYTES)
         for source in graph.point_sources:
             if source.operator.declared or source.operator.is_raw:
                 continue
