@@ -15,6 +15,10 @@ from streamgrid.errors import GraphError
 Bounds = tuple[int, int]
 
 
+class TooWideError(GraphError):
+    """A value needs more than `MAX_WIDTH` bits."""
+
+
 @dataclass(frozen=True, eq=False)
 class Node:
     """An integer known to lie in `low..high`, which is ready `ready` cycles after the inputs."""
@@ -26,7 +30,7 @@ class Node:
 
     def __post_init__(self) -> None:
         if self.width > MAX_WIDTH:
-            raise GraphError(
+            raise TooWideError(
                 f"a value needs {self.width} bits, above the limit of {MAX_WIDTH}. "
                 "Drop bits first, with .floor() or .clip()."
             )

@@ -69,7 +69,7 @@ def recurrence(
         try:
             found = _traced(step, starts, ranges, run, max(s.node.ready for s in starts))
         except GraphError as error:
-            if done < _EXACT_ROUNDS and "above the limit" not in str(error):
+            if done < _EXACT_ROUNDS and not isinstance(error, nodes.TooWideError):
                 raise
             raise GraphError(_GROWS) from error
         before = [*ranges], [start.unit for start in starts]

@@ -154,7 +154,7 @@ def _stage(stage: Stage, box: _Box, is_port: bool) -> str:
         rx=12 if is_port else 3,
         fill="white" if is_port else svg.PALE,
         stroke=svg.ACCENT,
-        stroke_dasharray="4 3" if stage.operator.notes().get("declared") else "none",
+        stroke_dasharray="4 3" if stage.operator.declared else "none",
     )
     about = tooltip(f"{stage.name} ({stage.operator.kind}): {', '.join(stage.fields)}")
     return element("g", about, outline, box.text(stage.name))
