@@ -103,13 +103,8 @@ def nearest_rows(
         for rows, asks in zip(frame_slices(searched), frame_slices(asking), strict=True)
         if rows.stop > rows.start and asks.stop > asks.start
     ]
-    width = k or max(
-        (
-            t.query_ball_point(queries[asks], bound, return_length=True).max()
-            for t, _, asks in frames
-        ),
-        default=0,
-    )
+    counts = (t.query_ball_point(queries[asks], bound, return_length=True) for t, _, asks in frames)
+    width = k or max((each.max() for each in counts), default=0)
     indices = np.full((len(queries), width), -1, np.int64)
     distances2 = np.full((len(queries), width), np.inf)
     for tree, first_row, asks in frames if width else []:

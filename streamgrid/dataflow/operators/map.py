@@ -218,12 +218,9 @@ def _named(result: Computed) -> Mapping[str, Computed]:
         for name in result:
             check_field_name(name)
         return result
-    if isinstance(result, Vector | list | tuple) and [as_value(v).unit.axis for v in result] == [
-        0,
-        1,
-        2,
-    ]:
-        return dict(zip(XYZ, result, strict=True))
+    elements = result if isinstance(result, Vector | list | tuple) else ()
+    if [as_value(element).unit.axis for element in elements] == [0, 1, 2]:
+        return dict(zip(XYZ, elements, strict=True))
     return {"value": result}
 
 

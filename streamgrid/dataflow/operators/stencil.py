@@ -89,10 +89,8 @@ class Taps(Operator):
 
     def schedule(self, period: int, arriving: Mapping[str, Timing]) -> Schedule:
         lanes = self.type.lanes
-        steady, stride = (
-            Timing.even(period, self.type.tokens, lanes),
-            period // self.period_divisor(),
-        )
+        steady = Timing.even(period, self.type.tokens, lanes)
+        stride = period // self.period_divisor()
         row_cycles = (self.width or 0) // lanes * stride
         reads = {
             f"row{i}": Read.in_order("tokens", steady.delayed((self.downs[-1] - down) * row_cycles))
@@ -115,10 +113,9 @@ class Patch(Vector):
 
     def __getitem__(self, index: Any) -> Any:
         places = np.arange(len(self))
+        places = places.reshape(-1, self._columns) if isinstance(index, tuple) else places
         try:
-            chosen = (places.reshape(-1, self._columns) if isinstance(index, tuple) else places)[
-                index
-            ]
+            chosen = places[index]
         except IndexError as error:
             raise GraphError(f"the window has no element {index}: {error}.") from error
         return Vector(self.values[i] for i in chosen.flat) if chosen.ndim else self.values[chosen]
@@ -161,9 +158,8 @@ def stencil(
     def whole_window(token: Record) -> Computed:
         return balanced(lambda a, b: a & b, [token[tap.field()] for tap in taps.taps])
 
-    return Map(
-        traced, taps.output, name=name, keep=whole_window if border == "invalid" else None
-    ).output
+    keep = whole_window if border == "invalid" else None
+    return Map(traced, taps.output, name=name, keep=keep).output
 
 
 def _checked_size(size: int | Sequence[int], width: int | None) -> tuple[int, int]:

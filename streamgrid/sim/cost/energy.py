@@ -44,9 +44,8 @@ def logic_energy(activity: Mapping[str, float], technology: Technology) -> Energ
 
 
 def leakage_energy(area_um2: float, cycles: float, technology: Technology) -> Energy:
-    milliwatts = (
-        area_um2 / technology.sram_bit_um2 / _BITS_IN_MIB * technology.sram_leakage_mw_per_mib
-    )
+    mebibytes = area_um2 / technology.sram_bit_um2 / _BITS_IN_MIB
+    milliwatts = mebibytes * technology.sram_leakage_mw_per_mib
     return Energy(leakage=milliwatts * cycles / technology.clock_mhz * 1000)
 
 
@@ -99,9 +98,5 @@ def total_energy(tallies: Iterable[Tally], technology: Technology) -> Energy:
     """The energy of all graphs, each of which leaks for as long as any runs."""
     tallies = list(tallies)
     cycles = sum(tally.cycles for tally in tallies)
-    parts = (
-        stage_energy(t, s, cycles, technology)
-        for t in tallies
-        for s in t.plan.graph.stages.values()
-    )
-    return sum(parts, Energy())
+    stages = ((tally, stage) for tally in tallies for stage in tally.plan.graph.stages.values())
+    return sum((stage_energy(*each, cycles, technology) for each in stages), Energy())

@@ -136,15 +136,8 @@ def build(
     Unless `public`, cocotb sees only what a .vlt file among `files` makes public.
     """
     flags = [*_FLAGS, *([] if public else ["--no-public-flat-rw"])]
-    recipe = (
-        verilator_version(),
-        str(cocotb_tools.config.libs_dir),
-        top,
-        flags,
-        waves,
-        fast,
-        files,
-    )
+    tools = verilator_version(), str(cocotb_tools.config.libs_dir)
+    recipe = (*tools, top, flags, waves, fast, files)
     folder = cache_folder() / f"build-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:24]}"
     with FileLock(f"{folder}.lock"):
         if not _is_whole(folder, top):
