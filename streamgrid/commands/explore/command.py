@@ -145,6 +145,10 @@ def _checked(job: Job, space: Space) -> dict[str, list[Setting]]:
     for name, values in space.items():
         if name not in known:
             raise InputError(f"{name} is not a setting here. Use {', '.join(known) or 'none'}.")
+        if name == "lidar":
+            raise InputError(
+                "lidar decides the input, so it is no axis. Explore each sensor apart."
+            )
         listed = values.tolist() if isinstance(values, np.ndarray) else values
         if isinstance(listed, str) or not isinstance(listed, Collection) or not listed:
             raise InputError(f"{name}={values!r} gives nothing to search. Give a list of values.")
@@ -206,7 +210,13 @@ def _command(
     """How to run `winner`: from `pipeline` if its name and settings say all, else from `output`."""
     settings, defaults = winner.pipeline.settings(), winner.loaded.pipeline.settings()
     named, shown = str(output), set(axes)
-    if isinstance(pipeline, str | PathLike) and winner.options == DesignOptions():
+    # A sensor brings defaults of its own, so a setting that is left out may not keep its value.
+    with_sensor = settings.get("lidar") or "lidar" in (options.get("settings") or {})
+    if (
+        isinstance(pipeline, str | PathLike)
+        and winner.options == DesignOptions()
+        and not with_sensor
+    ):
         named = str(pipeline)
         # What was `auto` is given too, since it could resolve otherwise under the new settings.
         shown |= {name for name, value in settings.items() if value != defaults.get(name)}

@@ -16,6 +16,8 @@ from streamgrid.settings import Settings
 from streamgrid.sim.cost.technology import Technology
 from streamgrid.sim.cycle.backend import CycleBackend
 
+_ANY_SENSORS_CLOCK = 1e15
+
 
 def settings_of(point: Point, names: Iterable[str]) -> Settings:
     return {name: as_setting(point["settings"][name]) for name in names}
@@ -40,7 +42,9 @@ def _cost(job: Job, technology: Technology) -> Point:
 
 def _quality(job: Job, technology: Technology) -> Point:
     """The scores from the kernels alone, for which the buffers need not be minimal."""
-    hasty = replace(job.options, target=Target(solver_seconds=0), depths={})
+    # Whether a design keeps up with its sensor is for its cost to say, at the job's own target.
+    clock = _ANY_SENSORS_CLOCK if job.pipeline.approximation.image else None
+    hasty = replace(job.options, target=Target(solver_seconds=0, clock=clock), depths={})
     job = replace(job, options=hasty)
     return {"quality": simulated(job, job.backend(), technology).report.get("quality", {})}
 
