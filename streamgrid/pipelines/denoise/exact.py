@@ -27,3 +27,12 @@ def spread_and_range(
     distances = KDTree(_at_most(k, points), balanced_tree=False).query(asking, k)[0]
     spread = np.sqrt(np.mean(distances.reshape(len(asking), -1) ** 2, axis=1))
     return spread, np.linalg.norm(asking - position_of(sensor, points), axis=1)
+
+
+def stays(
+    points: np.ndarray, k: int, sensor: Sensor, slack: float, near: float, farthest: float | None
+) -> np.ndarray:
+    if len(points) == 0:
+        return np.zeros(0, bool)
+    spread, ranges = spread_and_range(points, points, k, sensor)
+    return (spread <= np.maximum(slack * ranges, near)) | (ranges > (farthest or np.inf))

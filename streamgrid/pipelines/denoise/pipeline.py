@@ -38,6 +38,20 @@ class Denoise(sg.Pipeline):
     monotone: ClassVar[bool] = True
 
     def graph(self) -> sg.Graph:
+        points = sg.source("points", self.approximation)
+        if self.approximation.image and self.approximation.packets:
+            # With no host to hold the scan, the survivors themselves must come out.
+            return sg.Graph(points=self.survivors(points).compact())
+        spread = sg.knn(points, k=self.k, units=self.units).distance2.mean()
+        return sg.Graph(keep=self._stays(points, spread))
+
+    def survivors(self, points: sg.Stream) -> sg.Stream:
+        """The x, y and z of `points`, valid where they stay."""
+        found = sg.knn(points, k=self.k, units=self.units, with_points=True)
+        points = found["x", "y", "z"]
+        return points.filter(lambda _, keep: keep, self._stays(points, found.distance2.mean()))
+
+    def _stays(self, points: sg.Stream, spread: sg.Stream) -> sg.Stream:
         bits = self.approximation.bits
         sensor = sg.parameter("sensor", sg.fixed(bits), unit="position")
         slack = sg.parameter("slack", sg.fixed(16, 16))
@@ -54,19 +68,8 @@ class Denoise(sg.Pipeline):
             away = point.xyz - sensor
             return away.dot(away) > sg.parameter("farthest2", sg.fixed(2 * bits + 4), unit="area")
 
-        def stays(points: sg.Stream, spread: sg.Stream) -> sg.Stream:
-            is_dense = spread <= points.map(allowance, name="allowed")
-            return is_dense if self.farthest is None else is_dense | points.map(is_far, name="far")
-
-        points = sg.source("points", self.approximation)
-        if self.approximation.image and self.approximation.packets:
-            # With no host to hold the scan, the survivors themselves must come out.
-            found = sg.knn(points, k=self.k, units=self.units, with_points=True)
-            points = found["x", "y", "z"]
-            kept = points.filter(lambda _, keep: keep, stays(points, found.distance2.mean()))
-            return sg.Graph(points=kept.compact())
-        spread = sg.knn(points, k=self.k, units=self.units).distance2.mean()
-        return sg.Graph(keep=stays(points, spread))
+        is_dense = spread <= points.map(allowance, name="allowed")
+        return is_dense if self.farthest is None else is_dense | points.map(is_far, name="far")
 
     def __post_init__(self) -> None:
         whole("k", self.k)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from streamgrid import Approximation, PointCloud
-from streamgrid.pipelines.denoise.exact import Sensor, spread_and_range
+from streamgrid.pipelines.denoise.exact import Sensor, stays
 from streamgrid.pipelines.search_scoring import search_advice
 
 POOR_AGREEMENT = 0.99
@@ -24,11 +24,8 @@ def scores(
     """`decided` has each frame's points, and which of them the hardware kept."""
     agreed = kept = total = 0
     for points, keep in decided:
-        if len(points):
-            spread, ranges = spread_and_range(points, points, k, sensor)
-            stays = (spread <= np.maximum(slack * ranges, near)) | (ranges > (farthest or np.inf))
-            agreed += (keep == stays).sum()
-            kept, total = kept + keep.sum(), total + len(points)
+        agreed += (keep == stays(points, k, sensor, slack, near, farthest)).sum()
+        kept, total = kept + keep.sum(), total + len(points)
     return {"agreement": agreed / total if total else 1.0, "kept": kept / total if total else 1.0}
 
 
