@@ -1,0 +1,1 @@
+"""The `obstacles` pipeline: the voxels of all that stands on the ground."""
