@@ -121,7 +121,7 @@ class Denoise(sg.Pipeline):
             near=near if self.near == "auto" else self.near,
         )
 
-    def space(self, frames: Frames) -> Mapping[str, Sequence[object]]:
+    def space(self, frames: Frames) -> Mapping[str, Sequence[object]]:  # type: ignore[override]
         """With labels the rule itself is tuned, and otherwise the search that it rests on."""
         if not scoring.labels_only_strays(frames[0]):
             return super().space(frames)
