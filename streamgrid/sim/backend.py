@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import ClassVar, TypedDict, TypeVar
+from typing import ClassVar, TypeVar
 
 import numpy as np
 from numba.core.event import install_timer
@@ -82,16 +82,7 @@ def in_memory(stage: Stage) -> bool:
     return not isinstance(stage.operator, PacketSource) and not is_held(stage)
 
 
-class Options(TypedDict, total=False):
-    """The arguments of `Backend`, which the simulators pass on."""
-
-    planner: Callable[[Graph], Plan]
-    split: str
-    resolution: float | str
-    clock: float | None
-    progress: Progress | None
-
-
+@dataclass(kw_only=True, eq=False)
 class Backend:
     """Plans each graph once, and runs it. This one computes values alone, with the kernels.
 
@@ -106,21 +97,18 @@ class Backend:
     # What the report says of its cycles and its buffers' peaks.
     basis: ClassVar[str] = "modelled"
 
-    def __init__(
-        self,
-        *,
-        planner: Callable[[Graph], Plan] = schedule,
-        split: str = AUTO,
-        resolution: float | str = AUTO,
-        clock: float | None = None,
-        progress: Progress | None = None,
-    ) -> None:
+    planner: Callable[[Graph], Plan] = schedule
+    split: str = AUTO
+    resolution: float | str = AUTO
+    clock: float | None = None
+    progress: Progress | None = None
+
+    def __post_init__(self) -> None:
         self.tallies: dict[Graph, Tally] = {}
-        self.host_steps, self.clock = HostSteps(), clock
+        self.host_steps = HostSteps()
         self.mismatches: int | None = None
         self.seconds: dict[str, float] = {}
-        self._planner, self._split, self._resolution = planner, split, resolution
-        self._progress: Progress = progress or (lambda task, done, total: None)
+        self._progress: Progress = self.progress or (lambda task, done, total: None)
 
     def plan(self, graph: Graph, frames: Sequence[Frame] = ()) -> Plan:
         """Plans a graph on the first call, whose `frames` settle its `auto` settings."""
@@ -128,9 +116,9 @@ class Backend:
             raise InputError("frames must be a list. Give [frame], or list(cloud.frames()).")
         if graph not in self.tallies:
             clouds = Lazy(frames, lambda frame: all_points(graph, frame))
-            resolved = graph.resolved(clouds, self._split, self._resolution)
+            resolved = graph.resolved(clouds, self.split, self.resolution)
             with self.timed("plan"):
-                self.tallies[graph] = Tally(self._planner(resolved))
+                self.tallies[graph] = Tally(self.planner(resolved))
         return self.tallies[graph].plan
 
     def run(

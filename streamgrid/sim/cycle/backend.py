@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Unpack
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -16,13 +16,14 @@ from streamgrid.dataflow.types import Tokens
 from streamgrid.driver.beats import all_sent
 from streamgrid.driver.encoding import Encoded
 from streamgrid.sim.arrival import overrunning, recording_behind
-from streamgrid.sim.backend import Backend, Options, Tally
+from streamgrid.sim.backend import Backend, Tally
 from streamgrid.sim.cycle.boundary import run_boundary
 from streamgrid.sim.cycle.core import move_tokens
 from streamgrid.sim.cycle.trace import Trace
 from streamgrid.sim.stalls import Stalls
 
 
+@dataclass(kw_only=True, eq=False)
 class CycleBackend(Backend):
     """Needs no Verilator. `bandwidth` is the bytes a cycle that DRAM gives all ports together.
 
@@ -32,16 +33,13 @@ class CycleBackend(Backend):
     name = "cycle"
     simulates = True
 
-    def __init__(
-        self,
-        *,
-        stalls: Stalls | None = None,
-        bandwidth: float | None = None,
-        **options: Unpack[Options],
-    ) -> None:
-        super().__init__(**options)
-        self.stalls = stalls or Stalls()
-        self.bandwidth = None if bandwidth is None else positive("--bandwidth", bandwidth)
+    stalls: Stalls = Stalls()
+    bandwidth: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.bandwidth is not None:
+            self.bandwidth = positive("--bandwidth", self.bandwidth)
         self.trace = Trace()
 
     def simulate(

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Unpack
+from typing import IO
 
 import numpy as np
 
@@ -25,7 +25,7 @@ from streamgrid.errors import CheckError, InputError
 from streamgrid.rtl_templates.names import HARNESS, TOP
 from streamgrid.rtl_templates.verilog import Rtl, emit
 from streamgrid.sim.arrival import due_cycles, recording_behind
-from streamgrid.sim.backend import Backend, Options, Tally
+from streamgrid.sim.backend import Backend, Tally
 from streamgrid.sim.rtl import verilator
 from streamgrid.sim.rtl.harness import COCOTB_BENCH, harness_files, input_records, output_beats
 from streamgrid.sim.rtl.monitor import COUNTS, Monitor
@@ -43,6 +43,7 @@ class _Bench:
     messages: list[str]
 
 
+@dataclass(kw_only=True, eq=False)
 class RtlBackend(Backend):
     """Raises `CheckError` on a mismatch, an overflow, a missed declaration or a hang.
 
@@ -54,17 +55,13 @@ class RtlBackend(Backend):
     simulates = True
     basis = "measured in RTL"
 
-    def __init__(
-        self,
-        *,
-        stalls: Stalls | None = None,
-        waves: Path | None = None,
-        top: str = TOP,
-        **options: Unpack[Options],
-    ) -> None:
-        super().__init__(**options)
+    stalls: Stalls = Stalls()
+    waves: Path | None = None
+    top: str = TOP
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
         verilator.verilator_version()
-        self.stalls, self.waves, self._top = stalls or Stalls(), waves, top
         self.mismatches: int = 0
         self._benches: dict[Plan, _Bench] = {}
 
@@ -75,7 +72,7 @@ class RtlBackend(Backend):
         if plan not in self._benches:
             self._progress("emitting Verilog", 0, None)
             with self.timed("emit"):
-                rtl = emit(plan, self._top)
+                rtl = emit(plan, self.top)
                 rtl.test_parts()
                 monitor = Monitor(rtl.top)
                 files = harness_files(rtl, monitor) | rtl.sources

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Unpack
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -20,7 +19,7 @@ from streamgrid.driver.beats import comes_once_a_frame, sent
 from streamgrid.driver.decoding import source_behind
 from streamgrid.driver.encoding import Encoded
 from streamgrid.kernels.evaluate import kernel
-from streamgrid.sim.backend import Options, Tally
+from streamgrid.sim.backend import Tally
 from streamgrid.sim.cycle.backend import CycleBackend
 
 UNBOUNDED = 2**62
@@ -85,8 +84,8 @@ class Workload:
 class RecordingBackend(CycleBackend):
     """Keeps each frame's traffic, and scores its searches against exact ones."""
 
-    def __init__(self, *, bandwidth: float, **options: Unpack[Options]) -> None:
-        super().__init__(bandwidth=bandwidth, **options)
+    def __post_init__(self) -> None:
+        super().__post_init__()
         self.workloads: dict[Graph, Workload] = {}
         self.slots = np.zeros(2)
 
