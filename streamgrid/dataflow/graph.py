@@ -50,6 +50,12 @@ class Stage:
     def live(self) -> frozenset[str]:
         return frozenset(self.fields)
 
+    def folded(self, folding: int) -> Stage:
+        """The stage with a copy of its operator, built with one of its foldings."""
+        operator = copy.copy(self.operator)
+        operator.fold(folding)
+        return replace(self, operator=operator, folding=folding)
+
 
 class Graph:
     """Everything that the named output streams depend on: `Graph(keep=spread <= allowed)`.
@@ -112,6 +118,12 @@ class Graph:
 
     def _repr_svg_(self) -> str:
         return plugins.drawing("graph")(self)
+
+    def with_stages(self, stages: Iterable[Stage]) -> Graph:
+        """A copy in which `stages` replace their namesakes."""
+        graph = copy.copy(self)
+        graph.stages = self.stages | {stage.name: stage for stage in stages}
+        return graph
 
     def resolved(
         self, frames: Iterable[PointCloud], split: str = AUTO, resolution: float | str = AUTO

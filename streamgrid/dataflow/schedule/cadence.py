@@ -35,6 +35,4 @@ def with_fifo(graph: Graph, clock: float | None) -> Graph:
             f"deadline, or use --clock {math.ceil(hertz * period / max(allowed, 1) / 1e6)}MHz."
         )
     source.size_fifo(period, hertz)
-    sized = copy.copy(graph)
-    sized.stages = graph.stages | {source.name: replace(graph.stages[source.name], operator=source)}
-    return sized
+    return graph.with_stages([replace(graph.stages[source.name], operator=source)])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import math
 import warnings
 from collections.abc import Iterable, Mapping
@@ -244,12 +243,6 @@ def _folded_like(ours: Graph, graph: Graph) -> Graph:
     def folded(stage: Stage) -> Stage:
         model = ours.stages.get(stage.name)
         fitting = [n for n in stage.operator.foldings() if model and n <= (model.folding or 0)]
-        if not fitting:
-            return stage
-        operator = copy.copy(stage.operator)
-        operator.fold(fitting[-1])
-        return replace(stage, operator=operator, folding=fitting[-1])
+        return stage.folded(fitting[-1]) if fitting else stage
 
-    alike = copy.copy(graph)
-    alike.stages = {name: folded(stage) for name, stage in graph.stages.items()}
-    return alike
+    return graph.with_stages(map(folded, graph.stages.values()))

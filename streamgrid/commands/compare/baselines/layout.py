@@ -142,7 +142,7 @@ class Layout:
                 buffers.setdefault((edge.reader, edge.read.input), []).append(buffer)
         return {
             key: Kept(
-                sum(buffer.width * plan.depths[buffer.name] for buffer in own),
+                sum(map(plan.buffer_bits, own)),
                 self._token_pj(own[0].writer, own) - self._token_pj(own[0].writer, []),
             )
             for key, own in buffers.items()
