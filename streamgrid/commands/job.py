@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
 from os import PathLike
@@ -47,8 +47,7 @@ from streamgrid.report.types import Provenance, Report, StoredDesign
 from streamgrid.rtl_templates.names import TOP, check_top
 from streamgrid.sim.backend import Backend, Tally
 
-Input = str | PathLike[str] | Frame
-Inputs = Input | Sequence[Input] | None
+Inputs = str | PathLike[str] | Frame | Sequence[str | PathLike[str] | Frame] | None
 # Up to this many frames are read once and held; more are read again for each pass.
 _FRAMES_HELD = 4
 
@@ -165,10 +164,8 @@ class Job:
                 if path.is_relative_to(folder):
                     self.loaded.files[path.relative_to(folder).as_posix()] = path
 
-    @contextmanager
-    def blaming(self) -> Iterator[None]:
-        with blaming_script(self.loaded.files.get(STORED_SCRIPT)):
-            yield
+    def blaming(self) -> AbstractContextManager[None]:
+        return blaming_script(self.loaded.files.get(STORED_SCRIPT))
 
     def _streamed(self, frame: PointCloud) -> int:
         usable = self.pipeline.approximation.usable(frame.points)

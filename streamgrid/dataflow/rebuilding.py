@@ -11,7 +11,8 @@ from streamgrid.dataflow.operator import Operator
 from streamgrid.dataflow.operators.compact import OverflowOutput
 from streamgrid.dataflow.operators.output import Output
 from streamgrid.dataflow.operators.reorder import Reorder, Restore, unshuffled
-from streamgrid.dataflow.operators.search import EXACT, Search, answered
+from streamgrid.dataflow.operators.search import EXACT, answered
+from streamgrid.dataflow.search import Search
 from streamgrid.dataflow.stream import Broadcast, Compacted, Stream
 
 

@@ -8,13 +8,14 @@ from itertools import pairwise
 
 import numpy as np
 
+from streamgrid.cloud.lazy import Lazy
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.dataflow.graph import array_names
 from streamgrid.dataflow.types import Unit
 from streamgrid.errors import InputError
 from streamgrid.geometry.pointmap import POINTMAP_VARIANTS, NormalizedPointmap, normalize_pointmap
 from streamgrid.host.pipeline import Frames, Pipeline
-from streamgrid.sim.backend import Arrays, Backend, Lazy
+from streamgrid.sim.backend import Arrays, Backend
 
 # Modelled: 12-byte points are read for the shift, for the scale, and to be written back.
 _NORMALIZE_BYTES = 4 * 12

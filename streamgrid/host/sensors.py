@@ -12,7 +12,7 @@ from streamgrid.cloud.lidar.sensor import Lidar
 from streamgrid.cloud.lidar.turns import Turn
 from streamgrid.errors import InputError
 from streamgrid.host.pipeline import Frames, Pipeline
-from streamgrid.report.types import Settings
+from streamgrid.settings import Settings
 
 # Settings on `auto` are chosen from this many turns, so that a long capture is read only once.
 SAMPLED_TURNS = 4

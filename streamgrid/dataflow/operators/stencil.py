@@ -121,7 +121,7 @@ class Patch(Vector):
         return Vector(self.values[i] for i in chosen.flat) if chosen.ndim else self.values[chosen]
 
     def dot(self, other: Any) -> Value:
-        """With weights in one list, or in a list for each row."""
+        """Takes its weights in one list, or in a list for each row."""
         is_table = not isinstance(other, Vector) and np.ndim(other[0]) == 1
         if is_table and any(len(row) != self._columns for row in other):
             raise GraphError(f"each row of weights must have {self._columns} numbers.")

@@ -25,7 +25,7 @@ _GUESSES = 4
 
 @dataclass(frozen=True, eq=False)
 class Edge:
-    """From the `writer` stage to one `port` of the `reader` stage."""
+    """The tokens that go from the `writer` stage to one `port` of the `reader` stage."""
 
     writer: str
     reader: str

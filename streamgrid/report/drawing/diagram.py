@@ -96,7 +96,7 @@ def _routes(graph: Graph) -> tuple[Rows, dict[Arrow, list[Place]]]:
 
 
 def _label_place(route: list[Place]) -> Place:
-    """In the odd row nearest its middle."""
+    """A label goes in the odd row nearest the middle of its route."""
     return route[(len(route) // 2 - 1) | 1]
 
 

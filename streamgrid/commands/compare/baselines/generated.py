@@ -18,14 +18,15 @@ from streamgrid.dataflow.graph import Graph, Stage, is_compact
 from streamgrid.dataflow.operator import divisors
 from streamgrid.dataflow.operators.declared import DeclaredGlobal
 from streamgrid.dataflow.operators.sample import Sample
-from streamgrid.dataflow.operators.search import Search
 from streamgrid.dataflow.operators.sort import KeySorter
 from streamgrid.dataflow.rebuilding import with_searches
 from streamgrid.dataflow.schedule.plan import Plan, schedule
 from streamgrid.dataflow.schedule.target import Target
+from streamgrid.dataflow.search import Search
 from streamgrid.driver.beats import port_of
 from streamgrid.errors import CheckError, InputError
-from streamgrid.report.types import Report, Setting, Settings
+from streamgrid.report.types import Report
+from streamgrid.settings import Setting, Settings
 from streamgrid.sim.arrival import lateness
 from streamgrid.sim.backend import Tally
 from streamgrid.sim.cycle.backend import CycleBackend
