@@ -112,8 +112,8 @@ class Patch(Vector):
         self._columns = columns
 
     def __getitem__(self, index: Any) -> Any:
-        places = np.arange(len(self))
-        places = places.reshape(-1, self._columns) if isinstance(index, tuple) else places
+        shape = (-1, self._columns) if isinstance(index, tuple) else (-1,)
+        places = np.arange(len(self)).reshape(shape)
         try:
             chosen = places[index]
         except IndexError as error:
