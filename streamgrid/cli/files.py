@@ -23,9 +23,9 @@ def add_reader_options(parser: argparse.ArgumentParser) -> None:
     add("--intrinsics", metavar="FILE|FX,FY,CX,CY", help="the camera of an RGB-D folder")
     add("--depth-scale", metavar="N", type=float, help="depth image units in a metre")
     add("--poses", metavar="FILE", help="camera-to-world poses of an RGB-D folder, or 'none'")
-    add("--metadata", metavar="FILE", help="an Ouster's .json, if it is not named as the capture")
-    add("--calibration", metavar="FILE", help="the angles of a Velodyne's beams")
-    add("--topic", metavar="NAME", help="which topic of a ROS bag or MCAP file holds the frames")
+    add("--metadata", metavar="FILE", help="an Ouster's .json, or a .toml that describes a sensor")
+    add("--calibration", metavar="FILE", help="a Velodyne's beams, in ROS's YAML")
+    add("--topic", metavar="NAME", help="the topic of a bag, or a capture's ADDRESS:PORT")
 
 
 def reader_options(args: argparse.Namespace) -> dict[str, str | float]:

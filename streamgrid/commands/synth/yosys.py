@@ -20,6 +20,7 @@ from streamgrid.rtl_templates.verilog import Rtl
 BOUNDARY = "(boundary)"
 NETLIST = "netlist.json"
 GATES = "netlist.v"
+_RECEIVER = re.compile(r"(?:\$flatten)?\\?queues\.(?:\$flatten)?\\?receiver\.")
 _INSTANCE = re.compile(r"(?:\$flatten)?\\?(s\d+_\w*)\.(?:\\?buffer(\d+)\.)?")
 
 
@@ -37,9 +38,11 @@ class Owners:
 
     def __init__(self, rtl: Rtl) -> None:
         self._stages = {module: stage for stage, module in module_names(rtl.top.plan).items()}
-        self._buffers = rtl.top.plan.buffers
+        self._buffers, self._packets = rtl.top.plan.buffers, rtl.top.plan.graph.packet_source
 
     def stage(self, name: str) -> str:
+        if self._packets and _RECEIVER.match(name):
+            return self._packets.name
         found = _INSTANCE.match(name)
         return self._stages.get(found[1], BOUNDARY) if found else BOUNDARY
 

@@ -37,7 +37,9 @@ class Receiver:
     counted as an overrun. Once it is `drained`, the design may run out its last turn.
     """
 
-    def __init__(self, m: Module, op: PacketSource) -> None:
+    def __init__(self, ungated: Module, op: PacketSource) -> None:
+        # By this name, synthesis counts its FIFO with its source's stage.
+        ungated.submodules.receiver = m = Module()
         self._op, lidar = op, op.lidar
         self.axi = port = PacketPort(lidar.layout.bus_bytes)
         m.d.comb += port.tready.eq(1)

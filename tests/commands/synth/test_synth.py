@@ -13,6 +13,7 @@ from streamgrid.commands.synth.command import synth
 from streamgrid.dataflow.schedule.plan import schedule
 from streamgrid.errors import CheckError, InputError, ToolError
 from streamgrid.rtl_templates.verilog import emit
+from tests.cloud.lidar.toys import toy_ouster
 
 LIBRARY = """library(tiny) {
   cell(INV) { area: 1; pin(A) { direction: input; } pin(Y) { direction: output; function: "!A"; } }
@@ -56,6 +57,13 @@ def test_cells_are_counted_in_their_own_stage(device, tmp_path):
     assert min(stages[yosys.BOUNDARY]["luts"], stages["times"]["flip_flops"]) > 0
     assert figures["memory_bits"] == report["memory_bits"]["total"]
     assert report["warnings"] == []
+
+
+def test_a_receivers_fifo_is_counted_in_its_source(tmp_path):
+    plan = schedule(sg.Graph(points=sg.source(lidar=toy_ouster())))
+    bits = yosys.inspect(emit(plan), tmp_path)
+    assert bits["points"] == plan.stage_bits(plan.graph.stages["points"]) > 0
+    assert bits[yosys.BOUNDARY] == 0
 
 
 def test_liberty_maps_the_logic_and_leaves_memories_as_modules(tmp_path):
