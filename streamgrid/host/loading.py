@@ -123,7 +123,7 @@ def _from_folder(folder: Path) -> Loaded:
     _, is_described, options = str(settings.get("lidar")).partition(".toml")
     if is_described and (folder / STORED_LIDAR).is_file():
         settings["lidar"] = f"{folder / STORED_LIDAR}{options}"
-    pipeline = loaded.pipeline.with_settings(settings)
+    pipeline = loaded.pipeline.with_settings({**loaded.pipeline.older_settings, **settings})
     stored, frame_load = design["options"], design.get("workload")
     name = report["pipeline"]
     return replace(loaded, pipeline=pipeline, name=name, options=stored, frame_load=frame_load)

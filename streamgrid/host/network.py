@@ -41,7 +41,8 @@ class NetworkPipeline(Pipeline):
 
     A subclass names its `task`, and gives a `host` that makes its outputs from `answers`.
     `deadlines` are those of the searches in turn, once a share has been profiled. `features` names
-    the attributes that are a converted network's channels after x, y and z.
+    the attributes that are a converted network's channels after x, y and z. `sort` says who makes
+    an `axis` split, the `chip` or the `host`; on `auto` it is as the network was trained.
     """
 
     network: Network | None = None
@@ -50,9 +51,11 @@ class NetworkPipeline(Pipeline):
     weights: str = "preset"
     deadlines: tuple[int | float | None, ...] | None = None
     features: str = AUTO
+    sort: str = AUTO
 
     task: ClassVar[str]
     unused: ClassVar[tuple[str, ...]] = IMPLIED
+    older_settings: ClassVar[Settings] = {"sort": "host"}
 
     def graph(self) -> Graph:
         searches = self._searches()
@@ -77,6 +80,8 @@ class NetworkPipeline(Pipeline):
     def __post_init__(self) -> None:
         if self.weights not in ("preset", "stream"):
             raise InputError(f"weights={self.weights} is unknown. Use preset or stream.")
+        if self.sort not in (AUTO, "chip", "host"):
+            raise InputError(f"sort={self.sort} is unknown. Use chip or host.")
 
     @property
     def architecture(self) -> Architecture | None:
@@ -108,7 +113,8 @@ class NetworkPipeline(Pipeline):
         return Pipeline.with_settings(replace(self, approximation=chosen), own)
 
     def resolved(self, frames: Frames) -> Self:
-        chosen, searches = self, self._searches()
+        searches = self._searches()
+        chosen = replace(self, sort=searches.sort)
         if isinstance(self.approximation.deadline, float):
             sample = [frames[i] for i in range(min(len(frames), _PROFILED_FRAMES))]
             searches = searches.profiled([shape for *_, shape in self._passes(sample)])
@@ -122,6 +128,10 @@ class NetworkPipeline(Pipeline):
         return chosen
 
     def _searches(self) -> Searches:
+        trained = self.network.searches.sort if self.network else "chip"
+        return replace(self._approximated(), sort=trained if self.sort == AUTO else self.sort)
+
+    def _approximated(self) -> Searches:
         """The searches as they were trained, unless another approximation replaces them all."""
         trained = self.network.searches if self.network else None
         if self.deadlines is None and trained and trained.approximation == self.approximation:

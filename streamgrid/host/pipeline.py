@@ -46,6 +46,8 @@ class Pipeline:
     least_frames: ClassVar[int] = 1
     # Whether quality cannot fall when a search sees more, which lets `explore` prune.
     monotone: ClassVar[bool] = False
+    # What a stored folder means by lacking a setting that is newer than it.
+    older_settings: ClassVar[Settings] = {}
     # Whether each frame's outputs can be mapped back on their own, as `--normalize` needs.
     normalizable: ClassVar[bool] = True
     # Whether its sources may be a LiDAR's packets. With a `host` of its own, it must say so.

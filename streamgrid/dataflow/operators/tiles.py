@@ -56,11 +56,11 @@ def _leaves(points: Stream, leaf: int, name: str) -> Stream:
     """Sorts each chunk along its widest axis, and then each slab of it along its own."""
     chunk = points.type.chunk
     slab = math.gcd(chunk, LEAVES_IN_SLAB * leaf)
-    points = _sorted_along_widest(points[XYZ], chunk, f"{name}.chunk")
-    return _sorted_along_widest(points, slab, f"{name}.slab") if leaf < slab < chunk else points
+    points = sorted_along_widest(points[XYZ], chunk, f"{name}.chunk")
+    return sorted_along_widest(points, slab, f"{name}.slab") if leaf < slab < chunk else points
 
 
-def _sorted_along_widest(points: Stream, run: int, name: str) -> Stream:
+def sorted_along_widest(points: Stream, run: int, name: str) -> Stream:
     def widest(box: Record) -> dict[str, Value]:
         x, y, z = (box[f"{axis}_max"] - box[f"{axis}_min"] for axis in XYZ)
         return {"x": (x >= y) & (x >= z), "y": y >= z}

@@ -139,8 +139,8 @@ class Converted(Model):
         """The index work as a function of (B, N, C) shapes, for a DataLoader's workers."""
         return self._linker
 
-    def follow(self, own: Mapping[str, Approximation]) -> None:
-        self._linker = Linker(replace(self._linker.searches, own=dict(own)))
+    def follow(self, searches: Searches) -> None:
+        self._linker = Linker(replace(self._linker.searches, own=searches.own, sort=searches.sort))
         self._linker.check()
 
     def layers(self) -> dict[str, RoundedLayer]:

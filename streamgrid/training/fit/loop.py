@@ -200,7 +200,7 @@ def _finished(trainer: Trainer, data: DataSet, labels: Labels) -> Trained:
     report: Report = {
         "format": FORMAT,
         "pipeline": model.description().task,
-        "settings": settings_of(model.approximation),
+        "settings": {**settings_of(model.approximation), "sort": network.searches.sort},
         "design": {"recipe": files.NETWORK, "options": {}},
         "provenance": {"version": __version__, "seed": recipe.seed, "torch": torch.__version__},
         "quality": quality if recipe.exact else in_8_bits,

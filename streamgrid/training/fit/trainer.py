@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import time
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import islice
 from pathlib import Path
 
@@ -120,7 +120,9 @@ class Trainer:
     def restore(self, path: Path) -> None:
         tensors, head = load_tensors(path)
         # A setting that is newer than the checkpoint had its default.
-        run = {"weight_bits": WEIGHT_BITS, **asdict(Approximation()), **head.get("run", {})}
+        run = {"weight_bits": WEIGHT_BITS, "sort": "host", **asdict(Approximation())}
+        run |= head.get("run", {})
+        self.model.follow(replace(self.model.linker().searches, sort=run["sort"]))
         for name, now in json.loads(json_text(self._identity())).items():
             if (then := run.get(name)) != now:
                 shown = isinstance(now, int | float) or name in ("split", "engine")

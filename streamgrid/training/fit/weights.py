@@ -90,7 +90,7 @@ def load_model(folder: str | PathLike[str], module: nn.Module | None = None) -> 
             module, torch.rand(2, searches.description.points, 3, generator=torch.Generator())
         )
         model = convert(module, example, searches.approximation)
-    model.follow(searches.own)
+    model.follow(searches)
     load_weights(model, tensors)
     model.set_weight_bits(head.get("weight_bits", {}))
     model.set_quantized(head["quantized"])

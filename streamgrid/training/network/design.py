@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 from streamgrid.checks import whole
 from streamgrid.dataflow.graph import Graph
 from streamgrid.dataflow.operators.dense import MAX_MULTIPLIERS, dense
 from streamgrid.dataflow.operators.gather import Unroll, gather
+from streamgrid.dataflow.operators.inputs import source
 from streamgrid.dataflow.operators.interpolate import interpolate
 from streamgrid.dataflow.operators.reorder import unshuffled
 from streamgrid.dataflow.operators.rounding import WEIGHT_FRACTION, rounded_shift
+from streamgrid.dataflow.operators.splitting import in_input_order, split_on_chip
 from streamgrid.dataflow.operators.window_search import nearest_features
 from streamgrid.dataflow.stream import Computed, Stream
 from streamgrid.dataflow.tracing.expressions import Record, Vector, where
@@ -56,7 +59,21 @@ def network_graph(
         shares = {
             n: min(math.ceil(count * own / total), MAX_MULTIPLIERS) for n, own in work.items()
         }
-    return Graph(logits=_Design(searches, blocks, shares, load)[searches.description.logits])
+    points = _points(searches)
+    logits = _Design(searches, points, blocks, shares, load)[searches.description.logits]
+    if searches.splits_on_chip and searches.description.task == "segment":
+        logits = in_input_order(logits, points)
+    return Graph(logits=logits)
+
+
+def _points(searches: Searches) -> Stream:
+    """The source's points, split."""
+    chosen, further = searches.approximation, searches.description.channels - 3
+    attributes = {FEATURES: fixed(BITS, signed=True, count=further)} if further else {}
+    if not searches.splits_on_chip:
+        return source(SOURCE, chosen, attributes=attributes | searches.index_attributes())
+    whole_frame = replace(chosen, split="serial", chunk=searches.tokens(SOURCE), chunks=1)
+    return split_on_chip(source(SOURCE, whole_frame, attributes=attributes), chosen)
 
 
 def multiply_accumulates(searches: Searches) -> dict[str, int]:
@@ -74,17 +91,16 @@ class _Design(dict[str, Stream]):
     def __init__(
         self,
         searches: Searches,
+        points: Stream,
         blocks: Mapping[str, Integers],
         shares: Mapping[str, int],
         load: bool,
     ) -> None:
         super().__init__()
         self._searches, self._blocks, self._shares, self._load = searches, blocks, shares, load
-        self._description, attributes = searches.description, searches.index_attributes()
-        for step in self._description.all(Attributes):
-            attributes[FEATURES] = fixed(BITS, signed=True, count=step.width)
+        self._description = searches.description
         # A stored PointNet2 has buffers for the indices that its samples carry.
-        self._index = IndexStreams(searches, attributes, carried=searches.architecture is not None)
+        self._index = IndexStreams(searches, points, carried=searches.architecture is not None)
 
     def __missing__(self, name: str) -> Stream:
         self[name] = self._built(self._description.values(name))

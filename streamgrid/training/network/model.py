@@ -46,8 +46,8 @@ class Model(nn.Module):
         """The index work as a function of a batch of shapes, for a DataLoader's workers."""
         raise NotImplementedError
 
-    def follow(self, own: Mapping[str, Approximation]) -> None:
-        """Gives the searches of these names their own approximations."""
+    def follow(self, searches: Searches) -> None:
+        """Takes over the approximations that their searches have, and where they sort."""
         raise NotImplementedError
 
     def layers(self) -> dict[str, RoundedLayer]:
@@ -72,7 +72,7 @@ class Model(nn.Module):
 
     def profile(self, shapes: Sequence[np.ndarray]) -> None:
         """Turns a deadline that is a share, such as 0.25, into steps, measured on `shapes`."""
-        self.follow(self.linker().searches.profiled(shapes).own)
+        self.follow(self.linker().searches.profiled(shapes))
 
     def answers(self, near: Neighborhoods) -> tuple[Tensor, Tensor]:
         """The logits as packed rows, and the rows for which the hardware gives any."""

@@ -13,12 +13,14 @@ from streamgrid.cloud.arrays import Array, to_numpy
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.cloud.splits import slots_of
 from streamgrid.dataflow.graph import Graph
+from streamgrid.dataflow.operators.inputs import source
+from streamgrid.dataflow.operators.splitting import ROW
 from streamgrid.dataflow.types import XYZ, Tokens
 from streamgrid.driver.encoding import encode
 from streamgrid.errors import InputError
 from streamgrid.training.batched import looked_up, outputs_by_slot
 from streamgrid.training.network.description import SOURCE, Blend, Sample, Search
-from streamgrid.training.network.searches import ROW, IndexStreams, Searches
+from streamgrid.training.network.searches import IndexStreams, Searches
 
 
 class Neighborhoods(NamedTuple):
@@ -55,7 +57,10 @@ class Linker:
 
     @cached_property
     def graph(self) -> Graph:
-        streams = IndexStreams(self.searches, self.searches.index_attributes())
+        attributes = self.searches.index_attributes()
+        streams = IndexStreams(
+            self.searches, source(SOURCE, self.searches.approximation, attributes=attributes)
+        )
         outputs = [
             streams.blended(step).distance2 if isinstance(step, Blend) else streams[step.name].index
             for step in self.listed
@@ -75,7 +80,9 @@ class Linker:
         points = checked_points(self.searches, frames)
         step = float(self.searches.approximation.resolution)
         steps = np.floor(np.divide(points[:, :3], step, dtype=np.float64)).astype(np.int32)
-        inputs, places = self._rows_in_slots(frames)
+        # The chip's sort is the host's, but of the points once they are quantised.
+        placed = steps if self.searches.splits_on_chip else points[:, :3]
+        inputs, places = self._rows_in_slots(np.split(placed, np.cumsum([*map(len, frames)])[:-1]))
         found = (
             outputs_by_slot(self.graph, self._sources(steps, inputs, places)) if self.listed else {}
         )
@@ -104,7 +111,7 @@ class Linker:
         chosen = self.searches.approximation
         split, places = split_of(chosen), np.full((len(frames), self.searches.tokens(SOURCE)), -1)
         for frame, own in zip(frames, places, strict=True):
-            slots = slots_of(split, frame[:, :3], chosen.chunk)
+            slots = slots_of(split, frame, chosen.chunk)
             if len(slots) > len(own):
                 raise InputError(
                     f"a shape has {len(frame):,} points, but the model's {chosen.chunks} chunks "

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import fields
 from typing import cast
 
@@ -21,6 +21,7 @@ from streamgrid.training.network.linking import linked, linker_from
 from streamgrid.training.network.model import FloatPass, Input, Model
 from streamgrid.training.network.neighborhoods import Linker, Neighborhoods
 from streamgrid.training.network.passes import side_by_side
+from streamgrid.training.network.searches import Searches
 from streamgrid.training.operators import literal
 
 
@@ -37,7 +38,7 @@ class PointNet2(Model):
     ) -> None:
         super().__init__()
         points, description = architecture.points, described(architecture)
-        self.architecture = architecture
+        self.architecture, self._sort = architecture, "chip"
         approximation = approximation or approximation_for(points, EXACT)
         self.approximation = for_unit_ball(with_chunk_for(approximation, points), points)
         inputs = {step.name: description.input_width(step) for step in description.all(Dense)}
@@ -101,12 +102,12 @@ class PointNet2(Model):
             for name, layer in self.named_modules()
             if isinstance(layer, (SetAbstraction, FeaturePropagation)) and layer.approximation
         }
-        return literal(
-            {"architecture": architecture, "approximation": self.approximation, "own": own}
-        )
+        shared = {"approximation": self.approximation, "own": own, "sort": self._sort}
+        return literal({"architecture": architecture, **shared})
 
-    def follow(self, own: Mapping[str, Approximation]) -> None:
-        for name, approximation in own.items():
+    def follow(self, searches: Searches) -> None:
+        self._sort = searches.sort
+        for name, approximation in searches.own.items():
             layer = cast(SetAbstraction | FeaturePropagation, self.get_submodule(name))
             layer.approximation = approximation
 

@@ -16,6 +16,7 @@ from streamgrid.dataflow.graph import Graph
 from streamgrid.dataflow.operators.inputs import source
 from streamgrid.dataflow.operators.sample import sample
 from streamgrid.dataflow.operators.search import knn, range_search
+from streamgrid.dataflow.operators.splitting import ROW
 from streamgrid.dataflow.operators.window_search import first_in_ball
 from streamgrid.dataflow.stream import Stream
 from streamgrid.dataflow.tracing.functions import sqrt
@@ -26,8 +27,6 @@ from streamgrid.sim.profiling import with_profiled_deadline
 from streamgrid.training.network.architecture import Architecture, Level, described
 from streamgrid.training.network.description import SOURCE, Blend, Description, Sample, Search
 
-# The attribute that has each point's place in the input, for `select="first"`.
-ROW = "row"
 _ROOT_FRACTION = 4
 
 
@@ -35,13 +34,19 @@ _ROOT_FRACTION = 4
 class Searches:
     """A network's searches follow `approximation`, except those that `own` names.
 
-    A `PointNet2` also has the `architecture` from which its description came.
+    A `PointNet2` also has the `architecture` from which its description came. With `sort="chip"`,
+    the hardware makes an `axis` split itself. Any other split is the host's.
     """
 
     description: Description
     approximation: Approximation
     own: Mapping[str, Approximation] = field(default_factory=dict)
     architecture: Architecture | None = None
+    sort: str = "chip"
+
+    @property
+    def splits_on_chip(self) -> bool:
+        return self.sort == "chip" and self.approximation.split == "axis"
 
     def chunk(self, level: str) -> int:
         """A chunk's share of the source's points or a sample's, in whole leaves if it is uneven."""
@@ -99,7 +104,9 @@ class Searches:
         unhurried: Approximation,
         backend: Backend,
     ) -> None:
-        streams = IndexStreams(replace(self, own={search.name: unhurried}), {})
+        streams = IndexStreams(
+            replace(self, own={search.name: unhurried}), source(SOURCE, self.approximation)
+        )
         backend.run(Graph(found=streams[search.name].index), shapes)
 
     def index_attributes(self) -> dict[str, Field]:
@@ -111,7 +118,7 @@ class Searches:
     def to_json(self) -> dict[str, Any]:
         """A `PointNet2` is given by its architecture, and any other network by its description."""
         own = {name: asdict(each) for name, each in self.own.items()}
-        shared = {"approximation": asdict(self.approximation), "own": own}
+        shared = {"approximation": asdict(self.approximation), "own": own, "sort": self.sort}
         if self.architecture:
             return {"architecture": asdict(self.architecture), **shared}
         return {"description": self.description.to_json(), **shared}
@@ -127,25 +134,24 @@ class Searches:
         else:
             description = Description.from_json(**stored["description"])
         own = {name: Approximation(**each) for name, each in stored["own"].items()}
-        return cls(description, Approximation(**stored["approximation"]), own, architecture)
+        approximation = Approximation(**stored["approximation"])
+        return cls(description, approximation, own, architecture, stored.get("sort", "host"))
 
 
 class IndexStreams(dict[str, Stream]):
-    """The source, and each sample and search among positions, built when it is first asked for.
+    """The split `points`, and each sample and search among positions, built when it is asked for.
 
     A sample of a sample has the `index` of its own input, unless that of the source is `carried`.
     """
 
-    def __init__(
-        self, searches: Searches, attributes: Mapping[str, Field], carried: bool = False
-    ) -> None:
-        super().__init__({SOURCE: source(SOURCE, searches.approximation, attributes=attributes)})
+    def __init__(self, searches: Searches, points: Stream, carried: bool = False) -> None:
+        super().__init__({SOURCE: points})
         self._searches, self._carried = searches, carried
 
     def __missing__(self, name: str) -> Stream:
         step = self._searches.description.steps[name]
         if isinstance(step, Sample):
-            below = self[step.of] if self._carried else self[step.of][XYZ]
+            below = self[step.of] if self._carried and step.of != SOURCE else self[step.of][XYZ]
             self[name] = sample(below, self._searches.chunk(name), name=name)
         else:
             assert isinstance(step, Search) and step.among is None

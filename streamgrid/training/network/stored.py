@@ -16,13 +16,14 @@ from streamgrid.cloud.files.writing import replacing
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.dataflow.graph import Graph
 from streamgrid.dataflow.operators.rounding import multiplier_and_shift
+from streamgrid.dataflow.operators.splitting import ROW
 from streamgrid.errors import InputError
 from streamgrid.training.network.architecture import Architecture
 from streamgrid.training.network.description import Attributes, Dense
 from streamgrid.training.network.design import FEATURES, network_graph
 from streamgrid.training.network.folder import json_text
 from streamgrid.training.network.formats import Integers, coded_attributes
-from streamgrid.training.network.searches import ROW, Searches
+from streamgrid.training.network.searches import Searches
 
 FORMAT = 2
 _DAMAGE = (

@@ -116,7 +116,7 @@ def test_a_saved_network_runs_on_frames_as_they_are(kind, backend, tmp_path):
     result = sg.run(*files, tmp_path / "out", backend=backend, target=HASTY)
     expected = integer_forward(export(model), channels_last(shapes))
     assert np.array_equal(result.outputs["logits"] * 256, expected) and len(expected.unique()) > 8
-    assert "normalise" not in str(result.report["host_steps"])
+    assert [step["name"] for step in result.report["host_steps"]] == ["quantise"]
     with pytest.raises(InputError, match=r"within ±8" if kind.shape[0] == 3 else "features=NAME"):
         sg.run(
             tmp_path / "out", 10 * channels_last(shapes)[0, :, :3], backend="cycle", target=HASTY

@@ -110,6 +110,18 @@ def test_training_in_8_bits_tracks_the_integers_and_the_floats(task, models):
     assert 0 < (floats - integers).abs().mean() < 0.1 * spread
 
 
+@pytest.mark.parametrize("task", TASKS)
+def test_the_chip_splits_unless_the_host_is_asked_to(task, models):
+    def steps(**settings):
+        result = sg.run(
+            models / task, frames()[:1], backend="cycle", target=HASTY, settings=settings
+        )
+        return {step["name"] for step in result.report["host_steps"]}
+
+    assert steps() == {"normalise", "quantise"}
+    assert steps(sort="host") - steps() == {"sort", *["restore order"] * (task == "segment")}
+
+
 def test_frames_of_any_size_and_with_skipped_rows_are_segmented(models):
     points = np.concatenate([frame.points for frame in frames()[:2]])[:100] * 50 + 7
     points[3] = np.nan

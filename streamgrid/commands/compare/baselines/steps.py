@@ -13,6 +13,7 @@ from streamgrid.dataflow.operators.reorder import Reorder, Restore
 from streamgrid.dataflow.operators.sample import Sample
 from streamgrid.dataflow.operators.sort import KeySorter
 from streamgrid.dataflow.operators.source import Source
+from streamgrid.dataflow.operators.splitting import Cut, Uncut
 from streamgrid.dataflow.schedule.plan import Plan
 from streamgrid.dataflow.search import Search
 from streamgrid.dataflow.stream import Stream
@@ -137,7 +138,9 @@ def _stage_behind(graph: Graph, stage: Stage, stream: Stream) -> str:
 
 
 def _unordered(graph: Graph, name: str) -> str:
-    """The stage `name`, or the one before its reordering: only our engines shuffle."""
-    while isinstance(graph.stages[name].operator, Reorder | Restore):
+    """The stage `name`, or that before its reordering: only our engines and our split shuffle."""
+    while isinstance(operator := graph.stages[name].operator, Reorder | Restore | Cut | Uncut):
         name = graph.stages[name].producers["tokens"]
+        if isinstance(operator, Cut):
+            name = graph.stages[name].producers["tokens"]
     return name

@@ -20,6 +20,7 @@ from streamgrid.commands.compare.baselines.trees import Walks, walked
 from streamgrid.dataflow.graph import is_compact
 from streamgrid.dataflow.operators.distance_logic import distance_logic
 from streamgrid.dataflow.operators.sample import Sample
+from streamgrid.dataflow.operators.window_search import WindowSearch
 from streamgrid.driver.beats import port_of
 from streamgrid.sim.backend import in_memory
 from streamgrid.sim.cost.energy import Energy, leakage_energy
@@ -45,6 +46,8 @@ class Unsplit(Baseline):
 
     def design(self) -> Design:
         study, report = self.study, self.study.result.report
+        if any(isinstance(step.operator, WindowSearch) for step in study.steps()):
+            raise NotApplicable("has no model of a search among features or for the first k")
         memory, activity, energy, cycles = Counter[str](), Counter[str](), Energy(), 0
         for workload in study.workloads:
             ledger = self.run(workload)

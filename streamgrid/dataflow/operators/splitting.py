@@ -1,0 +1,81 @@
+"""The `axis` split on chip: a frame is sorted as one chunk and cut again, and results go back."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Set
+from dataclasses import replace
+
+from streamgrid.cloud.approximation import Approximation
+from streamgrid.dataflow.operator import Operator, Read, Schedule
+from streamgrid.dataflow.operators.reorder import Restore, unshuffled
+from streamgrid.dataflow.operators.tiles import sorted_along_widest
+from streamgrid.dataflow.stream import Stream
+from streamgrid.dataflow.timing import Timing
+from streamgrid.dataflow.types import SLOT
+
+# The field that has each point's place in the input.
+ROW = "row"
+
+
+def split_on_chip(frame: Stream, approximation: Approximation, name: str = "split") -> Stream:
+    """The points of a `frame` of one chunk, in slabs along its widest axis, each with its `row`.
+
+    Ties keep their order, and empty slots come last.
+    """
+    return Cut(sorted_along_widest(frame, frame.type.chunk, name), approximation, name).output
+
+
+def in_input_order(results: Stream, points: Stream, name: str = "unsplit") -> Stream:
+    """The `results` for each of `points`, which `split_on_chip` gave, back in the frame's order."""
+    return Restore(Uncut(unshuffled(results), points, name).output).output
+
+
+class _Recut(Operator):
+    """Passes tokens on at a steady rate, in other chunks. Latency 1.
+
+    Each output field is `copied` from a port's field. A token's place holds even if it is invalid.
+    """
+
+    copied: dict[str, tuple[str, str]]
+
+    def needs(self, live: Set[str]) -> Mapping[str, Set[str]]:
+        wanted = [self.copied[name] for name in live]
+        return {port: {field for own, field in wanted if own == port} for port in self.inputs}
+
+    def period_divisor(self) -> int:
+        return self.type.tokens
+
+    def schedule(self, period: int, arriving: Mapping[str, Timing]) -> Schedule:
+        reads = Timing.even(period, self.type.tokens)
+        return Schedule(
+            {port: Read.in_order(port, reads) for port in self.inputs}, reads.delayed(1)
+        )
+
+
+class Cut(_Recut):
+    """Cuts a sorted frame into the chunks of `approximation`."""
+
+    def __init__(self, tokens: Stream, approximation: Approximation, name: str) -> None:
+        super().__init__(name, tokens=tokens)
+        given = tokens.type
+        self.copied = {ROW if field == SLOT else field: ("tokens", field) for field in given.fields}
+        self.type = replace(
+            given,
+            fields={name: given.fields[field] for name, (_, field) in self.copied.items()},
+            chunk=approximation.chunk,
+            chunks=given.tokens // approximation.chunk,
+            order=given.made_into(self, None),
+            approximation=approximation,
+        )
+
+
+class Uncut(_Recut):
+    """Joins the chunks into the sorted frame again, with each token's `row` as its slot."""
+
+    def __init__(self, tokens: Stream, points: Stream, name: str) -> None:
+        super().__init__(name, tokens=tokens, rows=points[ROW])
+        self.join(tokens, points)
+        self.copied = {field: ("tokens", field) for field in tokens.names} | {SLOT: ("rows", ROW)}
+        frame = points.producer.inputs["tokens"].type
+        fields = {**tokens.type.fields, SLOT: frame.fields[SLOT]}
+        self.type = replace(frame, fields=fields, filtered=tokens.type.filtered)
