@@ -19,7 +19,7 @@ from streamgrid.cloud.approximation import AUTO
 from streamgrid.cloud.arrays import to_numpy
 from streamgrid.cloud.files import read_frames
 from streamgrid.cloud.files.options import ReadOptions
-from streamgrid.cloud.lidar.recording import metadata_file
+from streamgrid.cloud.files.sensors import metadata_file
 from streamgrid.cloud.lidar.turns import Turn
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.commands.targeting import FrameLoad, frame_load, longest_periods, planned_rates

@@ -21,9 +21,9 @@ from streamgrid.cloud.files.bag_storage import (
 )
 from streamgrid.cloud.files.options import ReadOptions
 from streamgrid.cloud.files.pointcloud2 import from_message
+from streamgrid.cloud.files.sensors import is_lidar_packet, turns_of
 from streamgrid.cloud.lazy import Lazy
 from streamgrid.cloud.lidar.arrivals import Datagram
-from streamgrid.cloud.lidar.recording import is_lidar_packet, turns_of
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.errors import InputError
 

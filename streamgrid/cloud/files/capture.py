@@ -16,8 +16,8 @@ import dpkt
 
 from streamgrid.cloud.files.options import ReadOptions
 from streamgrid.cloud.files.pcap import DamageError, Record, records
+from streamgrid.cloud.files.sensors import recogniser, turns_of
 from streamgrid.cloud.lidar.arrivals import Datagram
-from streamgrid.cloud.lidar.recording import recogniser, turns_of
 from streamgrid.cloud.lidar.turns import Recording
 from streamgrid.errors import InputError
 

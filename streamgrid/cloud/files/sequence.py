@@ -26,9 +26,9 @@ from streamgrid.cloud.files.formats import (
 from streamgrid.cloud.files.options import AnyPath, ReadOptions
 from streamgrid.cloud.files.paths import expand, files_in, without_results
 from streamgrid.cloud.files.rgbd_folder import is_rgbd_folder, rgbd_frames
+from streamgrid.cloud.files.sensors import metadata_file
 from streamgrid.cloud.header import Header, shared_header
 from streamgrid.cloud.lazy import Lazy
-from streamgrid.cloud.lidar.recording import metadata_file
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.errors import InputError
 

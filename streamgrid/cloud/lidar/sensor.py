@@ -19,6 +19,8 @@ PLACE_FRACTION = 20
 # Divided by the rows, the entries by which a unit's delays may stray from half the stagger. Models
 # of fewer beams come in more arrangements.
 _SPARE_DELAYS = 2**13
+# A design's FIFO allows for packets that come early by this share of their period.
+USUAL_JITTER = 0.5
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,8 +11,7 @@ import numpy as np
 from streamgrid.cloud.approximation import Approximation
 from streamgrid.cloud.lidar.calibration import MAX_ORIGIN
 from streamgrid.cloud.lidar.layout import Bits
-from streamgrid.cloud.lidar.recording import USUAL_JITTER
-from streamgrid.cloud.lidar.sensor import Lidar
+from streamgrid.cloud.lidar.sensor import USUAL_JITTER, Lidar
 from streamgrid.dataflow.operator import Memory
 from streamgrid.dataflow.operators.map import Map
 from streamgrid.dataflow.operators.pixels import (

@@ -9,24 +9,19 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from streamgrid.cloud.files.options import ReadOptions
 from streamgrid.cloud.lidar import ouster
 from streamgrid.cloud.lidar.arrivals import Arrivals, Datagram, as_rows
 from streamgrid.cloud.lidar.described import BUNDLED, Description, ros_calibration, small_file
 from streamgrid.cloud.lidar.names import bundled_descriptions
-from streamgrid.cloud.lidar.sensor import Lidar
+from streamgrid.cloud.lidar.sensor import USUAL_JITTER, Lidar
 from streamgrid.cloud.lidar.sequencing import Count, Stamps
 from streamgrid.cloud.lidar.turns import Recording
 from streamgrid.errors import InputError
 
-if TYPE_CHECKING:
-    from streamgrid.cloud.files.options import ReadOptions
-
-# A design's FIFO allows for packets that come early by this share of their period.
-USUAL_JITTER = 0.5
 # Arrival times that bunch more pixels than this are the recorder's doing, and size no FIFO.
 _MOST_BURST_PIXELS, _MOST_BURST_PACKETS = 2**13, 256
 _SAMPLED_PACKETS = 64
