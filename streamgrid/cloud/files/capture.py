@@ -15,7 +15,7 @@ from typing import IO, overload
 import dpkt
 
 from streamgrid.cloud.files.options import ReadOptions
-from streamgrid.cloud.files.pcap import DamageError, Record, records
+from streamgrid.cloud.files.pcap import Captured, DamageError, records
 from streamgrid.cloud.files.sensors import recogniser, turns_of
 from streamgrid.cloud.lidar.arrivals import Datagram
 from streamgrid.cloud.lidar.turns import Recording
@@ -128,7 +128,7 @@ def _chosen(streams: dict[str, _Stream], topic: str | None) -> _Stream:
 
 
 def _datagrams(
-    packets: Iterable[Record], losses: list[str]
+    packets: Iterable[Captured], losses: list[str]
 ) -> Iterator[tuple[int, bytes, _Fragments]]:
     """Each whole UDP datagram, when its last fragment came, and from which address."""
     waiting: dict[tuple[bytes, bytes, int], _Fragments] = {}
@@ -171,7 +171,7 @@ def _datagrams(
         )
 
 
-def _ip_packets(file: IO[bytes], losses: list[str]) -> Iterator[Record]:
+def _ip_packets(file: IO[bytes], losses: list[str]) -> Iterator[Captured]:
     """The records that hold IPv4, each from its IP header on."""
     unknown = Counter[int]()
     try:
@@ -181,7 +181,7 @@ def _ip_packets(file: IO[bytes], losses: list[str]) -> Iterator[Record]:
                 continue
             header = _link_header(link, data)
             if len(data) >= header + _IP_HEADER and data[header] >> 4 == 4:
-                yield Record(time, link, offset + header, data[header:], size - header)
+                yield Captured(time, link, offset + header, data[header:], size - header)
     except DamageError as damage:
         losses.append(
             f"it is cut short or damaged at byte {damage.args[0]:,} of {file.seek(0, 2):,}. Copy "

@@ -23,7 +23,7 @@ _ORDERS = {b"\x1a\x2b\x3c\x4d": ">", b"\x4d\x3c\x2b\x1a": "<"}
 _PACKET_BLOCKS = {pcapng.PCAPNG_BT_EPB: "8xIIIII", pcapng.PCAPNG_BT_PB: "8xH2xIIII"}
 
 
-class Record(NamedTuple):
+class Captured(NamedTuple):
     """A frame of the `link` type, at `time` in nanoseconds. It was sent with `size` bytes."""
 
     time: int
@@ -43,7 +43,7 @@ class _Interface(NamedTuple):
     epoch: int
 
 
-def records(file: IO[bytes]) -> Iterator[Record]:
+def records(file: IO[bytes]) -> Iterator[Captured]:
     """Every whole record. Raises `DamageError` after them, unless the file ends there."""
     magic = file.read(4)
     file.seek(0)
@@ -61,7 +61,7 @@ def _exactly(file: IO[bytes], count: int, start: int) -> bytes:
     return data
 
 
-def _pcap_records(file: IO[bytes]) -> Iterator[Record]:
+def _pcap_records(file: IO[bytes]) -> Iterator[Captured]:
     head = _exactly(file, pcap.FileHdr.__hdr_len__, 0)
     magic = int.from_bytes(head[:4])
     kind = pcap.MAGIC_TO_PKT_HDR[magic]
@@ -75,10 +75,12 @@ def _pcap_records(file: IO[bytes]) -> Iterator[Record]:
             raise DamageError(start)
         time, offset = header.tv_sec * 10**9 + header.tv_usec * tick, file.tell()
         # The upper half of the link type tells of checksums at the frames' ends.
-        yield Record(time, link & 0xFFFF, offset, _exactly(file, header.caplen, start), header.len)
+        yield Captured(
+            time, link & 0xFFFF, offset, _exactly(file, header.caplen, start), header.len
+        )
 
 
-def _pcapng_records(file: IO[bytes]) -> Iterator[Record]:
+def _pcapng_records(file: IO[bytes]) -> Iterator[Captured]:
     order, interfaces, time = "<", list[_Interface](), 0
     while first := file.read(1):
         start = file.tell() - 1
@@ -105,7 +107,7 @@ def _pcapng_records(file: IO[bytes]) -> Iterator[Record]:
                 continue
         except (dpkt.Error, struct.error, IndexError, ValueError) as error:
             raise DamageError(start) from error
-        yield Record(time, link, start + at, block[at:-4][:kept], size)
+        yield Captured(time, link, start + at, block[at:-4][:kept], size)
 
 
 def _interface(block: bytes, order: str) -> _Interface:

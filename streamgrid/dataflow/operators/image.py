@@ -18,7 +18,7 @@ from streamgrid.dataflow.operators.map import Map
 from streamgrid.dataflow.operators.pixels import COLUMN, LEAST_PIXEL_CYCLES, ROW, OnPixels, Places
 from streamgrid.dataflow.operators.reorder import unshuffled
 from streamgrid.dataflow.operators.search import EXACT
-from streamgrid.dataflow.operators.selection import Level, selection_network
+from streamgrid.dataflow.operators.selection import Comparators, selection_network
 from streamgrid.dataflow.search import Search
 from streamgrid.dataflow.stream import Stream
 from streamgrid.dataflow.timing import Timing
@@ -145,7 +145,7 @@ class ImageScan(OnPixels):
         self.units = -(-count // self.steps)
 
     @property
-    def network(self) -> Sequence[Level]:
+    def network(self) -> Sequence[Comparators]:
         return selection_network(self.units, self.others)
 
     @property

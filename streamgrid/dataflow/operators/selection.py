@@ -7,7 +7,7 @@ from functools import cache
 
 
 @dataclass(frozen=True)
-class Level:
+class Comparators:
     """Each of `pairs` leaves its lesser key on its first wire. Later levels read only `kept`."""
 
     pairs: tuple[tuple[int, int], ...]
@@ -15,7 +15,7 @@ class Level:
 
 
 @cache
-def selection_network(inputs: int, outputs: int) -> tuple[Level, ...]:
+def selection_network(inputs: int, outputs: int) -> tuple[Comparators, ...]:
     """Batcher's odd-even merge sort, less all that the first `outputs` wires do not depend on."""
     levels, run = [], 1
     while run < inputs:
@@ -29,6 +29,6 @@ def selection_network(inputs: int, outputs: int) -> tuple[Level, ...]:
     needed, pruned = set(range(min(inputs, outputs))), []
     for pairs in reversed(levels):
         if used := tuple(pair for pair in pairs if needed & set(pair)):
-            pruned.append(Level(used, frozenset(needed)))
+            pruned.append(Comparators(used, frozenset(needed)))
             needed |= {wire for pair in used for wire in pair}
     return tuple(reversed(pruned))

@@ -6,11 +6,13 @@ from collections.abc import Sequence
 
 from amaranth import C, Module, Mux, Signal, Value
 
-from streamgrid.dataflow.operators.selection import Level
+from streamgrid.dataflow.operators.selection import Comparators
 from streamgrid.rtl_templates.parts.basics import register, wire
 
 
-def selected(m: Module, keys: Sequence[Value], network: Sequence[Level], count: int) -> list[Value]:
+def selected(
+    m: Module, keys: Sequence[Value], network: Sequence[Comparators], count: int
+) -> list[Value]:
     """The least `count` of `keys` in order, a cycle later for each level of `network`."""
     wires = dict(enumerate(keys))
     for level in network:

@@ -9,7 +9,7 @@ from amaranth.lib.wiring import Out
 from streamgrid.dataflow.timing import Timing, span_of
 
 
-class Sequencer(wiring.Component):
+class LoopCounters(wiring.Component):
     """Sets `strobe`, from a register, in each cycle in which `timing` moves a word."""
 
     def __init__(self, timing: Timing) -> None:
@@ -50,6 +50,6 @@ class Sequencer(wiring.Component):
 
 
 def strobe_at(m: Module, timing: Timing) -> Signal:
-    sequencer = Sequencer(timing)
-    m.submodules += sequencer
-    return sequencer.strobe
+    counters = LoopCounters(timing)
+    m.submodules += counters
+    return counters.strobe
