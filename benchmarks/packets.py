@@ -2,7 +2,7 @@
 
 points   the chip's points beside those of ouster-sdk or velodyne-decoder
 denoise  agreement with exact search, and memory
-timed    denoise with packets at their recorded times, at 60 MHz
+timed    the front end with packets at their recorded times, at the slowest clock that it accepts
 damaged  denoise with 5% of one turn's packets lost or shuffled, and then a clean turn
 knn      the image engine's recall, and its flags against brute force on the chip's coordinates
 long     peak memory for 100 and 1,000 generated turns; it takes no capture
@@ -23,6 +23,7 @@ import streamgrid as sg
 from streamgrid.cloud.lidar.generated import street_recording
 from streamgrid.cloud.lidar.names import lidar_named
 from streamgrid.cloud.lidar.turns import Recording
+from streamgrid.dataflow.operators.packets import MOST_LOAD
 from streamgrid.units import BITS_IN_KIB
 
 TURNS = 2
@@ -43,11 +44,12 @@ def makers_points(capture):
     return np.concatenate([to_xyz(ranges)[ranges > 0] for ranges in images])
 
 
-def points(capture, backend):
-    def survivors(approximation):
-        return sg.Graph(points=sg.source("points", approximation).compact())
+def front_end(approximation):
+    return sg.Graph(points=sg.source("points", approximation).compact())
 
-    ours = sg.run(survivors, capture, backend=backend).outputs["points"]
+
+def points(capture, backend):
+    ours = sg.run(front_end, capture, backend=backend).outputs["points"]
     theirs = makers_points(capture)
     apart = np.maximum(*(KDTree(a).query(b)[0].max() for a, b in [(ours, theirs), (theirs, ours)]))
     over = (KDTree(theirs).query(ours)[0] > 0.03).sum()
@@ -70,8 +72,10 @@ def denoise(capture, backend):
 
 
 def timed(capture, backend):
-    options = {"backend": backend, "limit": TURNS, "target": sg.Target(clock=60e6)}
-    return summary(sg.run("denoise", capture, **options).report)
+    turns_a_second = 1 / sg.read_frames(capture)[0].lidar.turn_seconds
+    clock = (sg.plan(front_end, capture).report["period"] + 1) * turns_a_second / MOST_LOAD
+    report = sg.run(front_end, capture, backend=backend, target=sg.Target(clock=clock)).report
+    return f"at {clock / 1e6:.2f} MHz: {report['packets']}"
 
 
 def damaged(capture, backend):

@@ -43,7 +43,8 @@ class Inlet:
         self.receiver = Receiver(ungated, operator) if isinstance(operator, PacketSource) else None
         self.axi = self.receiver.axi if self.receiver else AxiPort(port_of(stage))
         self.queue = self.receiver.queue if self.receiver else self._queue(ungated, link)
-        self.start, self.has_beat = Signal(), self.queue.level != 0
+        self.start = Signal()
+        self.has_beat = self.queue.level != 0
         has_taken = Signal(name="has_taken")
         self.offered = self.has_beat | has_taken if is_held(stage) else self.has_beat
 

@@ -95,7 +95,8 @@ class Receiver:
         """
         write, read = sram(m, self._op.slots * size, len(word))
         firsts = [slot * size for slot in range(self._op.slots)]
-        address, shown = Signal.like(write.addr), strobe_after(m, shown, _WRITE_DELAY)
+        address = Signal.like(write.addr)
+        shown = strobe_after(m, shown, _WRITE_DELAY)
         with m.If(starts):
             m.d.sync += address.eq(constant_at(firsts, self._tail))
         with m.Elif(shown):
