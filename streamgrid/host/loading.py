@@ -15,6 +15,7 @@ from types import ModuleType
 from typing import Any
 
 from streamgrid import plugins
+from streamgrid.cloud.lidar.names import described_file
 from streamgrid.dataflow.graph import Graph
 from streamgrid.errors import InputError, StreamGridError
 from streamgrid.host.functions import FunctionPipeline
@@ -120,9 +121,9 @@ def _from_folder(folder: Path) -> Loaded:
             raise InputError(f"the report in {folder} is damaged. Run its command again.")
     loaded = load(recipe if recipe in BUNDLED else str(folder / recipe))
     settings = {name: as_setting(value) for name, value in report["settings"].items()}
-    _, is_described, options = str(settings.get("lidar")).partition(".toml")
-    if is_described and (folder / STORED_LIDAR).is_file():
-        settings["lidar"] = f"{folder / STORED_LIDAR}{options}"
+    lidar = str(settings.get("lidar"))
+    if (described := described_file(lidar)) and (folder / STORED_LIDAR).is_file():
+        settings["lidar"] = f"{folder / STORED_LIDAR}{lidar.removeprefix(described)}"
     pipeline = loaded.pipeline.with_settings({**loaded.pipeline.older_settings, **settings})
     stored, frame_load = design["options"], design.get("workload")
     name = report["pipeline"]

@@ -99,7 +99,7 @@ def test_a_pipelines_defaults_for_a_sensor_give_way_only_to_the_user(units):
 
 
 def test_a_users_sensor_moves_with_its_folder(tmp_path):
-    (own := tmp_path / "sensors" / "own.toml").parent.mkdir()
+    (own := tmp_path / "my.toml files" / "own.toml").parent.mkdir()
     own.write_text(OWN)
     path = capture(tmp_path / "a.pcap", own)
     first = run("denoise", path, tmp_path / "first", settings={**SMALL, "lidar": str(own)})
