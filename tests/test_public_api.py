@@ -28,9 +28,8 @@ PUBLIC = {
         weight_image where write look_up reduce_by scan
     """,
     "streamgrid.host": """
-        Arrays Frames Lazy bounding_box draw_cloud draw_marked found_slots joined positive slots_of
-        quick_backend
-        split_of street_scan to_numpy whole window_of
+        Arrays Frames Lazy Lidar Settings bounding_box draw_cloud draw_marked found_slots joined
+        positive quick_backend slots_of split_of street_scan to_numpy whole window_of
     """,
     "streamgrid.declared": "global_op reduction source stencil",
     "streamgrid.extend": """
