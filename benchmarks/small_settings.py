@@ -9,6 +9,8 @@ SMALL = {
     "range": ("range", SEARCH),
     "voxelize": ("voxelize", {"chunk": 16}),
     "ground": ("ground", {"chunk": 16}),
+    "normals": ("normals", SEARCH | {"k": 3}),
+    "obstacles": ("obstacles", SEARCH),
     "rgbd": ("rgbd", {"chunk": 16}),
     "splat": ("splat", {"chunk": 8, "window": 2, "width": 32, "height": 32}),
     "odometry": ("odometry", {"chunk": 32, "leaf": 4, "deadline": 16, "k": 4, "units": 1}),

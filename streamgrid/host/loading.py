@@ -33,6 +33,8 @@ BUNDLED = {
     "range": "streamgrid.pipelines.range:Range",
     "voxelize": "streamgrid.pipelines.voxelize.pipeline:Voxelize",
     "ground": "streamgrid.pipelines.ground.pipeline:Ground",
+    "normals": "streamgrid.pipelines.normals.pipeline:Normals",
+    "obstacles": "streamgrid.pipelines.obstacles.pipeline:Obstacles",
     "classify": "streamgrid.pipelines.pointnet:Classify",
     "segment": "streamgrid.pipelines.pointnet:Segment",
     "odometry": "streamgrid.pipelines.odometry.pipeline:Odometry",
