@@ -67,7 +67,9 @@ class Obstacles(Cropping, Denoise, Ground):
         whole("merge_window", self.merge_window, most=_MOST_CHUNKS)
 
     def lidar_defaults(self, lidar: Lidar, given: Settings) -> Settings:
-        chunk = sector_pixels(lidar)
+        """The other engines need a chunk of whole leaves, which a sector seldom is."""
+        is_image = given.get("engine", "image") == "image"
+        chunk = sector_pixels(lidar) if is_image else math.gcd(lidar.pixels, 512)
         merging = {"chunk": chunk, "merge_window": min(-(-_MERGED_PIXELS // chunk), _MOST_CHUNKS)}
         return {**super().lidar_defaults(lidar, given), **merging}
 

@@ -106,6 +106,12 @@ def test_from_packets_in_rtl_with_no_host_and_in_beats_of_8_bytes(tmp_path):
     assert port["tdata_bytes"] == 8
 
 
+@pytest.mark.parametrize("engine", ["image", "tiles"])
+def test_a_sensor_whose_sectors_are_no_power_of_two_has_defaults_for_each_engine(engine):
+    report = sg.plan("obstacles", settings={"lidar": "VLP-32C", "engine": engine}).report
+    assert report["settings"]["chunk"] == {"image": 230, "tiles": 512}[engine]
+
+
 def test_it_is_what_denoise_ground_and_a_floor_give_one_after_another(data):
     capture = data / "packets/ouster/OS-1-32-G_v2.1.1_1024x10.pcap"
     result, points = run(capture), sg.read(capture).points
