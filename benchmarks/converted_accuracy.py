@@ -46,7 +46,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", required=True)
     parser.add_argument("-o", "--output", type=Path, required=True)
-    parser.add_argument("--epochs", type=int, default=15)
+    parser.add_argument("--epochs", type=int, default=10)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--rtl", type=int, default=0)
     args = parser.parse_args()
@@ -56,7 +56,7 @@ def main() -> None:
         split, exact = (accuracy(args, model, folders[v], VARIANTS[v]) for v in VARIANTS)
         row = f"| {name} | {exact:.2f}% | {split:.2f}% |"
         if args.rtl:
-            test = load_data(args.data).test.points
+            test = load_data(args.data).scaled().test.points
             row += f" {in_rtl(folders['split'], test[:: -(-len(test) // args.rtl), :points])} |"
         print(row, flush=True)
 

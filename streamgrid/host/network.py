@@ -21,8 +21,8 @@ from streamgrid.training.datasets.generated import CLASSES, PARTS, generated
 from streamgrid.training.datasets.shapes import normalized, passes
 from streamgrid.training.network.approximations import IMPLIED, approximation_for, changed
 from streamgrid.training.network.architecture import Architecture, described
+from streamgrid.training.network.balancing import FOLDINGS, multiply_accumulates
 from streamgrid.training.network.description import Description
-from streamgrid.training.network.design import multiply_accumulates
 from streamgrid.training.network.formats import LOGIT_STEP
 from streamgrid.training.network.neighborhoods import checked_points
 from streamgrid.training.network.searches import Searches
@@ -42,7 +42,8 @@ class NetworkPipeline(Pipeline):
     A subclass names its `task`, and gives a `host` that makes its outputs from `answers`.
     `deadlines` are those of the searches in turn, once a share has been profiled. `features` names
     the attributes that are a converted network's channels after x, y and z. `sort` says who makes
-    an `axis` split, the `chip` or the `host`; on `auto` it is as the network was trained.
+    an `axis` split, the `chip` or the `host`, and `folding` how the layers share multipliers; on
+    `auto`, both are as the network has them.
     """
 
     network: Network | None = None
@@ -52,16 +53,19 @@ class NetworkPipeline(Pipeline):
     deadlines: tuple[int | float | None, ...] | None = None
     features: str = AUTO
     sort: str = AUTO
+    folding: str = AUTO
 
     task: ClassVar[str]
     unused: ClassVar[tuple[str, ...]] = IMPLIED
-    older_settings: ClassVar[Settings] = {"sort": "host"}
+    older_settings: ClassVar[Settings] = {"sort": "host", "folding": "proportional"}
 
     def graph(self) -> Graph:
         searches = self._searches()
-        network = replace(self.network, searches=searches) if self.network else None
+        network = replace(
+            self.network or untrained(searches), searches=searches, folding=self._folding()
+        )
         multipliers = None if self.multipliers == "auto" else self.multipliers
-        return (network or untrained(searches)).graph(multipliers, self.weights == "stream")
+        return network.graph(multipliers, self.weights == "stream")
 
     def graphs(self) -> Mapping[str, Graph]:
         if self.network is None:
@@ -82,6 +86,8 @@ class NetworkPipeline(Pipeline):
             raise InputError(f"weights={self.weights} is unknown. Use preset or stream.")
         if self.sort not in (AUTO, "chip", "host"):
             raise InputError(f"sort={self.sort} is unknown. Use chip or host.")
+        if self.folding not in (AUTO, *FOLDINGS):
+            raise InputError(f"folding={self.folding} is unknown. Use {' or '.join(FOLDINGS)}.")
 
     @property
     def architecture(self) -> Architecture | None:
@@ -114,7 +120,7 @@ class NetworkPipeline(Pipeline):
 
     def resolved(self, frames: Frames) -> Self:
         searches = self._searches()
-        chosen = replace(self, sort=searches.sort)
+        chosen = replace(self, sort=searches.sort, folding=self._folding())
         if isinstance(self.approximation.deadline, float):
             sample = [frames[i] for i in range(min(len(frames), _PROFILED_FRAMES))]
             searches = searches.profiled([shape for *_, shape in self._passes(sample)])
@@ -126,6 +132,10 @@ class NetworkPipeline(Pipeline):
             count = min(math.ceil(work / _FRAME_CYCLES), _MOST_MULTIPLIERS)
             chosen = replace(chosen, multipliers=count)
         return chosen
+
+    def _folding(self) -> str:
+        own = self.network.folding if self.network else "balanced"
+        return own if self.folding == AUTO else self.folding
 
     def _searches(self) -> Searches:
         trained = self.network.searches.sort if self.network else "chip"

@@ -12,7 +12,7 @@ from streamgrid.dataflow.operator import Memory, Operator, Read, Schedule, blami
 from streamgrid.dataflow.operators.gather import spread
 from streamgrid.dataflow.operators.layer import Layer
 from streamgrid.dataflow.operators.rounding import WEIGHT_BITS, output_range
-from streamgrid.dataflow.operators.tiling import Tiling, tables_of
+from streamgrid.dataflow.operators.tiling import MAX_ROWS, Tiling, tables_of
 from streamgrid.dataflow.stream import Broadcast, Computed, Stream, Token
 from streamgrid.dataflow.table import Table
 from streamgrid.dataflow.timing import Timing, greatest_delay
@@ -22,6 +22,7 @@ from streamgrid.errors import GraphError
 
 DEFAULT_MULTIPLIERS = 16
 MAX_MULTIPLIERS = 4096
+MAX_REUSE = 16
 # No tool takes a much wider signal, and a token must fit in one.
 MAX_TOKEN_BITS = 60_000
 
@@ -38,6 +39,8 @@ def dense(
     bits: int = 8,
     weight_bits: int = WEIGHT_BITS,
     multipliers: int | None = None,
+    rows: int | None = None,
+    reuse: int = 1,
     load: bool = False,
     field: str = "features",
     name: str = "dense",
@@ -49,8 +52,9 @@ def dense(
     `multiplier / 2**shift`, rounded, and saturated to `bits`; otherwise it comes out whole.
     A negative sum takes `leak` in place of `multiplier`, if that is given, which is a leaky ReLU.
 
-    At most `multipliers` multiply-accumulate units are built, which changes timing and never a
-    result. With `load`, the numbers are not part of the design, but come in on `s_axis_weights`.
+    At most `multipliers` multiply-accumulate units are built, in `rows` if those are given, and
+    each weight that is read serves `reuse` tokens. These change timing and never a result. With
+    `load`, the numbers are not part of the design, but come in on `s_axis_weights`.
     """
     with blaming(name):
         check_field_name(field)
@@ -67,7 +71,7 @@ def dense(
             scaling["leak"] = leak
         channels = {"bias": bias, **scaling}
         layer = Layer.checked(weights, weight_bits, channels, bits, bool(relu), bool(load))
-        return Dense(_joined(stream, name), layer, multipliers, field, name).output
+        return Dense(_joined(stream, name), layer, multipliers, field, name, rows, reuse).output
 
 
 def _joined(given: Stream | Sequence[Stream | Broadcast], name: str) -> Stream:
@@ -84,10 +88,20 @@ def _joined(given: Stream | Sequence[Stream | Broadcast], name: str) -> Stream:
 
 
 class Dense(Operator):
-    """Takes a token every `tiling.cycles`, and reads one word of weights a cycle."""
+    """Takes `reuse` tokens together, which have their turns with each word of weights, one a cycle.
+
+    A token has `tiling.cycles` turns.
+    """
 
     def __init__(
-        self, tokens: Stream, layer: Layer, multipliers: int | None, field: str, name: str
+        self,
+        tokens: Stream,
+        layer: Layer,
+        multipliers: int | None,
+        field: str,
+        name: str,
+        rows: int | None = None,
+        reuse: int = 1,
     ) -> None:
         super().__init__(name, tokens=tokens)
         self.layer, self.field = layer, field
@@ -113,9 +127,14 @@ class Dense(Operator):
                 f"a token needs {widest:,} bits, above the limit of {MAX_TOKEN_BITS:,}. "
                 "Use fewer channels, or requantise them to fewer bits."
             )
-        self._multipliers_free = multipliers is None
+        self.reuse = whole("reuse", reuse, most=MAX_REUSE)
+        if given.tokens % self.reuse:
+            raise self.refuse(f"reuse={reuse} must divide the {given.tokens} tokens of a period.")
+        self._multipliers_free = multipliers is None and rows is None
         wanted = DEFAULT_MULTIPLIERS if multipliers is None else multipliers
-        self.fold(whole("multipliers", wanted, most=MAX_MULTIPLIERS))
+        wanted = whole("multipliers", wanted, most=MAX_MULTIPLIERS)
+        rows = None if rows is None else whole("rows", rows, most=min(wanted, MAX_ROWS))
+        self.tiling = Tiling.of(layer, wanted, rows)
 
     def _check(self, parts: Sequence[Field]) -> None:
         count = sum(part.count or 1 for part in parts)
@@ -152,8 +171,13 @@ class Dense(Operator):
 
     @property
     def latency(self) -> int:
-        """Cycles from a read to its write: operand, product, tree, sum, requantiser and result."""
-        return self.tiling.cycles + 4 + self.tiling.levels + (3 if self.layer.requantises else 0)
+        """Cycles from a read to its first write."""
+        return (self.tiling.cycles - 1) * self.reuse + 1 + self.depth
+
+    @property
+    def depth(self) -> int:
+        """Cycles after a token's last turn: operand, product, tree, sum, requantiser and result."""
+        return 4 + self.tiling.levels + (3 if self.layer.requantises else 0)
 
     def needs(self, live: Set[str]) -> Mapping[str, Set[str]]:
         return {"tokens": {*self.inputs["tokens"].names, *(live & {SLOT})}}
@@ -162,14 +186,18 @@ class Dense(Operator):
         return self.type.tokens * self.tiling.cycles
 
     def schedule(self, period: int, arriving: Mapping[str, Timing]) -> Schedule:
-        reads = arriving["tokens"].from_zero()
-        if -greatest_delay(reads, reads.shifted(1))[0] < self.tiling.cycles:
-            reads = spread(period, self.type.chunks, self.type.chunk)
-        return Schedule({"tokens": Read.in_order("tokens", reads)}, reads.delayed(self.latency))
+        starts, reuse = arriving["tokens"].from_zero(), self.reuse
+        if self.type.chunk % reuse:
+            starts = Timing.even(period, self.type.tokens // reuse)
+        elif reuse > 1 or -greatest_delay(starts, starts.shifted(1))[0] < self.tiling.cycles:
+            starts = spread(period, self.type.chunks, self.type.chunk // reuse)
+        reads = Read.in_order("tokens", starts.each((reuse, 0)))
+        return Schedule({"tokens": reads}, starts.each((reuse, 1)).delayed(self.latency))
 
     def memories(self, live: Set[str]) -> list[Memory]:
+        sweeps = self.type.tokens // self.reuse
         return [
-            Memory(table.depth, table.width, table.depth * self.type.tokens, 0, holds_weights=True)
+            Memory(table.depth, table.width, table.depth * sweeps, 0, holds_weights=True)
             for table in self.tables()
         ]
 
@@ -179,12 +207,14 @@ class Dense(Operator):
         products, product_bits = outputs * layer.inputs, operand + layer.weight.width
         scale_bits = layer.multiplier_bits
         accumulated = outputs * (self.tiling.steps * sums + 2 * (sums + scale_bits))
+        # A sum that waits for its next turn is written once more.
+        waiting = outputs * (self.tiling.steps - 1) * sums * (self.reuse > 1)
         return {
             "multiply_accumulates": products,
             "multiply_bit_pairs": products * operand * layer.weight.width
             + outputs * sums * scale_bits,
             "add_bits": products * product_bits + accumulated,
-            "register_bits": 2 * products * product_bits + accumulated,
+            "register_bits": 2 * products * product_bits + accumulated + waiting,
         }
 
     def resources(self, live: Set[str]) -> Mapping[str, int]:

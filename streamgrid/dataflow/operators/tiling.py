@@ -29,10 +29,11 @@ class Tiling:
     steps: int
 
     @classmethod
-    def of(cls, layer: Layer, multipliers: int) -> Tiling:
-        """Fills one row before it adds another, since each row needs its own requantiser."""
-        steps = math.ceil(layer.inputs / multipliers)
-        passes = math.ceil(layer.outputs / min(max(multipliers // layer.inputs, 1), MAX_ROWS))
+    def of(cls, layer: Layer, multipliers: int, rows: int | None = None) -> Tiling:
+        """With no `rows` given it fills one before it adds another, as each has a requantiser."""
+        steps = math.ceil(layer.inputs / (multipliers // (rows or 1)))
+        rows = rows or min(max(multipliers // layer.inputs, 1), MAX_ROWS)
+        passes = math.ceil(layer.outputs / rows)
         rows, columns = math.ceil(layer.outputs / passes), math.ceil(layer.inputs / steps)
         return cls(rows, columns, passes, steps)
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 import functools
 import operator
 
-from amaranth import C, Cat, Module, Mux, Signal, Value
+from amaranth import Array, C, Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
+from streamgrid.dataflow.operator import groups_of
 from streamgrid.dataflow.operators.dense import Dense
 from streamgrid.dataflow.operators.rounding import rounded_shift
 from streamgrid.dataflow.operators.tiling import TREE_RADIX
@@ -18,6 +19,7 @@ from streamgrid.rtl_templates.parts.basics import (
     counter,
     delayed,
     elements,
+    in_turn,
     register,
     shape_of,
     strobe_after,
@@ -33,6 +35,8 @@ class Row(wiring.Component):
     Their sum meets the accumulator `1 + levels` cycles later. If `first` is set then, it starts
     from the bias in `channel`, which stays until the next `first`. `result` follows the
     accumulator by 3 cycles, or at once where nothing is requantised.
+
+    With a `reuse`, that many tokens take turns, one a cycle, and each has its own sum.
     """
 
     def __init__(self, op: Dense) -> None:
@@ -53,7 +57,8 @@ class Row(wiring.Component):
         m = Module()
         op = self._op
         total = Signal(shape_of(op.sums), reset_less=True)
-        m.d.sync += total.eq(Mux(self.first, self.channel.bias, total) + self._dot_product(m))
+        so_far = _sum_in_turn(m, total, op.reuse) if op.tiling.steps > 1 else total
+        m.d.sync += total.eq(Mux(self.first, self.channel.bias, so_far) + self._dot_product(m))
         if op.layer.requantises:
             m.d.comb += self.result.eq(self._requantised(m, total))
         else:
@@ -94,37 +99,54 @@ class Row(wiring.Component):
         return register(m, saturated, field.width, "saturated")
 
 
+def _sum_in_turn(m: Module, total: Signal, reuse: int) -> Value:
+    """What `total` was `reuse - 1` cycles before. Only one waiting sum is written in a cycle."""
+    if reuse == 1:
+        return total
+    waiting = Array(Signal.like(total, name="waiting", reset_less=True) for _ in range(reuse - 1))
+    oldest = waiting[counter(m, 1, reuse - 1, "oldest")]
+    m.d.sync += oldest.eq(total)
+    return wire(m, oldest, total.shape(), "so_far")
+
+
 @hardware(Dense)
 def dense_layer(op: Dense, site: Site) -> Module:
     m = Module()
     tiling, port, token = op.tiling, site.ports["tokens"], site.output.token
-    # The port shows a token for all the cycles of its work.
-    starts = site.schedule.reads["tokens"].first.delayed(1)
-    working = site.strobe(m, starts.each((tiling.cycles, 1)))
-    step = counter(m, working, tiling.steps, "step")
-    opening = strobe_after(m, working & (step == 0), 1 + tiling.levels)
-    first = strobe_after(m, opening)
-    finished = strobe_after(m, working & (step == tiling.steps - 1), op.latency - tiling.cycles - 1)
+    # The port shows its tokens for all the cycles of their work.
+    starts = groups_of(site.schedule.reads["tokens"].first, op.reuse)[0].delayed(1)
+    working = site.strobe(m, starts.each((tiling.cycles * op.reuse, 1)))
+    turn = counter(m, working, op.reuse, "turn")
+    step = counter(m, working & (turn == op.reuse - 1), tiling.steps, "step")
+    opening = strobe_after(m, working & (step == 0) & (turn == 0), 1 + tiling.levels)
+    first = strobe_after(m, working & (step == 0), 2 + tiling.levels)
+    finished = strobe_after(m, working & (step == tiling.steps - 1), op.depth - 1)
 
     weight_table, channel_table = op.tables()
-    weights = words_in_turn(m, site, weight_table, working)
+    weights = words_in_turn(m, site, weight_table, working & (turn == 0))
     channels = words_in_turn(m, site, channel_table, opening)
-    operands = _operands(m, op, port.token, step)
+    shown = port.token
+    if op.reuse > 1:
+        shown = port.token.shape()(in_turn(m, [each.as_value() for each in port.lanes], working))
+    operands = _operands(m, op, shown, step)
     rows = [site.shared(m, "row", lambda: Row(op)) for _ in range(tiling.rows)]
     m.d.comb += Cat(row.weights for row in rows).eq(weights)
     m.d.comb += Cat(row.channel for row in rows).eq(channels)
     for row in rows:
         m.d.comb += [row.operands.eq(operands), row.first.eq(first)]
 
-    if op.field in site.stage.fields:
-        arriving = Cat(row.result for row in rows)
-        results = Signal(tiling.passes * len(arriving), reset_less=True)
-        with m.If(finished):
-            m.d.sync += results.eq(Cat(results[len(arriving) :], arriving))
-        m.d.comb += Value.cast(token[op.field]).eq(results)
-    for name in (VALID, *(site.stage.live & {SLOT})):
-        m.d.comb += token[name].eq(delayed(m, port.token[name], op.latency - tiling.cycles))
     m.d.comb += site.output.strobe.eq(site.strobe(m, site.schedule.write))
+    if op.field in site.stage.fields:
+        arriving, whose = Cat(row.result for row in rows), counter(m, finished, op.reuse, "whose")
+        width = tiling.passes * len(arriving)
+        results = [Signal(width, name="results", reset_less=True) for _ in range(op.reuse)]
+        for number, own in enumerate(results):
+            with m.If(finished & (whose == number)):
+                m.d.sync += own.eq(Cat(own[len(arriving) :], arriving))
+        leaving = in_turn(m, results, site.output.strobe) if op.reuse > 1 else results[0]
+        m.d.comb += Value.cast(token[op.field]).eq(leaving)
+    for name in (VALID, *(site.stage.live & {SLOT})):
+        m.d.comb += token[name].eq(delayed(m, shown[name], op.depth))
     return m
 
 

@@ -41,7 +41,10 @@ def read_npz(path: Path, task: str) -> DataSet:
             return () if found is None else tuple(found.astype(str).ravel().tolist())
 
         classes, parts = names("class_names", "category_names"), names("part_names")
-        return DataSet(shapes("train"), shapes("test"), classes, parts)
+        train, scale = shapes("train"), first_of("scale", needed=False)
+        if scale is None or scale.shape or arrays["train_points"].dtype.kind not in "iu":
+            return DataSet(train, shapes("test"), classes, parts)
+        return DataSet(train, shapes("test"), classes, parts, float(scale))
 
 
 def read_hdf5(folder: Path) -> DataSet:

@@ -30,12 +30,21 @@ class Shapes:
 
 @dataclass(frozen=True, eq=False)
 class DataSet:
-    """Names default to numbers. A class of a segmentation set is an object category."""
+    """Names default to numbers. A class of a segmentation set is an object category.
+
+    `scale` is the size of a coordinate's unit, where a file stores whole numbers.
+    """
 
     train: Shapes
     test: Shapes
     class_names: tuple[str, ...] = ()
     part_names: tuple[str, ...] = ()
+    scale: float = 1.0
+
+    def scaled(self) -> DataSet:
+        """With its points as `streamgrid.read` gives them."""
+        train, test = (replace(s, points=s.points * self.scale) for s in (self.train, self.test))
+        return replace(self, train=train, test=test, scale=1.0)
 
     def checked(self, task: str) -> DataSet:
         """Checks that all arrays suit `task`, and fills in the names that are missing."""

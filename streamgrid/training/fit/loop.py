@@ -104,6 +104,7 @@ def train(
     if points is None:
         points = earlier.description.points if earlier else architecture.points
     shapes = load_data(data, task, points)
+    shapes = shapes if model is None else shapes.scaled()
     labels = Labels(shapes.class_names)
     if task == "segment":
         labels = Labels(shapes.part_names, shapes.parts_of_classes())
@@ -200,7 +201,11 @@ def _finished(trainer: Trainer, data: DataSet, labels: Labels) -> Trained:
     report: Report = {
         "format": FORMAT,
         "pipeline": model.description().task,
-        "settings": {**settings_of(model.approximation), "sort": network.searches.sort},
+        "settings": {
+            **settings_of(model.approximation),
+            "sort": network.searches.sort,
+            "folding": network.folding,
+        },
         "design": {"recipe": files.NETWORK, "options": {}},
         "provenance": {"version": __version__, "seed": recipe.seed, "torch": torch.__version__},
         "quality": quality if recipe.exact else in_8_bits,

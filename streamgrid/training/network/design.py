@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 from dataclasses import replace
 
-from streamgrid.checks import whole
 from streamgrid.dataflow.graph import Graph
-from streamgrid.dataflow.operators.dense import MAX_MULTIPLIERS, dense
+from streamgrid.dataflow.operators.dense import dense
 from streamgrid.dataflow.operators.gather import Unroll, gather
 from streamgrid.dataflow.operators.inputs import source
 from streamgrid.dataflow.operators.interpolate import interpolate
@@ -20,6 +18,7 @@ from streamgrid.dataflow.stream import Computed, Stream
 from streamgrid.dataflow.tracing.expressions import Record, Vector, where
 from streamgrid.dataflow.tracing.values import Value, as_value
 from streamgrid.dataflow.types import XYZ, fixed
+from streamgrid.training.network.balancing import Folding, foldings, pace
 from streamgrid.training.network.description import (
     FRAME,
     SOURCE,
@@ -49,18 +48,18 @@ FEATURES = "features"
 
 
 def network_graph(
-    searches: Searches, blocks: Mapping[str, Integers], multipliers: int | None, load: bool
+    searches: Searches,
+    blocks: Mapping[str, Integers],
+    multipliers: int | None,
+    folding: str,
+    load: bool,
 ) -> Graph:
-    """The layers share `multipliers` by their work; with None, each is left to a target."""
-    work = multiply_accumulates(searches)
-    shares: dict[str, int] = {}
-    if multipliers is not None:
-        count, total = whole("multipliers", multipliers), sum(work.values())
-        shares = {
-            n: min(math.ceil(count * own / total), MAX_MULTIPLIERS) for n, own in work.items()
-        }
     points = _points(searches)
-    logits = _Design(searches, points, blocks, shares, load)[searches.description.logits]
+    folded = foldings(searches, multipliers, folding)
+    # A stored PointNet2 has buffers for the indices that its samples carry.
+    carried = searches.architecture is not None
+    index = IndexStreams(searches, points, carried, pace(searches, multipliers, folding))
+    logits = _Design(searches, index, blocks, folded, load)[searches.description.logits]
     if searches.splits_on_chip and searches.description.task == "segment":
         logits = in_input_order(logits, points)
     return Graph(logits=logits)
@@ -76,31 +75,20 @@ def _points(searches: Searches) -> Stream:
     return split_on_chip(source(SOURCE, whole_frame, attributes=attributes), chosen)
 
 
-def multiply_accumulates(searches: Searches) -> dict[str, int]:
-    """Counts each layer's products in a frame."""
-    description = searches.description
-    return {
-        layer.name: searches.tokens(layer.rows) * description.input_width(layer) * layer.width
-        for layer in description.all(Dense)
-    }
-
-
 class _Design(dict[str, Stream]):
     """The stream of each step that gives values. It has one field, a vector."""
 
     def __init__(
         self,
         searches: Searches,
-        points: Stream,
+        index: IndexStreams,
         blocks: Mapping[str, Integers],
-        shares: Mapping[str, int],
+        foldings: Mapping[str, Folding],
         load: bool,
     ) -> None:
         super().__init__()
-        self._searches, self._blocks, self._shares, self._load = searches, blocks, shares, load
-        self._description = searches.description
-        # A stored PointNet2 has buffers for the indices that its samples carry.
-        self._index = IndexStreams(searches, points, carried=searches.architecture is not None)
+        self._searches, self._blocks, self._foldings, self._load = searches, blocks, foldings, load
+        self._description, self._index = searches.description, index
 
     def __missing__(self, name: str) -> Stream:
         self[name] = self._built(self._description.values(name))
@@ -158,7 +146,7 @@ class _Design(dict[str, Stream]):
             relu=relu,
             bits=bits,
             weight_bits=step.weight_bits,
-            multipliers=self._shares.get(step.name),
+            **self._foldings[step.name]._asdict(),
             load=self._load,
             name=step.name,
         )
@@ -194,7 +182,7 @@ class _Design(dict[str, Stream]):
             lists = self._index[search.name].index
         else:
             chosen, name = self._searches.approximation_of(search), f"{search.name}.search"
-            lists = nearest_features(self[search.among], search.k, chosen, name)
+            lists = self._index.paced(nearest_features(self[search.among], search.k, chosen, name))
         averaged = (self._description.values(mean.of) for mean in self._description.all(Mean))
         if all(values.rows != search.name for values in averaged):
             return lists

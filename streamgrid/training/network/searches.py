@@ -14,6 +14,7 @@ from streamgrid.cloud.approximation import Approximation, window_of
 from streamgrid.cloud.windows import MAX_WINDOW, Window
 from streamgrid.dataflow.graph import Graph
 from streamgrid.dataflow.operators.inputs import source
+from streamgrid.dataflow.operators.map import Map
 from streamgrid.dataflow.operators.sample import sample
 from streamgrid.dataflow.operators.search import knn, range_search
 from streamgrid.dataflow.operators.splitting import ROW
@@ -142,21 +143,36 @@ class IndexStreams(dict[str, Stream]):
     """The split `points`, and each sample and search among positions, built when it is asked for.
 
     A sample of a sample has the `index` of its own input, unless that of the source is `carried`.
+    Each gets more distance units if it would otherwise take more than `cycles` a frame.
     """
 
-    def __init__(self, searches: Searches, points: Stream, carried: bool = False) -> None:
+    def __init__(
+        self, searches: Searches, points: Stream, carried: bool = False, cycles: int | None = None
+    ) -> None:
         super().__init__({SOURCE: points})
-        self._searches, self._carried = searches, carried
+        self._searches, self._carried, self._cycles = searches, carried, cycles
 
     def __missing__(self, name: str) -> Stream:
         step = self._searches.description.steps[name]
         if isinstance(step, Sample):
             below = self[step.of] if self._carried and step.of != SOURCE else self[step.of][XYZ]
-            self[name] = sample(below, self._searches.chunk(name), name=name)
+            self[name] = self.paced(sample(below, self._searches.chunk(name), name=name))
         else:
             assert isinstance(step, Search) and step.among is None
-            self[name] = self._found(step)
+            self[name] = self.paced(self._found(step))
         return self[name]
+
+    def paced(self, stream: Stream) -> Stream:
+        """Folds the stage behind `stream`, which nothing reads yet, until it keeps up."""
+        stage = stream.producer
+        while isinstance(stage, Map):
+            stage = stage.inputs["in0"].producer
+        if self._cycles is not None and stage.is_static:
+            for folding in stage.foldings() if stage.busy_cycles() > self._cycles else ():
+                stage.fold(folding)
+                if stage.busy_cycles() <= self._cycles:
+                    break
+        return stream
 
     def _found(self, step: Search) -> Stream:
         chosen, name = self._searches.approximation_of(step), f"{step.name}.search"

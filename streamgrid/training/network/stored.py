@@ -54,12 +54,13 @@ class Labels:
 class Network:
     """A network in integers, as `export` and `train` give it. `labels.names` names its outputs.
 
-    `blocks` has the numbers of each layer, by its name.
+    `blocks` has the numbers of each layer, by its name. `folding` is how they share multipliers.
     """
 
     searches: Searches
     blocks: Mapping[str, Integers]
     labels: Labels = field(default_factory=Labels)
+    folding: str = "balanced"
 
     def __post_init__(self) -> None:
         description = self.searches.description
@@ -83,15 +84,20 @@ class Network:
     def graph(self, multipliers: int | None = None, load: bool = False) -> Graph:
         """From what `frame` gives to integer `logits`, with 8 bits after the point.
 
-        The layers share `multipliers` by their work; with None, each is left to a target. With
+        The layers share `multipliers`; with None, each is left to a target. With
         `load`, the weights come in through a port.
         """
-        return network_graph(self.searches, self.blocks, multipliers, load)
+        return network_graph(self.searches, self.blocks, multipliers, self.folding, load)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Writes an `.npz` file, which every command takes as a pipeline."""
         searches = self.searches.to_json() | {"description": self.searches.description.to_json()}
-        head = {"format": FORMAT, "searches": searches, "labels": vars(self.labels)}
+        head = {
+            "format": FORMAT,
+            "searches": searches,
+            "labels": vars(self.labels),
+            "folding": self.folding,
+        }
         arrays = {
             f"{name}.{part}": values
             for name, layer in self.blocks.items()
@@ -116,7 +122,8 @@ class Network:
                 for step in searches.description.all(Dense):
                     parts = Integers._fields[: None if 0 < step.slope < 1 else -1]
                     blocks[step.name] = Integers(*(arrays[f"{step.name}.{part}"] for part in parts))
-                return cls(searches, blocks, Labels.from_json(head["labels"]))
+                labels = Labels.from_json(head["labels"])
+                return cls(searches, blocks, labels, head.get("folding", "proportional"))
         except _DAMAGE as error:
             cause = error if isinstance(error, InputError) else f"it is damaged ({error})."
             raise InputError(f"cannot load {path}: {cause}") from error

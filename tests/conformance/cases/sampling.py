@@ -67,6 +67,7 @@ def case_dense(rng):
         **random_layer(rng, 19, 4, shift=22),
         relu=True,
         multipliers=pick(rng, 3, 12, 76),
+        reuse=2,
         load=pick(rng, False, True),
     )
     signed = sg.dense(
@@ -75,6 +76,8 @@ def case_dense(rng):
         leak=rng.integers(0, 2**14, 5),
         bits=pick(rng, 6, 8),
         multipliers=pick(rng, 7, 19, 80),
+        rows=pick(rng, 2, 3),
+        reuse=4,
     )
     raw = sg.dense(
         signed,
@@ -89,5 +92,5 @@ def case_dense(rng):
 @seeds(1)
 def case_dense_on_a_shuffled_stream(rng):
     found = sg.knn(sg.source(chunk=4, leaf=2, deadline=None, bits=4), k=2)
-    scores = sg.dense(found.distance2, **random_layer(rng, 1, 2, shift=26))
+    scores = sg.dense(found.distance2, **random_layer(rng, 1, 2, shift=26), multipliers=1, reuse=2)
     return Case(sg.Graph(scores=scores), awkward_frames(rng, 4))

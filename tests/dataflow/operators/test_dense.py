@@ -57,6 +57,16 @@ def test_a_leak_scales_negative_sums_alone():
         sg.dense(source(1).a, [[3]], multiplier=8, shift=4, leak=2, relu=True)
 
 
+def test_a_reused_weight_is_read_less_often():
+    def reads(reuse):
+        layer = sg.dense(source(4).a, np.ones((6, 4), int), multipliers=6, rows=3, reuse=reuse)
+        return layer.producer.memories({"features"})[0].reads
+
+    assert [reads(reuse) for reuse in (1, 2, 4)] == [16, 8, 4]
+    with pytest.raises(sg.GraphError, match="must divide the 4 tokens"):
+        reads(3)
+
+
 def test_narrow_weights_take_less_memory_and_must_fit():
     def weight_bits(bits):
         layer = sg.dense(source(4).a, np.ones((4, 4), int), weight_bits=bits, multipliers=4)

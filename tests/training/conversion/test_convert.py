@@ -223,11 +223,12 @@ def test_knn_takes_features_of_any_width():
 
 def test_the_command_trains_a_module_that_runs_to_the_same_score(tmp_path, capsys):
     data, folder = tiny.data(), tmp_path / "model"
-    arrays = {"train_points": 5 * data.train.points, "train_labels": data.train.labels}
+    train, test = ((1000 * each.points).astype(np.int16) for each in (data.train, data.test))
+    arrays = {"train_points": train, "train_labels": data.train.labels, "scale": 2.0**-8}
     np.savez(
         tmp_path / "data.npz",
         **arrays,
-        test_points=5 * data.test.points,
+        test_points=test,
         test_labels=data.test.labels,
     )
     command = ["train", "--data", str(tmp_path / "data.npz"), "--epochs", "2", "--batch-size", "8"]
@@ -237,8 +238,9 @@ def test_the_command_trains_a_module_that_runs_to_the_same_score(tmp_path, capsy
     assert main([*command, *model, "-o", str(tmp_path / "tuned"), "--init", str(folder)]) == 0
     result = sg.run(folder, tmp_path / "data.npz", backend="cycle", target=HASTY)
     loaded = training.load_model(folder, modules.EdgeConv())
-    expected = integer_forward(export(loaded), 5 * data.test.points)
+    expected = integer_forward(export(loaded), test / 256)
     assert np.array_equal(result.outputs["logits"] * 256, expected)
+    assert loaded.approximation.resolution == 2.0**-8
     assert set(loaded.weight_bits().values()) == {6}
     capsys.readouterr()
     for name, cause in {

@@ -122,6 +122,16 @@ def test_the_chip_splits_unless_the_host_is_asked_to(task, models):
     assert steps(sort="host") - steps() == {"sort", *["restore order"] * (task == "segment")}
 
 
+@pytest.mark.parametrize("preset", ["small", "standard"])
+def test_balanced_layers_keep_their_multipliers_busy(preset):
+    graph = Classify(preset=preset, multipliers=256).graph()
+    layers = [stage.operator for stage in graph.stages.values() if stage.operator.kind == "dense"]
+    multipliers = sum(layer.tiling.multipliers for layer in layers)
+    work = sum(layer.type.tokens * layer.layer.weights.size for layer in layers)
+    assert multipliers <= 256
+    assert work > 0.9 * multipliers * max(layer.busy_cycles() for layer in layers)
+
+
 def test_frames_of_any_size_and_with_skipped_rows_are_segmented(models):
     points = np.concatenate([frame.points for frame in frames()[:2]])[:100] * 50 + 7
     points[3] = np.nan
