@@ -206,7 +206,8 @@ def prepare(
     design = _design_options(loaded.options, options)
     with blaming_script(loaded.files.get(STORED_SCRIPT)):
         described = sensors_file(loaded.pipeline, settings or {})
-        frames, hashes, files = _frames(inputs, limit, reading or {}, described)
+        reading = {**loaded.pipeline.reading(), **(reading or {})}
+        frames, hashes, files = _frames(inputs, limit, reading, described)
         chosen = set_up(loaded.pipeline, settings or {}, frames, stored=bool(loaded.options))
         lidar = chosen.approximation.sensor
         if lidar and lidar.file:

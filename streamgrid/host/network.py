@@ -104,6 +104,10 @@ class NetworkPipeline(Pipeline):
         assert self.architecture is not None
         return described(self.architecture)
 
+    def reading(self) -> Settings:
+        """A converted network takes arrays of shapes, as its module did, and never an image."""
+        return {} if self.architecture else {"layout": "batch"}
+
     def settings(self) -> Settings:
         hidden = ["network", *(["preset"] if self.network else [])]
         hidden += ["features"] if self.description.channels == 3 else []

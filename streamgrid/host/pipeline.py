@@ -71,6 +71,10 @@ class Pipeline:
         """Every graph that `host` runs, by name."""
         return {"graph": self.graph()}
 
+    def reading(self) -> Settings:
+        """Options of `read` for its input files, unless the user gives others."""
+        return {}
+
     def parameters(self, frame: PointCloud) -> Mapping[str, ArrayLike]:
         """The values of the graph's parameters for one frame."""
         return {}

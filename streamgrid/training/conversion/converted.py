@@ -17,6 +17,7 @@ from torch.utils import _pytree
 from streamgrid.cloud.approximation import Approximation
 from streamgrid.cloud.arrays import to_numpy
 from streamgrid.errors import InputError
+from streamgrid.training.conversion.exact import exact_neighborhoods
 from streamgrid.training.conversion.forms import Evaluation, Form, folded
 from streamgrid.training.conversion.tracer import Constant, Result, Trace, traced
 from streamgrid.training.dense import RoundedLayer
@@ -68,6 +69,7 @@ def convert(
     modes = {each: each.training for each in own.modules()}
     trace = traced(own.eval(), shapes.shape[1], shapes.shape[2], channels_first)
     model = Converted(own, trace, chosen, channels_first).train(module.training)
+    model.is_exact = approximation is None
     for each, was_training in modes.items():
         each.training = was_training
     model.profile(list(shapes))
@@ -75,7 +77,12 @@ def convert(
 
 
 class Converted(Model):
-    """Follows a module's description with the parameters of `module`, its copy of that."""
+    """Follows a module's description with the parameters of `module`, its copy of that.
+
+    One that `is_exact` does not even quantise the points, until it is `quantized`.
+    """
+
+    is_exact = False
 
     def __init__(
         self, module: nn.Module, trace: Trace, approximation: Approximation, channels_first: bool
@@ -133,7 +140,10 @@ class Converted(Model):
                 f"this model takes batches of (B, {sizes[0]}, {sizes[1]}), as its example was, and "
                 f"not {tuple(given.shape)}. Convert the module again for another size."
             )
-        return self._linker(given.transpose(1, 2) if self.channels_first else given)
+        given = given.transpose(1, 2) if self.channels_first else given
+        if self.is_exact and not self.quantized:
+            return exact_neighborhoods(description, given)
+        return self._linker(given)._replace(points=given.flatten(0, 1))
 
     def linker(self) -> Linker:
         """The index work as a function of (B, N, C) shapes, for a DataLoader's workers."""
@@ -197,6 +207,8 @@ class _ConvertedPass(FloatPass):
         self.evaluation = Evaluation(model.module, learning, self.values, self._spread_form)
         if model.quantized:
             self.pooled = self.may_pool(name for form in model.others for name in form.steps)
+        else:
+            self._points[SOURCE] = self.near.points[:, :3] / float(model.approximation.resolution)
 
     def dense(self, step: Dense, inputs: list[Tensor]) -> Tensor:
         if self._quantized:

@@ -29,6 +29,15 @@ from streamgrid.training.network.description import FRAME, Maximum, Mean
 
 # A term or a floor this small only keeps a distance's reciprocal finite.
 _TINY = 1e-4
+_ALIASES = {
+    "subtract": "sub",
+    "multiply": "mul",
+    "divide": "div",
+    "true_divide": "div",
+    "negative": "neg",
+    "clip": "clamp",
+    "mm": "matmul",
+}
 Operand = Tensor | float
 Handler = Callable[..., Tensor | tuple[Tensor, ...]]
 
@@ -67,6 +76,7 @@ class Operations:
             "log_softmax": partial(self.softmax, True),
             "softmax": partial(self.softmax, False),
         }
+        handlers |= {alias: handlers[name] for alias, name in _ALIASES.items()}
         for n in (1, 2):
             handlers[f"conv{n}d"] = self.convolution
             handlers[f"max_pool{n}d"] = partial(self.window_pool, Maximum, n)

@@ -26,14 +26,14 @@ from streamgrid.training.network.searches import IndexStreams, Searches
 class Neighborhoods(NamedTuple):
     """Packed rows, with -1 for none. A level is the source or a sample.
 
-    steps, attributes: each point's quantised coordinates and further channels, in the given order.
+    steps, points: each point's quantised coordinates, and its channels as they were given.
     slots: for each level, the row in each of a frame's slots.
     frames: for each level, the frame of each row.
     lists: a sample's rows in the level below, a search's neighbours, and a blend's distances.
     """
 
     steps: Array
-    attributes: Array
+    points: Array
     slots: dict[str, Array]
     frames: dict[str, Array]
     lists: dict[str, Array]
@@ -100,7 +100,7 @@ class Linker:
                 lists[each.name] = listed[slots[each.rows]]
         return Neighborhoods(
             steps,
-            points[:, 3:],
+            points,
             {level: own.reshape(len(frames), -1) for level, own in rows.items()},
             {level: own // self.searches.tokens(level) for level, own in slots.items()},
             lists,

@@ -34,6 +34,7 @@ from streamgrid.training.network.neighborhoods import Neighborhoods
 
 # Farther than any squared distance.
 _BEYOND = 2**62
+_TINY = 1e-8
 
 
 class Pass:
@@ -54,13 +55,14 @@ class Pass:
         self.valid: dict[str, Tensor] = {}
         self.pooled: list[str] = []
         self._lists = dict(near.lists)
+        # Each level's coordinates, in steps of the resolution.
         self._points = {SOURCE: near.steps}
 
     def attributes(self, step: Attributes, given: Tensor) -> Tensor:
         raise NotImplementedError
 
     def coordinates(self, step: Coordinates, steps: Tensor) -> Tensor:
-        """From whole `steps` of the resolution."""
+        """From `steps` of the resolution."""
         raise NotImplementedError
 
     def dense(self, step: Dense, inputs: list[Tensor]) -> Tensor:
@@ -107,7 +109,7 @@ class Pass:
 
     def _computed(self, step: Values) -> tuple[Tensor, Tensor]:
         if isinstance(step, Attributes):
-            return self.attributes(step, self.near.attributes), self.near.frames[SOURCE] >= 0
+            return self.attributes(step, self.near.points[:, 3:]), self.near.frames[SOURCE] >= 0
         if isinstance(step, Coordinates):
             return self._coordinates(step)
         if isinstance(step, Dense):
@@ -170,10 +172,7 @@ class Pass:
         lists = self._lists[step.search]
         rows = lists.clamp(min=0)
         filled = valid[rows] & (lists >= 0)
-        distances = self._lists[step.name] * filled
-        nearest = distances.masked_fill(~filled, _BEYOND).amin(1, keepdim=True) * filled
-        parts = closeness(distances, nearest, WEIGHT_FRACTION) * filled
-        weights = share(parts, parts.sum(1, keepdim=True).clamp(min=1), WEIGHT_FRACTION)
+        weights = _weights(self._lists[step.name] * filled, filled)
         total = (taken(values, rows) * weights[..., None]).sum(1)
         return self.weighted(step, total, WEIGHT_FRACTION), filled.any(1)
 
@@ -188,6 +187,15 @@ def side_by_side(inputs: list[Tensor]) -> Tensor:
 
 def on_device(near: Neighborhoods, device: torch.device | str) -> Neighborhoods:
     return tree_map(lambda part: torch.as_tensor(part, device=device), near)
+
+
+def _weights(distances: Tensor, filled: Tensor) -> Tensor:
+    """Shares of 1 / distance, in `WEIGHT_FRACTION` bits. From integers they are the hardware's."""
+    if distances.is_floating_point():
+        return functional.normalize(filled / (distances + _TINY), 1) * 2**WEIGHT_FRACTION
+    nearest = distances.masked_fill(~filled, _BEYOND).amin(1, keepdim=True) * filled
+    parts = closeness(distances, nearest, WEIGHT_FRACTION) * filled
+    return share(parts, parts.sum(1, keepdim=True).clamp(min=1), WEIGHT_FRACTION)
 
 
 def _without_gaps(groups: Tensor, valid: Tensor) -> Tensor:

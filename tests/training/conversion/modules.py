@@ -153,4 +153,22 @@ class Plain(nn.Module):
         return self.out(torch.cat([x, x.amax(1, keepdim=True).expand_as(x)], 2)).reshape(-1, 3)
 
 
-ALL = (WithNormals, EdgeConv, Residual, Propagation, Plain)
+class Delayed(nn.Module):
+    """Delayed aggregation, with torch's other spellings and its pooling layers' defaults."""
+
+    shape = (POINTS, 3)
+
+    def __init__(self):
+        super().__init__()
+        self.mlp, self.out = conv(1, 3, 6), nn.Sequential(nn.Flatten(), nn.Linear(6, 4))
+
+    def forward(self, xyz):
+        x, picks = self.mlp(xyz.mT).swapaxes(1, 2), farthest_point_sample(xyz, 16)
+        idx = knn(xyz, 5, queries=group(xyz, picks)).to(torch.int32)
+        first, second = group(x, idx).movedim(3, 1).chunk(2, dim=1)
+        pooled = torch.concat([torch.max_pool2d(first, (1, 5)), second.amax(-1, True)], 1)
+        x = torch.subtract(pooled[..., 0], group(x, picks).mT[:, [0, 1, 2, 3, 4, 5]])
+        return self.out(torch.avg_pool1d(torch.multiply(x, 2), 16))
+
+
+ALL = (Delayed, WithNormals, EdgeConv, Residual, Propagation, Plain)

@@ -35,8 +35,7 @@ def seeded():
 
 
 def batch(kind, frames=4, scale=1.0):
-    """Whole steps of the exact resolution, so that the module and its model find the same lists."""
-    return torch.randint(-(2**13), 2**13, (frames, *kind.shape)) / 2**13 * scale
+    return (2 * torch.rand(frames, *kind.shape) - 1) * scale
 
 
 def warmed(kind):
@@ -63,18 +62,18 @@ def quantized(kind, approximation, scale=1.0, **options):
 @every_module
 @pytest.mark.parametrize("learning", [False, True])
 def test_it_gives_the_modules_values_gradients_and_statistics(kind, learning):
-    module, shapes = warmed(kind).train(learning), batch(kind, 3)
+    module, shapes = warmed(kind).train(learning), batch(kind, 3).requires_grad_()
     for each in module.modules():
         each.p = 0.0
     model = convert(module, batch(kind, 1))
     expected, found = module(shapes.clone()), model(shapes)
-    torch.testing.assert_close(found, expected, atol=5e-3, rtol=5e-3)
+    torch.testing.assert_close(found, expected, atol=2e-5, rtol=1e-4)
     slopes = [
-        torch.autograd.grad(tree_leaves(result)[0].sin().mean(), list(each.parameters()))
+        torch.autograd.grad(tree_leaves(result)[0].sin().mean(), [shapes, *each.parameters()])
         for each, result in ((module, expected), (model, found))
     ]
-    torch.testing.assert_close(*slopes, atol=2e-3, rtol=2e-2)
-    torch.testing.assert_close(model.module.state_dict(), module.state_dict(), atol=1e-3, rtol=1e-3)
+    torch.testing.assert_close(*slopes, atol=1e-5, rtol=1e-3)
+    torch.testing.assert_close(model.module.state_dict(), module.state_dict(), atol=1e-5, rtol=1e-4)
 
 
 @every_module
@@ -111,7 +110,7 @@ def test_the_kernels_equal_the_integer_pass(kind, approximation, tmp_path):
 def test_a_saved_network_runs_on_frames_as_they_are(kind, backend, tmp_path):
     model, shapes = quantized(kind, SLABS, scale=3.0)
     export(model).save(tmp_path / "network.npz")
-    np.savez(tmp_path / "shapes.npz", test_points=channels_last(shapes))
+    np.savez(tmp_path / "shapes.npz", points=channels_last(shapes))
     files = tmp_path / "network.npz", tmp_path / "shapes.npz"
     result = sg.run(*files, tmp_path / "out", backend=backend, target=HASTY)
     expected = integer_forward(export(model), channels_last(shapes))
