@@ -14,6 +14,7 @@ import torch
 from streamgrid import InputError
 from streamgrid.cli import main
 from streamgrid.training import load_model
+from streamgrid.training.fit.weights import load_tensors, save_tensors
 from tests.training import tiny
 
 
@@ -54,6 +55,16 @@ def test_a_killed_run_resumes_to_the_same_weights(whole, tmp_path):
     tiny.trained(output=tmp_path, resume=True, on_epoch=lambda row: epochs.append(row["epoch"]))
     assert epochs == [3]
     assert same(weights(tmp_path), weights(whole))
+
+
+def test_a_checkpoint_from_before_the_newer_settings_resumes_with_the_hosts_sort(tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        tiny.trained(output=tmp_path, on_epoch=Mock(side_effect=KeyboardInterrupt))
+    tensors, head = load_tensors(tmp_path / "checkpoint.safetensors")
+    for newer in ("sort", "weight_bits", "lidar", "packets"):
+        del head["run"][newer]
+    save_tensors(tmp_path / "checkpoint.safetensors", tensors, head)
+    assert tiny.trained(output=tmp_path, resume=True).report["settings"]["sort"] == "host"
 
 
 def test_the_seed_decides_the_weights_and_workers_do_not(whole):
