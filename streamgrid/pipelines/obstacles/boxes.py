@@ -39,9 +39,10 @@ class Cropping:
             return reduce(operator.and_, (low <= point.xyz) & (point.xyz <= high))
 
         def stays(point: sg.Record) -> sg.Value:
-            wanted = [is_in(point, name) for name in self._boxes("crop")] or [True]
-            unwanted = [~is_in(point, name) for name in self._boxes("exclude")]
-            return reduce(operator.and_, unwanted, reduce(operator.or_, wanted))
+            in_crop = [is_in(point, name) for name in self._boxes("crop")]
+            conditions = [~is_in(point, name) for name in self._boxes("exclude")]
+            conditions += [reduce(operator.or_, in_crop)] if in_crop else []
+            return reduce(operator.and_, conditions)
 
         return points.filter(stays, name="crop") if self.crop or self.exclude else points
 
@@ -60,7 +61,7 @@ class Cropping:
 
         def in_any(setting: str) -> np.ndarray:
             boxes = np.reshape(getattr(self, setting) or (), (-1, 2, 1, 3))
-            return ((boxes[:, 0] <= points) & (points <= boxes[:, 1])).all(axis=2).any(axis=0)
+            return ((boxes[:, 0] <= points) & (points <= boxes[:, 1])).all(axis=2).sum(axis=0) > 0
 
         return (in_any("crop") | (not self.crop)) & ~in_any("exclude")
 
