@@ -202,18 +202,10 @@ class Description:
 
     def needed_for(self, names: Iterable[str]) -> Description:
         """Without the steps that neither the logits nor `names` depend on."""
-        needed: set[str | None] = {self.logits, *names}
+        needed = {self.logits, *names, *(step.name for step in self.all(Attributes))}
         for step in reversed(self.steps.values()):
-            if isinstance(step, Attributes):
-                needed.add(step.name)
-            elif step.name not in needed:
-                continue
-            elif isinstance(step, Sample):
-                needed.add(step.of)
-            elif isinstance(step, Search):
-                needed |= {step.queries, step.references, step.among}
-            else:
-                needed |= {step.rows, *step.reads, step.search if isinstance(step, Blend) else None}
+            if step.name in needed:
+                needed |= _needs(step)
         kept = [step for step in self.steps.values() if step.name in needed]
         return Description(self.points, kept, self.logits)
 
@@ -229,4 +221,17 @@ class Description:
             given = {n: tuple(v) if isinstance(v, list) else v for n, v in stored.items()}
             return kinds[given.pop("kind")](**given)
 
-        return cls(points, map(step, steps), logits)
+        description, known = cls(points, map(step, steps), logits), {SOURCE, FRAME}
+        for each in description.steps.values():
+            if missing := _needs(each) - known:
+                raise ValueError(f"step {each.name} needs {min(missing)}, which is not before it")
+            known.add(each.name)
+        return description
+
+
+def _needs(step: Step) -> set[str]:
+    if isinstance(step, Sample):
+        return {step.of}
+    if isinstance(step, Search):
+        return {step.queries, step.references, step.among or step.queries}
+    return {step.rows, *step.reads, step.search if isinstance(step, Blend) else step.rows}

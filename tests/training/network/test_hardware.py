@@ -229,7 +229,12 @@ def test_a_network_of_format_1_migrates_and_a_later_format_is_refused(tmp_path):
     new, shapes = Network.load(path), tiny.data().test.points
     assert new.searches == old.searches and new.labels == old.labels
     assert torch.equal(integer_forward(new, shapes), integer_forward(old, shapes))
-    np.savez(path, network=json.dumps({**head_of(path), "format": 3}))
+    head = head_of(path)
+    del head["searches"]["description"]["steps"][0]
+    np.savez(path, network=json.dumps(head))
+    with pytest.raises(InputError, match=r"damaged \(step levels\.0 needs levels\.0\.sample"):
+        Network.load(path)
+    np.savez(path, network=json.dumps({**head, "format": 3}))
     with pytest.raises(InputError, match="format 3; upgrade"):
         Network.load(path)
 
