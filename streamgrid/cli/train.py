@@ -16,7 +16,6 @@ from streamgrid.cli.options import assignments
 from streamgrid.cli.showing import progress_bar, show_report
 from streamgrid.cli.types import Commands
 from streamgrid.errors import InputError, ToolError
-from streamgrid.host.loading import blaming_script, imported_script
 from streamgrid.report.summary import scores_text
 
 if TYPE_CHECKING:
@@ -62,6 +61,7 @@ def _train(args: argparse.Namespace) -> int:
     for package in ("torch", "safetensors"):
         if find_spec(package) is None:
             raise ToolError(f'train needs {package}. In the checkout, run pip install ".[torch]".')
+    from streamgrid.host.loading import blaming_script
     from streamgrid.training import train
 
     _keep_freed_memory()
@@ -83,6 +83,8 @@ def _train(args: argparse.Namespace) -> int:
 
 
 def _own_model(given: str) -> tuple[Path, OwnModel]:
+    from streamgrid.host.loading import imported_script
+
     file, _, name = given.rpartition(":")
     if not file.endswith(".py"):
         raise InputError(f"--model {given} is not of the form FILE.py:CLASS.")
