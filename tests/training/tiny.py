@@ -25,8 +25,8 @@ def architecture(task, positions=True):
     )
 
 
-def data():
-    return DataSet(generated(32, POINTS, 1), generated(8, POINTS, 2), CLASSES, PARTS)
+def data(tested=8):
+    return DataSet(generated(32, POINTS, 1), generated(tested, POINTS, 2), CLASSES, PARTS)
 
 
 def trained(task="classify", output=None, **options):

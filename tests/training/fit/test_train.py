@@ -40,7 +40,8 @@ def script(*arguments):
 
 
 def test_it_learns_and_ends_in_8_bits():
-    report = tiny.trained(epochs=20, learning_rate=0.03).report
+    # Enough shapes to test on that a few lucky ones do not decide.
+    report = tiny.trained(epochs=20, learning_rate=0.03, data=tiny.data(tested=96)).report
     history = report["training"]["history"]
     assert [row["quantized"] for row in history] == [False] * 17 + [True] * 3
     assert history[-1]["loss"] < 0.8 * history[0]["loss"]
