@@ -22,7 +22,7 @@ from streamgrid.host.functions import FunctionPipeline
 from streamgrid.host.pipeline import Pipeline
 from streamgrid.host.stage_file import StageFile
 from streamgrid.report.stored import read_report
-from streamgrid.report.types import Setting
+from streamgrid.settings import Setting
 from streamgrid.training.network.folder import NETWORK
 from streamgrid.training.network.stored import Network
 

@@ -15,7 +15,7 @@ from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.dataflow.graph import Graph
 from streamgrid.errors import InputError
 from streamgrid.host.pipeline import Frames, Pipeline
-from streamgrid.report.types import Settings
+from streamgrid.settings import Settings
 from streamgrid.sim.backend import Backend
 from streamgrid.training.datasets.generated import CLASSES, PARTS, generated
 from streamgrid.training.datasets.shapes import normalized, passes

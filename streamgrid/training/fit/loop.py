@@ -21,7 +21,8 @@ from streamgrid.dataflow.operators.rounding import WEIGHT_BITS
 from streamgrid.errors import InputError
 from streamgrid.report.staging import staging_in
 from streamgrid.report.stored import CHECKPOINT, FORMAT
-from streamgrid.report.types import Report, Settings, Training
+from streamgrid.report.types import Report, Training
+from streamgrid.settings import Settings
 from streamgrid.sim.backend import Progress
 from streamgrid.training.datasets import Data, load_data
 from streamgrid.training.datasets.shapes import DataSet, passes

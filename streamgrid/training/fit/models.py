@@ -12,7 +12,7 @@ from torch import nn
 
 from streamgrid.cloud.approximation import AUTO
 from streamgrid.errors import InputError
-from streamgrid.report.types import Settings
+from streamgrid.settings import Settings
 from streamgrid.training.conversion.converted import Converted, convert
 from streamgrid.training.datasets.shapes import normalized
 from streamgrid.training.network.approximations import approximation_for

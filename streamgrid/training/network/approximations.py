@@ -13,7 +13,7 @@ from streamgrid.cloud.approximation import AUTO, Approximation, pinned, split_of
 from streamgrid.cloud.grids import Grid
 from streamgrid.dataflow.operators.source import overridden
 from streamgrid.errors import InputError
-from streamgrid.report.types import Settings
+from streamgrid.settings import Settings
 
 # Shapes are normalised to the unit ball, so `bits` decides the step, and no range applies.
 IMPLIED = ("resolution", "min_range", "max_range", "lidar", "packets")
