@@ -41,6 +41,11 @@ def add_pipeline_command(commands: Commands, name: str, summary: str) -> argpars
     add("--top", metavar="NAME", help="the top module's name (default: streamgrid_top)")
     add("--tech", metavar="FILE", help="a technology table for energy and area, in TOML")
     add("--normalize", metavar="VARIANT", help="normalise each frame as a pointmap, and map back")
+    add(
+        "--as-written",
+        action=argparse.BooleanOptionalAction,
+        help="share no multiplier, divider or memory, and move no map",
+    )
     _add_target_options(parser)
     add_reader_options(parser)
     return parser
@@ -108,6 +113,7 @@ def job_options(args: argparse.Namespace) -> JobOptions:
         "top": args.top,
         "tech": args.tech,
         "normalize": args.normalize,
+        "as_written": args.as_written,
         "target": _target(args),
     }
 

@@ -51,6 +51,7 @@ def plan(
     depths: forced depths by buffer, for experiments.
     top: the top module's name.
     normalize: a variant of `normalize_pointmap`, applied to each frame and undone on the outputs.
+    as_written: give every operation its own hardware, and every reader its own buffer.
     """
     job = prepare(pipeline, inputs, **options)
     with workspace(output) as staged:

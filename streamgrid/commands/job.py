@@ -60,6 +60,7 @@ class DesignOptions:
     top: str = TOP
     target: Target = Target()
     normalize: str | None = None
+    as_written: bool = False
 
     def __post_init__(self) -> None:
         check_top(self.top)
@@ -73,6 +74,7 @@ class DesignOptions:
             clock=self.target.clock,
             block_words=self.target.block_words,
             seconds=self.target.seconds,
+            as_written=self.as_written,
         )
         given = {
             name: self.depths.get(prefix + name, self.depths.get(name)) for name in plan.depths
@@ -114,7 +116,9 @@ class Job:
         graphs = {name: each.resolved for name, each in self.graphs.items()}
         periods: Mapping[str, int] = {}
         if self.frame_load is not None and self.options.target.has_rate:
-            periods = longest_periods(self.options.target, self.frame_load, graphs)
+            periods = longest_periods(
+                self.options.target, self.frame_load, graphs, with_spare=not self.options.as_written
+            )
         plans, known = {}, set[str]()
         for number, (name, graph) in enumerate(graphs.items()):
             with self.blaming():
@@ -232,6 +236,8 @@ def prepare(
 
 def _design_options(stored: Mapping[str, Any], given: Mapping[str, Any]) -> DesignOptions:
     """What is given replaces what a folder stored; a target does so part by part."""
+    # A folder that does not say so is from a version that built every graph as it was written.
+    stored = {"as_written": True, **stored} if stored else {}
     chosen = {**stored, **{name: value for name, value in given.items() if value is not None}}
     new = given.get("target") or Target()
     if not isinstance(new, Target):

@@ -20,3 +20,4 @@ class JobOptions(TypedDict, total=False):
     depths: Mapping[str, int] | None
     top: str | None
     normalize: str | None
+    as_written: bool | None

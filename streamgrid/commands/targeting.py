@@ -69,10 +69,13 @@ def _periods(pipeline: Pipeline, backend: Backend, frames: Frames) -> list[int]:
     return [tally.periods for tally in backend.tallies.values()]
 
 
-def longest_periods(target: Target, load: FrameLoad, graphs: Mapping[str, Graph]) -> dict[str, int]:
+def longest_periods(
+    target: Target, load: FrameLoad, graphs: Mapping[str, Graph], *, with_spare: bool
+) -> dict[str, int]:
     """Each graph's period at the target's rate. Raises `CheckError` if that is out of reach.
 
     From the least hardware, the graph that takes longest is sped up until the frame fits.
+    `with_spare`, the cycles that are then left over are shared out among the graphs.
     """
     allowed = target.frame_cycles(load.slots)
     ladders = [list(foldings_of(graph)) for graph in graphs.values()]
@@ -91,7 +94,9 @@ def longest_periods(target: Target, load: FrameLoad, graphs: Mapping[str, Graph]
                 "Ask for that, or give this stage less work."
             )
         options[max(movable, key=times.__getitem__)].pop()
-    return {name: periods[-1] for name, periods in zip(graphs, options, strict=True)}
+    chosen = [periods[-1] for periods in options]
+    spare = allowed / load.cycles(chosen) if with_spare else 1
+    return {name: int(period * spare) for name, period in zip(graphs, chosen, strict=True)}
 
 
 def planned_rates(target: Target, load: FrameLoad, plans: Sequence[Plan]) -> dict[str, float]:

@@ -63,6 +63,9 @@ class Graph:
     It is a value to hand to a command, a backend or `encode`; its members are internal.
     """
 
+    # A target sets this where a longer period than any stage needs lets maps share more.
+    least_period = 1
+
     def __init__(self, /, **outputs: Stream | Compacted) -> None:
         if not outputs:
             raise GraphError("a graph needs an output, as in Graph(result=stream).")

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from streamgrid.dataflow.search import Search
     from streamgrid.dataflow.stream import Stream
     from streamgrid.dataflow.tracing.parameters import Parameter
+    from streamgrid.dataflow.tracing.products import Multiplier
 
 PARAMS = "params"
 MAX_LANES = 256
@@ -204,6 +205,12 @@ class Operator(_WithRecipe):
     def fold(self, folding: int) -> None:
         """Sets all that follows from one of `foldings`. A target calls it on a shallow copy."""
         raise NotImplementedError
+
+    def at_pace(
+        self, period: int, arriving: Mapping[str, Timing], live: Set[str], multiplier: Multiplier
+    ) -> Self:
+        """Itself, or a copy that shares its hardware over the cycles that its tokens leave idle."""
+        return self
 
     def period_divisor(self) -> int:
         """A number that must divide the period."""

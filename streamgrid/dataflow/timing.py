@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeVar
@@ -75,6 +76,27 @@ class Timing:
         """The fewest cycles from one token to the next, from one period into the next too."""
         loops = ((1, self.period), *self.loops)
         return min(stride - span_of(loops[i + 1 :]) for i, (_, stride) in enumerate(loops))
+
+    @property
+    def words(self) -> Timing:
+        """The cadence of its words, with one token for each."""
+        return Timing(self.period, self.word_loops, self.offset, self.shift // self.lanes)
+
+    @property
+    def grid(self) -> int:
+        """The greatest number that divides the cycles between any two tokens."""
+        return math.gcd(self.period, *(stride for _, stride in self.loops))
+
+    def spread(self, gap: int) -> Timing:
+        """Words at least `gap` cycles apart, from bursts that are drawn out as little as may be."""
+        loops = self.word_loops
+        for cut in reversed(range(len(loops))):
+            burst = (math.prod(count for count, _ in loops[cut:]), gap)
+            with suppress(ValueError):
+                drawn = Timing(self.period, (*loops[:cut], burst, (self.lanes, 0)), 0, self.shift)
+                if drawn.words.least_gap >= gap:
+                    return drawn.from_zero()
+        raise ValueError(f"{self} has no room for gaps of {gap}")
 
     def at(self, token: Integers) -> Integers:
         """The cycle of `token` (an int or an array), counted on through later periods."""

@@ -38,6 +38,8 @@ class StageRow(TypedDict, total=False):
     inputs: list[str]
     start: int
     folding: int
+    interval: int
+    multipliers: int
     busy_cycles: int
     stall_cycles: int
     utilisation: float

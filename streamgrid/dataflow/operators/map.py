@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import replace
+from typing import Self
 
 from streamgrid.checks import whole
 from streamgrid.dataflow.operator import (
@@ -21,22 +23,32 @@ from streamgrid.dataflow.operator import (
 from streamgrid.dataflow.operators.reorder import in_one_order, unshuffled
 from streamgrid.dataflow.stream import Broadcast, Computed, Stream, Token, Traced
 from streamgrid.dataflow.table import Table
-from streamgrid.dataflow.timing import Timing
+from streamgrid.dataflow.timing import Timing, greatest_delay
 from streamgrid.dataflow.tracing import nodes
 from streamgrid.dataflow.tracing.expressions import Record, Vector, trace
 from streamgrid.dataflow.tracing.lookups import loaded_contents, tables_read
 from streamgrid.dataflow.tracing.nodes import Input, Node
 from streamgrid.dataflow.tracing.parameters import ParameterInput
+from streamgrid.dataflow.tracing.products import Multiplier
+from streamgrid.dataflow.tracing.timetable import MOST_SHARED, Timetable
 from streamgrid.dataflow.tracing.values import Value, as_flag, as_value
-from streamgrid.dataflow.types import SLOT, XYZ, Field, check_field_name
+from streamgrid.dataflow.types import SLOT, XYZ, Field, check_field_name, token_bits
 from streamgrid.errors import GraphError
+
+# The bits of buffer that are worth spending to save a multiplier, or a divider's subtractor.
+_MULTIPLIER_WORTH = 4096
+_SUBTRACTOR_WORTH = 512
 
 
 class Map(Operator):
     """Takes `lanes` tokens a cycle. Latency is a cycle for the read and one a level of logic.
 
     It follows the cadence of its latest input, or with `burst` runs each chunk back to back.
+    Once it is folded in time, it has a `timetable` and takes its tokens in the cycles of `reads`.
     """
+
+    timetable: Timetable | None = None
+    reads: Timing | None = None
 
     def __init__(
         self,
@@ -153,17 +165,69 @@ class Map(Operator):
                 needed[node.port].add(node.name)
         return needed
 
-    def schedule(self, period: int, arriving: Mapping[str, Timing]) -> Schedule:
+    @property
+    def _holds(self) -> dict[str, int]:
+        return {**self.holds, PARAMS: self.type.tokens} if self.parameters else self.holds
+
+    def _cadence(self, period: int, arriving: Mapping[str, Timing]) -> Timing:
         lanes, chunks = self.type.lanes, self.type.chunks
-        holds = {**self.holds, PARAMS: self.type.tokens} if self.parameters else self.holds
         if self.burst:
             reads = Timing.even(period, chunks).each((self.type.chunk // lanes, 1), (lanes, 0))
         else:
             matched = [arriving[port] for port, hold in self.holds.items() if hold == 1]
             reads = max(matched, key=lambda timing: timing.at(0))
-        reads = paced(reads, lanes, *holds.values())
-        ports = {port: Read.in_order(port, groups_of(reads, n)[0]) for port, n in holds.items()}
-        return Schedule(ports, reads.delayed(1 + self.depth))
+        return paced(reads, lanes, *self._holds.values())
+
+    def at_pace(
+        self, period: int, arriving: Mapping[str, Timing], live: Set[str], multiplier: Multiplier
+    ) -> Self:
+        """Draws a burst out if the hardware that this saves is worth more than the buffer."""
+        graph = self.nodes(name for name in live if not self.copied(name))
+        reads = self._cadence(period, arriving)
+        traced = Timetable.as_traced(graph)
+        if not (traced.products or traced.steps):
+            return self
+
+        def timetable_for(reads: Timing) -> Timetable:
+            return Timetable.folded(graph, multiplier, reads.words.least_gap, reads.grid)
+
+        folded = copy.copy(self)
+        folded.reads, folded.timetable = reads, (timetable := timetable_for(reads))
+        room = period // reads.words.tokens
+        pieces = Timetable.folded(graph, multiplier, room, room).products
+        gap = min(room, max([1, pieces, *timetable.steps]), MOST_SHARED)
+        # On a common grid, products that are far apart in the expression can share too.
+        gap = next((n for n in range(gap, min(room, 2 * gap) + 1) if room % n == 0), gap)
+        if gap > timetable.interval and not self.burst:
+            slower = paced(reads.spread(gap), self.type.lanes, *self._holds.values())
+            shared = timetable_for(slower)
+            multipliers = pieces if timetable.interval == 1 else timetable.multipliers
+            worth = _MULTIPLIER_WORTH * (multipliers - shared.multipliers)
+            worth += _SUBTRACTOR_WORTH * (timetable.subtractors - shared.subtractors)
+            waiting = greatest_delay(slower, reads)[0] // gap
+            needs = self.needs(live)
+            bits = sum(token_bits(s.type.only(needs[n]).fields) for n, s in self.inputs.items())
+            if worth > waiting * bits:
+                folded.reads, folded.timetable = slower, shared
+        return folded
+
+    def schedule(self, period: int, arriving: Mapping[str, Timing]) -> Schedule:
+        reads = self.reads or self._cadence(period, arriving)
+        ports = {
+            port: Read.in_order(port, groups_of(reads, n)[0]) for port, n in self._holds.items()
+        }
+        return Schedule(ports, reads.delayed(1 + self.latency))
+
+    @property
+    def latency(self) -> int:
+        """Cycles from a token's fields to its results."""
+        return self.timetable.depth if self.timetable else self.depth
+
+    def notes(self) -> Mapping[str, int | str]:
+        if self.timetable is None:
+            return {}
+        multipliers = self.timetable.multipliers * self.type.lanes
+        return {"interval": self.timetable.interval, "multipliers": multipliers}
 
     @property
     def step(self) -> float | str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Set
+from typing import Self
 
 from streamgrid.dataflow.operator import PARAMS, Read, Schedule, blaming, groups_of, paced
 from streamgrid.dataflow.operators.map import Map
@@ -13,6 +14,7 @@ from streamgrid.dataflow.timing import Timing
 from streamgrid.dataflow.tracing import nodes
 from streamgrid.dataflow.tracing.expressions import Record, Vector
 from streamgrid.dataflow.tracing.nodes import Input, Node
+from streamgrid.dataflow.tracing.products import Multiplier
 from streamgrid.dataflow.tracing.recurrence import State, StateValues, recurrence
 from streamgrid.dataflow.tracing.values import Value
 from streamgrid.errors import GraphError
@@ -83,6 +85,12 @@ class Scan(Map):
         leaves = [node for node in self.nodes(live) if isinstance(node, Input)]
         ports = ["in0", PARAMS] if self.parameters else ["in0"]
         return {port: {leaf.name for leaf in leaves if leaf.port == port} for port in ports}
+
+    def at_pace(
+        self, period: int, arriving: Mapping[str, Timing], live: Set[str], multiplier: Multiplier
+    ) -> Self:
+        """Its loop fixes the cycle of each operation."""
+        return self
 
     def busy_cycles(self) -> int:
         return self.type.tokens * self.interval

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Iterator
 
 from streamgrid.dataflow.graph import Graph, Stage
+from streamgrid.dataflow.tracing.timetable import MOST_SHARED
+
+_SLOWER = (2, 3, 4, 6, 8, 12, 16, 24)
 
 
 def period_of(graph: Graph) -> int:
     """The shortest period that every stage allows."""
     operators = [stage.operator for stage in graph.stages.values()]
     divisor = math.lcm(*(op.period_divisor() for op in operators))
-    return -(-max(op.busy_cycles() for op in operators) // divisor) * divisor
+    busiest = max(graph.least_period, *(op.busy_cycles() for op in operators))
+    return -(-busiest // divisor) * divisor
 
 
 def slowest_stage(graph: Graph) -> Stage:
@@ -29,6 +34,18 @@ def foldings_of(graph: Graph) -> Iterator[Graph]:
         chosen = [next(s for s in each if s.operator.busy_cycles() <= pace) for each in choices]
         yield graph.with_stages(chosen)
         pace = max(stage.operator.busy_cycles() for stage in chosen) - 1
+
+
+def slowed(graph: Graph, longest_period: float) -> Iterator[Graph]:
+    """Yields `graph`, and then copies with ever longer periods, in which its maps share more."""
+    period = period_of(graph)
+    most = int(min(longest_period / period, MOST_SHARED))
+    yield graph
+    for factor in sorted({most, *_SLOWER}):
+        if 1 < factor <= most:
+            slower = copy.copy(graph)
+            slower.least_period = period * factor
+            yield slower
 
 
 def _least_cycles(stage: Stage) -> int:

@@ -15,9 +15,10 @@ from streamgrid.dataflow.operator import Memory, Schedule
 from streamgrid.dataflow.schedule import ilp
 from streamgrid.dataflow.schedule.buffers import Buffer, Edge, buffers_of
 from streamgrid.dataflow.schedule.cadence import sensors_period, with_fifo
-from streamgrid.dataflow.schedule.folding import foldings_of, period_of, slowest_stage
+from streamgrid.dataflow.schedule.folding import foldings_of, period_of, slowed, slowest_stage
 from streamgrid.dataflow.schedule.target import SOLVER_SECONDS
 from streamgrid.dataflow.timing import Timing, greatest_delay
+from streamgrid.dataflow.tracing.products import COMMON_MULTIPLIER, Multiplier
 from streamgrid.errors import CheckError, InputError
 
 # A beat waits a cycle in the input queue, in the source's register and in the output queue.
@@ -146,17 +147,21 @@ def schedule(
     clock: float | None = None,
     block_words: int | None = None,
     seconds: float = SOLVER_SECONDS,
+    as_written: bool = False,
+    multiplier: Multiplier = COMMON_MULTIPLIER,
 ) -> Plan:
     """The shortest period that every stage allows, and the start cycles of least memory.
 
     Given `longest_period` or `latency`, it first takes the least folding that meets them. A
-    design that takes packets must also keep up with them, at `clock` in Hz.
+    design that takes packets must also keep up with them, at `clock` in Hz. Unless it is built
+    `as_written`, its maps are folded in time, onto multipliers like `multiplier`.
     """
+    shared = None if as_written else multiplier
     if longest_period is not None or latency is not None:
         most = min(longest_period or math.inf, sensors_period(graph, clock))
-        graph = _least_folding(graph, most, latency)
+        graph, shared = _least_folding(graph, most, latency, shared)
     graph = with_fifo(graph, clock)
-    early = _earliest_plan(graph, block_words or 1)
+    early = _earliest_plan(graph, block_words or 1, shared)
     plan = _minimised(early, seconds, {})
     if latency is not None and plan.latency > latency:
         slack = {s.name: latency - early.latency_of(s.name) for s in graph.outputs}
@@ -164,15 +169,27 @@ def schedule(
     return plan
 
 
-def _least_folding(graph: Graph, longest_period: float, latency: int | None) -> Graph:
+def _least_folding(
+    graph: Graph, longest_period: float, latency: int | None, shared: Multiplier | None
+) -> tuple[Graph, Multiplier | None]:
+    """The folded graph, and the multiplier that its maps share, if `latency` leaves time to."""
+
+    def multipliers(graph: Graph) -> int:
+        stages = _earliest(graph, period_of(graph), shared)[0].stages.values()
+        return sum(int(stage.operator.notes().get("multipliers", 0)) for stage in stages)
+
     tried = []
     for folded in foldings_of(graph):
-        if period_of(folded) <= longest_period:
-            if latency is None:
-                return folded
-            tried.append(_earliest_plan(folded, 1))
+        if period_of(folded) > longest_period:
+            continue
+        if latency is None:
+            return min(
+                slowed(folded, longest_period), key=multipliers
+            ) if shared else folded, shared
+        for sharing in dict.fromkeys([shared, None]):
+            tried.append(_earliest_plan(folded, 1, sharing))
             if tried[-1].latency <= latency:
-                return folded
+                return folded, sharing
     if not tried:
         raise CheckError(
             f"a period of {longest_period:,} cycles is out of reach. The bottleneck is stage "
@@ -199,9 +216,9 @@ def _longest_wait(plan: Plan) -> tuple[str, int]:
     return max(waits, key=lambda wait: wait[1])
 
 
-def _earliest_plan(graph: Graph, block_words: int) -> Plan:
+def _earliest_plan(graph: Graph, block_words: int, shared: Multiplier | None) -> Plan:
     period = period_of(graph)
-    schedules, starts = _earliest(graph, period)
+    graph, schedules, starts = _earliest(graph, period, shared)
     buffers = buffers_of(graph, schedules, block_words)
     depths = {buffer.name: buffer.depth(starts) for buffer in buffers}
     bits = sum(buffer.width * depths[buffer.name] for buffer in buffers)
@@ -236,8 +253,14 @@ def _with_unbuffered_outputs(
     return {**starts, **{out: starts[w] + schedules[w].write.at(0) for out, w in writers.items()}}
 
 
-def _earliest(graph: Graph, period: int) -> tuple[dict[str, Schedule], dict[str, int]]:
-    """Each stage's own timing, and its start if every stage starts as soon as it can."""
+def _earliest(
+    graph: Graph, period: int, shared: Multiplier | None
+) -> tuple[Graph, dict[str, Schedule], dict[str, int]]:
+    """Each stage's own timing, and its start if every stage starts as soon as it can.
+
+    Given a multiplier to be `shared`, the graph's stages are folded to the pace of their tokens.
+    """
+    stages = []
     schedules: dict[str, Schedule] = {}
     starts: dict[str, int] = {}
     for name, stage in graph.stages.items():
@@ -246,6 +269,9 @@ def _earliest(graph: Graph, period: int) -> tuple[dict[str, Schedule], dict[str,
             for input, writer in stage.producers.items()
         }
         try:
+            if shared:
+                paced = stage.operator.at_pace(period, arriving, stage.live, shared)
+                stages.append(stage := replace(stage, operator=paced))
             schedules[name] = stage.operator.schedule(period, arriving)
         except InputError:
             raise
@@ -264,4 +290,4 @@ def _earliest(graph: Graph, period: int) -> tuple[dict[str, Schedule], dict[str,
                 )
         waits = [greatest_delay(arriving[read.input], read.first)[0] + 1 for read in reads]
         starts[name] = max([0, *waits])
-    return schedules, starts
+    return graph.with_stages(stages), schedules, starts

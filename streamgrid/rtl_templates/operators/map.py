@@ -2,51 +2,57 @@
 
 from __future__ import annotations
 
+import math
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from amaranth import C, Cat, Module, Mux, Shape, Value
 
 from streamgrid.dataflow.operators.map import Map
 from streamgrid.dataflow.tracing import nodes
 from streamgrid.dataflow.tracing.lookups import Lookup, LookupTable, tables_read
-from streamgrid.dataflow.tracing.nodes import Call, Constant, Input, Node, Operation
-from streamgrid.dataflow.types import VALID
-from streamgrid.rtl_templates.parts.basics import delayed, register, strobe_after, wire
+from streamgrid.dataflow.tracing.nodes import Call, Input, Node, Operation
+from streamgrid.dataflow.tracing.timetable import SHARED_LATENCY, Timetable
+from streamgrid.dataflow.types import VALID, width_of
+from streamgrid.rtl_templates.parts.basics import wire
+from streamgrid.rtl_templates.parts.pacing import Held, Pace, SharedMultiplier, Steps
 from streamgrid.rtl_templates.parts.weight_memory import word_at
 from streamgrid.rtl_templates.site import Site, hardware
 
 
-def _long_division(m: Module, width: int, top: Value, bottom: Value) -> tuple[Value, Value]:
-    """`divmod(top, bottom)`, or 0 for a zero `bottom`, by one of `width` bits a cycle."""
+def _long_division(steps: Steps, top: Value, bottom: Value) -> tuple[Value, Value]:
+    """`divmod(top, bottom)`, or 0 for a zero `bottom`, by one bit in each of `steps`."""
+    m, width = steps.m, steps.count
+
+    def step(bits: Value, remainder: Value, bottom: Value, _: Value) -> list[Value]:
+        grown = wire(m, Cat(bits[-1], remainder))
+        fits = wire(m, grown >= bottom)
+        return [Cat(fits, bits[:-1]), Mux(fits, grown - bottom, grown)]
+
     # The floor of a negative quotient is the complement of its complement's.
     negative = top[-1] if top.shape().signed else C(0)
     dividend = wire(m, Mux(negative, ~top, top), len(top))
-    bits, remainder = dividend[:width], wire(m, dividend >> width, len(bottom))
-    for _ in range(width):
-        grown = wire(m, Cat(bits[-1], remainder))
-        fits = wire(m, grown >= bottom)
-        remainder = register(m, Mux(fits, grown - bottom, grown), len(bottom), "remainder")
-        bits = register(m, Cat(fits, bits[:-1]), name="digits")
-        bottom, negative = (v if isinstance(v, C) else delayed(m, v) for v in (bottom, negative))
+    state = [dividend[:width], wire(m, dividend >> width, len(bottom))]
+    widths = [len(each) for each in state]
+    bits, remainder, bottom, negative = steps.run(step, state, lambda _: widths, bottom, negative)
     magnitude = Cat(bits, C(0, 1)).as_signed()
     quotient = Mux(negative, ~magnitude, magnitude)
     rest = Mux(negative, bottom + ~remainder, remainder)
     return Mux(bottom == 0, 0, quotient), Mux(bottom == 0, 0, rest)
 
 
-def _root(m: Module, cycles: int, square: Value) -> Value:
-    """Takes two bits of `square` for each of the `cycles + 1` bits of its root."""
-    pairs, root, rest = wire(m, square, 2 * cycles + 2), C(0, 0), C(0, 0)
-    for done in range(cycles + 1):
+def _root(steps: Steps, square: Value) -> Value:
+    """Takes two bits of `square` for each bit of its root: one in each of `steps`, and one more."""
+    m, width = steps.m, 2 * steps.count + 2
+
+    def step(pairs: Value, root: Value, rest: Value) -> list[Value]:
         grown = wire(m, Cat(pairs[-2:], rest))
         lessened = wire(m, grown - Cat(C(1, 2), root))
         fits = ~lessened[-1]
-        root = Cat(fits, root)
-        if done < cycles:
-            rest = register(m, Mux(fits, lessened, grown), done + 2, "remainder")
-            root, pairs = register(m, root, name="digits"), delayed(m, pairs[:-2])
-    return root
+        return [Cat(C(0, 2), pairs[:-2]), Cat(fits, root), Mux(fits, lessened, grown)]
+
+    state = [wire(m, square, width), C(0, 0), C(0, 0)]
+    return step(*steps.run(step, state, lambda done: [width, done, done + 1]))[1]
 
 
 # Operations of at most one cycle, as logic of their arguments.
@@ -67,7 +73,7 @@ LOGIC: dict[Operation, Callable[..., Value]] = {
     nodes.maximum: lambda a, b: Mux(a < b, b, a),
     nodes.magnitude: abs,
 }
-# Longer ones, as `f(m, cycles, *arguments)`, which builds all their cycles but the last.
+# Longer ones, as `f(steps, *arguments)`, which builds all their cycles but the last.
 PIPELINES: dict[Operation, Callable[..., Value]] = {
     nodes.divide: lambda *args: _long_division(*args)[0],
     nodes.remainder: lambda *args: _long_division(*args)[1],
@@ -76,49 +82,69 @@ PIPELINES: dict[Operation, Callable[..., Value]] = {
 
 
 class Pipelined:
-    """Builds `graph`, which comes arguments first; `leaf` gives its inputs in cycle 0.
+    """Builds an expression by its `timetable`; `leaf` gives its inputs from cycle 0 of `pace`.
 
     `read` adds a memory that holds a table, and gives the word at an address a cycle later.
     """
 
     def __init__(
         self,
-        m: Module,
-        graph: Iterable[Node],
+        pace: Pace,
+        timetable: Timetable,
         leaf: Callable[[Input], Value],
         read: Callable[[LookupTable, Value], Value],
     ) -> None:
-        self._m = m
-        self._delays: dict[Node, list[Value]] = {}
+        m, self._built = pace.m, timetable.built
+        self._values: dict[Node, Held] = {}
+        multipliers: dict[Node, SharedMultiplier] = {}
+        for products in timetable.shared:
+            operands = [_operands(node) for node in products]
+            shapes = (_common_shape(side) for side in zip(*operands, strict=True))
+            multipliers |= dict.fromkeys(products, SharedMultiplier(pace, len(products), *shapes))
         words: dict[tuple[LookupTable, Node], Value] = {}
-        for node in graph:
-            args = [self.at(arg, node.ready - node.latency) for arg in node.args]
-            shape = Shape(node.width, node.low < 0)
-            if isinstance(node, Call):
+        for node, start in timetable.starts.items():
+            args = [self._values[arg].at(start) for arg in node.args]
+            shape, ready = _common_shape([node]), start + node.latency
+            if node in multipliers:
+                operands = [self._values[arg].at(start) for arg in _operands(node)]
+                product = wire(m, multipliers[node].product(start, *operands), shape, "product")
+                held = Held(pace, product, start + SHARED_LATENCY, start + SHARED_LATENCY)
+            elif isinstance(node, Call) and not node.latency:
+                until = min(self._values[arg].until(start) for arg in node.args)
+                held = Held(
+                    pace, wire(m, LOGIC[node.operation](*args), shape, "result"), start, until
+                )
+            elif isinstance(node, Call):
                 if node.operation in PIPELINES:
-                    value = PIPELINES[node.operation](m, node.latency - 1, *args)
+                    value = PIPELINES[node.operation](Steps(pace, start, node.latency - 1), *args)
                 else:
                     value = LOGIC[node.operation](*args)
-                value = (register if node.latency else wire)(m, value, shape, "result")
+                held = Held(pace, pace.register(value, ready - 1, shape, "result"), ready)
             elif isinstance(node, Lookup):
                 if node.read not in words:
                     words[node.read] = read(node.table, *args)
-                start = sum(column.width for column in node.table.columns[: node.column])
-                value = register(m, words[node.read][start : start + node.width], shape, "entry")
+                low = sum(column.width for column in node.table.columns[: node.column])
+                entry = words[node.read][low : low + node.width]
+                held = Held(pace, pace.register(entry, ready - 1, shape, "entry"), ready)
             elif isinstance(node, Input):
-                value = wire(m, leaf(node), shape, "operand")
+                held = Held(pace, wire(m, leaf(node), shape, "operand"), ready)
             else:
-                value = C(node.low, shape)
-            self._delays[node] = [value]
+                held = Held(pace, C(node.low, shape), ready, math.inf)
+            self._values[node] = held
 
     def at(self, node: Node, cycle: int) -> Value:
-        """`node`'s value, delayed until `cycle`."""
-        line = self._delays[node]
-        if isinstance(node, Constant):
-            return line[0]
-        while len(line) <= cycle - node.ready:
-            line.append(delayed(self._m, line[-1]))
-        return line[cycle - node.ready]
+        """The value of the traced `node`, kept until `cycle`."""
+        return self._values[self._built[node]].at(cycle)
+
+
+def _operands(product: Node) -> list[Node]:
+    """The wider one first."""
+    return sorted(product.args, key=lambda arg: -arg.width - (arg.low >= 0))
+
+
+def _common_shape(numbers: Sequence[Node]) -> Shape:
+    low, high = min(node.low for node in numbers), max(node.high for node in numbers)
+    return Shape(width_of(low, high), low < 0)
 
 
 @hardware(Map)
@@ -133,7 +159,9 @@ def pipelines(m: Module, op: Map, site: Site, known: Mapping[Node, Value]) -> li
     lanes = []
     copies = {name: source for name in site.stage.fields if (source := op.copied(name))}
     computed = [name for name in site.stage.fields if name not in copies]
-    graph = op.nodes(computed)
+    graph, depth = op.nodes(computed), op.latency
+    timetable = op.timetable or Timetable.as_traced(graph)
+    pace = Pace(m, site.ports["in0"].strobe, timetable.interval)
     contents = {table: table.contents(op.step) for table in dict.fromkeys(tables_read(graph))}
 
     def read(table: LookupTable, address: Value) -> Value:
@@ -154,15 +182,15 @@ def pipelines(m: Module, op: Map, site: Site, known: Mapping[Node, Value]) -> li
             field = tokens[node.port][node.name]
             return field if node.element is None else field[node.element]
 
-        values = Pipelined(m, graph, leaf, read)
+        values = Pipelined(pace, timetable, leaf, read)
         lanes.append(values)
-        valid = delayed(m, Cat(tokens[port][VALID] for port in op.inputs).all(), op.depth)
-        m.d.comb += result[VALID].eq(valid & values.at(op.keep, op.depth) if op.keep else valid)
+        valid = Held(pace, Cat(tokens[port][VALID] for port in op.inputs).all(), 0).at(depth)
+        m.d.comb += result[VALID].eq(valid & values.at(op.keep, depth) if op.keep else valid)
         for name, (port, field) in copies.items():
-            m.d.comb += result[name].eq(delayed(m, Value.cast(tokens[port][field]), op.depth))
+            m.d.comb += result[name].eq(Held(pace, Value.cast(tokens[port][field]), 0).at(depth))
         for name in computed:
             width = site.stage.fields[name].width
-            numbers = [wire(m, values.at(node, op.depth), width) for node in op.results[name]]
+            numbers = [wire(m, values.at(node, depth), width) for node in op.results[name]]
             m.d.comb += result[name].eq(Cat(numbers))
-    m.d.comb += site.output.strobe.eq(strobe_after(m, site.ports["in0"].strobe, op.depth))
+    m.d.comb += site.output.strobe.eq(pace.in_cycle(depth))
     return lanes

@@ -54,3 +54,23 @@ def case_functions(rng):
 
     frames = [frame(each.points) for each in awkward_frames(rng, 8, most=400)]
     return Case(sg.Graph(values=source.map(functions)), frames)
+
+
+@seeds(1)
+def case_folded_maps(rng):
+    """A search's lists come in bursts, and the points themselves at a steady, slow pace."""
+    points = sg.source(chunk=8, bits=12, leaf=4, deadline=None, window=3)
+    scale = sg.parameter("scale", sg.fixed(20, 16), default=3.3)
+    rom = sg.Vector(rng.integers(-99, 99, 16))
+
+    def weighed(lists):
+        near = lists.distance2.steps()
+        return {"share": (near[0] * near[1]).divide(near[1]), "root": sg.sqrt(near[1] * scale)}
+
+    def scaled(p, low):
+        away = ((p.xyz - low.xyz) * scale).floor(4)
+        return {"far": away.dot(away), "looked": rom[p.x.steps() & 15] * p.y.steps(), "z": p.z}
+
+    lists = sg.knn(points, k=2, units=4).map(weighed)
+    steady = points.map(scaled, points.reduce("min").broadcast())
+    return Case(sg.Graph(lists=lists, steady=steady), awkward_frames(rng, 8))

@@ -20,7 +20,7 @@ from streamgrid.dataflow.operators.declared import DeclaredGlobal
 from streamgrid.dataflow.operators.sample import Sample
 from streamgrid.dataflow.operators.sort import KeySorter
 from streamgrid.dataflow.rebuilding import with_searches
-from streamgrid.dataflow.schedule.plan import Plan, schedule
+from streamgrid.dataflow.schedule.plan import Plan
 from streamgrid.dataflow.schedule.target import Target
 from streamgrid.dataflow.search import Search
 from streamgrid.driver.beats import port_of
@@ -119,7 +119,9 @@ class NoDeadline(Baseline):
     def _job(self) -> Job:
         pipeline = self.study.job.pipeline.with_settings(self._own_settings())
         # The clock sizes the FIFO for a sensor's packets, and times them.
-        options = DesignOptions(target=Target(clock=self.study.job.options.target.clock))
+        ours = self.study.job.options
+        target = Target(clock=ours.target.clock, solver_seconds=_SOLVER_SECONDS)
+        options = DesignOptions(target=target, as_written=ours.as_written)
         return replace(self.study.job, pipeline=pipeline, options=options)
 
     def _plans(self, engine: str) -> Plans:
@@ -128,9 +130,8 @@ class NoDeadline(Baseline):
             with self._job.blaming():
                 exact = with_searches(graph.resolved, partial(self._exact, engine))
             folded = _folded_like(self.study.job.plans[name].graph, exact)
-            clock = self._job.options.target.clock
             try:
-                plans[name] = schedule(folded, clock=clock, seconds=_SOLVER_SECONDS)
+                plans[name] = self._job.options.plan(folded)
             except CheckError as too_slow:
                 raise InputError(str(too_slow)) from too_slow
         return plans
