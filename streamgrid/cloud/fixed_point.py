@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamgrid.errors import InputError
+from streamgrid.threads import in_pieces
 
 # float64 holds whole numbers exactly up to here.
 _EXACT_STEPS = 2.0**52
@@ -53,9 +54,6 @@ class Quantiser:
                 "the origin, or use more bits or a coarser resolution."
             )
 
-    def steps(self, values: np.ndarray, axis: int) -> np.ndarray:
-        return np.floor(values / self.step).astype(np.int64) - self.origin[axis]
-
     def zero(self, axis: int) -> float:
         """Where step 0 lies: the middle of its cell, since quantisation floors."""
         return (self.origin[axis] + 0.5) * self.step
@@ -65,8 +63,16 @@ def bounding_box(points: np.ndarray) -> np.ndarray:
     """The low and the high corner, as float64; both are zero for no points."""
     if len(points) == 0:
         return np.zeros((2, 3))
-    # Column by column is several times faster than reducing an N x 3 array along N.
-    return np.array([[c.min() for c in points.T], [c.max() for c in points.T]], np.float64)
+
+    def bound(start: int, stop: int) -> list[np.ndarray]:
+        # Column by column is several times faster than reducing an N x 3 array along N.
+        columns = np.ascontiguousarray(points[start:stop].T)
+        return [columns.min(1), columns.max(1)]
+
+    corners = np.array(in_pieces(bound, len(points), 3), np.float64)
+    return (
+        corners[0] if len(corners) == 1 else np.array([corners[:, 0].min(0), corners[:, 1].max(0)])
+    )
 
 
 def finest_resolution(bounds: np.ndarray, bits: int) -> float:

@@ -104,7 +104,9 @@ class Balanced(Grid):
 
 def slots_by_chunk(homes: np.ndarray, chunks: int, size: int) -> np.ndarray:
     """The row in each slot, or -1: row `i` goes to chunk `homes[i]`, which has `size` slots."""
-    counts, order = np.bincount(homes, minlength=chunks), np.argsort(homes, kind="stable")
+    # numpy sorts narrow integers by radix.
+    order = np.argsort(homes.astype(np.min_scalar_type(chunks)), kind="stable")
+    counts = np.bincount(homes, minlength=chunks)
     gaps = np.arange(chunks) * size - (np.cumsum(counts) - counts)
     rows = np.full(chunks * size, -1)
     rows[np.arange(len(homes)) + gaps[homes[order]]] = order

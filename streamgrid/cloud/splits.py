@@ -7,6 +7,7 @@ import numpy as np
 from streamgrid import plugins
 from streamgrid.cloud.fixed_point import bounding_box
 from streamgrid.errors import InputError
+from streamgrid.threads import in_pieces
 
 BUNDLED = {
     "serial": f"{__name__}:Serial",
@@ -48,7 +49,10 @@ class Azimuth(Split):
     """By angle around the z axis: wedges of a spinning sensor's scan."""
 
     def order(self, points: np.ndarray) -> np.ndarray:
-        return stable_order(np.arctan2(points[:, 1], points[:, 0]))
+        def angles(start: int, stop: int) -> np.ndarray:
+            return np.arctan2(points[start:stop, 1], points[start:stop, 0])
+
+        return stable_order(np.concatenate(in_pieces(angles, len(points), 10)))
 
 
 class Axis(Split):
@@ -82,12 +86,16 @@ def stable_order(keys: np.ndarray) -> np.ndarray:
 
     Sorting keys and rows as one word is several times faster than a stable argsort.
     """
-    keys = keys.astype(np.float64, copy=False)
-    low = keys.min()
-    levels = ((keys - low) / (keys.max() - low or 1.0) * (2**32 - 1)).astype(np.uint64)
-    words = levels << np.uint64(32) | np.arange(len(keys), dtype=np.uint64)
+    levels = keys.astype(np.float64)
+    levels -= levels.min()
+    levels /= levels.max() or 1.0
+    levels *= 2**32 - 1
+    words = levels.astype(np.int64).view(np.uint64)
+    words <<= np.uint64(32)
+    words |= np.arange(len(keys), dtype=np.uint64)
     words.sort()
-    return (words & np.uint64(2**32 - 1)).astype(np.int64)
+    words &= np.uint64(2**32 - 1)
+    return words.view(np.int64)
 
 
 def split_named(name: str) -> Split:
@@ -105,7 +113,9 @@ def slots_of(split: Split, points: np.ndarray, chunk: int) -> np.ndarray:
     rows = np.asarray(split.arrange(points, chunk))
     if rows.ndim == 1 and rows.dtype.kind in "iu":
         rows = rows.astype(np.int64, copy=False)
-        uses = np.bincount(rows[rows >= 0], minlength=len(points))
-        if len(uses) == len(points) and (uses == 1).all():
-            return rows
+        used, seen = rows[rows >= 0], np.zeros(len(points), bool)
+        if len(used) == len(points) > used.max():
+            seen[used] = True
+        if seen.all():
+            return rows if len(used) == len(rows) else np.maximum(rows, -1)
     raise InputError(f"split {type(split).__name__} must give each row number exactly once.")

@@ -12,6 +12,7 @@ from streamgrid.dataflow.operators.output import PIXEL
 from streamgrid.dataflow.types import SLOT, Field, Tokens
 from streamgrid.driver.beats import comes_once_a_frame, port_of
 from streamgrid.driver.encoding import Encoded
+from streamgrid.driver.rows import place_indices, place_numbers, rows_of_tokens, tokens_of_rows
 from streamgrid.errors import InputError
 
 
@@ -72,6 +73,7 @@ def arrays_of(encoded: Encoded, outputs: Mapping[str, Tokens]) -> FrameArrays:
     # For each source and output, the row of each slot; and for each output, the token of each row.
     rows = {name: each.rows for name, each in encoded.placements.items()}
     behind = {}
+    placed: dict[tuple[object, ...], np.ndarray] = {}
     outputs = dict(outputs)
     for stage in graph.outputs:
         tokens, given = outputs[stage.name], stage.operator.type
@@ -86,22 +88,32 @@ def arrays_of(encoded: Encoded, outputs: Mapping[str, Tokens]) -> FrameArrays:
                 arrays[f"{name}_rows"] = own
                 arrays[f"{name}_valid"] = np.bincount(own, minlength=arrays.points[source]) > 0
             continue
-        streamed = np.flatnonzero(tokens.valid)
-        chunk_of = streamed // given.chunk
-        places = chunk_of * given.chunk + tokens[SLOT][streamed] if given.shuffled else streamed
+        slots = tokens[SLOT] if given.shuffled else None
         if source := source_behind(graph, given.order.of):
-            own = rows[source][places]
-            behind[stage] = np.full(arrays.points[source], -1)
-            behind[stage][own[own >= 0]] = streamed[own >= 0]
+            # Outputs of one stream, such as a search's indices and distances, are placed once.
+            order = (source, given.chunk, id(tokens.valid), id(slots))
+            if order not in placed:
+                count = arrays.points[source]
+                placed[order] = tokens_of_rows(
+                    tokens.valid, slots, given.chunk, rows[source], count
+                )
+            behind[stage] = placed[order]
         else:
+            places = streamed = np.flatnonzero(tokens.valid)
+            if slots is not None:
+                places = streamed // given.chunk * given.chunk + slots[streamed]
             behind[stage], arrays.points[stage.name] = streamed[np.argsort(places)], len(places)
             rows[stage.name] = np.full(len(tokens), -1)
             rows[stage.name][np.sort(places)] = np.arange(len(places))
     for stage, taken in behind.items():
         if stage.operator.type.filtered and stage.name not in rows:
             arrays[f"{stage.operator.name}_valid"] = taken >= 0
+        tokens = outputs[stage.name]
+        if (id(taken), len(tokens)) not in placed:
+            placed[id(taken), len(tokens)] = rows_of_tokens(taken, len(tokens))
+        both_ways = taken, placed[id(taken), len(tokens)]
         for name, fields in array_names(stage).items():
-            columns = [_column(encoded, stage, outputs[stage.name], f, taken, rows) for f in fields]
+            columns = [_column(encoded, stage, tokens, f, *both_ways, rows) for f in fields]
             arrays[name] = columns[0] if len(columns) == 1 else np.stack(columns, 1)
     return arrays
 
@@ -118,26 +130,25 @@ def _column(
     tokens: Tokens,
     name: str,
     behind: np.ndarray,
+    targets: np.ndarray,
     rows: Mapping[str, np.ndarray],
 ) -> np.ndarray:
-    """A field in the user's units. It works in place on one copy, as new memory is slow."""
-    field, chunk = output.fields[name], output.operator.type.chunk
-    unit, values = field.unit, tokens[name].take(behind, axis=0)
-    missing = behind < 0 if unit.empty is None else values == unit.empty
-    missing[behind < 0] = True
+    """A field in the user's units, from the token `behind` each row and each token's row."""
+    field, raw, step = output.fields[name], tokens[name], encoded.quantiser.step
+    unit, shape = field.unit, (len(behind), *raw.shape[1:])
     filler: float = 0
     if unit.index is not None:
-        window_start = (behind // chunk - unit.index.before) * unit.index.chunk
-        np.add(values.T, window_start, out=values.T)
-        if stage := numbered_by(encoded.graph, unit.index.of):
-            rows[stage].take(values, mode="clip", out=values)
-        filler = -1
+        values, filler = np.empty(shape, np.int64), -1
+        window = (output.operator.type.chunk, unit.index.chunk, unit.index.before)
+        names = rows[stage] if (stage := numbered_by(encoded.graph, unit.index.of)) else None
+        place_indices(raw, targets, unit.empty, window, names, values)
     elif _is_whole(field):
+        values = raw.take(behind, axis=0)
         values = values.astype(bool) if unit.flag else values << -unit.fraction
     else:
-        values = values * (2.0**-unit.fraction * encoded.quantiser.step**unit.power)
-        if unit.axis is not None:
-            values += encoded.quantiser.zero(unit.axis)
-        filler = np.nan if unit.empty is None else np.inf
-    values[missing] = filler
+        values, filler = np.empty(shape, np.float64), np.nan if unit.empty is None else np.inf
+        scale = 2.0**-unit.fraction * step**unit.power
+        zero = 0.0 if unit.axis is None else encoded.quantiser.zero(unit.axis)
+        place_numbers(raw, targets, unit.empty, scale, zero, values)
+    values[np.flatnonzero(behind < 0)] = filler
     return values

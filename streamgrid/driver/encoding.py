@@ -24,6 +24,7 @@ from streamgrid.dataflow.types import XYZ, Field, Tokens
 from streamgrid.driver.beats import port_of
 from streamgrid.driver.packets import payloads, pixel_tokens, turn_for
 from streamgrid.driver.placing import Offered, place
+from streamgrid.driver.rows import steps_in_slots
 from streamgrid.errors import InputError
 
 # A period of more slots than this is slow to simulate, so some frame must fill a share of it.
@@ -283,14 +284,14 @@ def _point_tokens(
     source: Stage, cloud: PointCloud, rows: np.ndarray, quantiser: Quantiser
 ) -> Tokens:
     valid = rows >= 0
-    taken = rows[valid]
     fields = {}
+    if source.fields.keys() & XYZ:
+        fields |= zip(XYZ, steps_in_slots(np.asarray(cloud.points), rows, quantiser), strict=True)
     for name, field in source.fields.items():
-        fields[name] = np.zeros((len(rows), field.count) if field.count else len(rows), np.int64)
         if name in XYZ:
-            column = np.asarray(cloud.points)[:, XYZ.index(name)].take(taken)
-            fields[name][valid] = quantiser.steps(column.astype(np.float64), XYZ.index(name))
-        elif len(taken):
+            continue
+        fields[name] = np.zeros((len(rows), field.count) if field.count else len(rows), np.int64)
+        if len(taken := rows[valid]):
             values = np.asarray(cloud[name])[taken]
             if values.shape[1:] != fields[name].shape[1:]:
                 raise InputError(
@@ -298,7 +299,7 @@ def _point_tokens(
                     f"source {source.name!r} takes {field.count or 1}."
                 )
             fields[name][valid] = _raw(f"attribute {name!r}", values, field, quantiser)
-    return Tokens(valid, fields)
+    return Tokens(valid, {name: fields[name] for name in source.fields})
 
 
 def _parameter_tokens(

@@ -96,8 +96,10 @@ def _by_split(graph: Graph, name: str, members: list[Offered], keeps_gaps: bool)
         for member in reversed(members):
             own = np.flatnonzero(member.usable)
             points[own], usable[own] = member.points[own], True
+    if usable.all():
+        return slots_of(split, points, slots.chunk)
     rows = np.flatnonzero(usable)
-    order = slots_of(split, points if len(rows) == length else points[rows], slots.chunk)
+    order = slots_of(split, points[rows], slots.chunk)
     return np.where(order >= 0, rows[order], -1)
 
 
@@ -115,4 +117,6 @@ def _checked(source: str, given: np.ndarray, points: int) -> np.ndarray:
 
 def _only_usable(rows: np.ndarray, usable: np.ndarray) -> np.ndarray:
     """`rows`, with an empty slot for each that is unusable or lies beyond the cloud."""
+    if usable.all() and rows.max(initial=-1) < len(usable):
+        return rows
     return np.where(np.append(usable, False)[np.minimum(rows, len(usable))], rows, -1)

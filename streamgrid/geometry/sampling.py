@@ -9,6 +9,7 @@ from streamgrid.cloud.arrays import Array, beside, to_numpy
 from streamgrid.geometry.arguments import Points, as_cloud
 from streamgrid.geometry.segments import frame_slices
 from streamgrid.kernels.farthest_points import farthest_points
+from streamgrid.threads import in_pieces
 
 
 def farthest_point_sample(points: Points, count: int) -> Array:
@@ -21,7 +22,12 @@ def farthest_point_sample(points: Points, count: int) -> Array:
     count = whole("count", count)
     xyz = to_numpy(cloud.points)
     samples = np.empty((cloud.frame_count, count), np.int64)
-    for frame, rows in enumerate(frame_slices(cloud)):
-        picks = farthest_points(xyz[rows], count)
-        samples[frame] = np.where(picks >= 0, picks + rows.start, -1)
+    frames = frame_slices(cloud)
+
+    def pick(start: int, stop: int) -> None:
+        for frame, rows in enumerate(frames[start:stop], start):
+            picks = farthest_points(xyz[rows], count)
+            samples[frame] = np.where(picks >= 0, picks + rows.start, -1)
+
+    in_pieces(pick, len(frames), 1.5 * count * len(xyz) / max(len(frames), 1))
     return beside(samples, cloud.points)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -13,6 +15,7 @@ from streamgrid.cloud.arrays import Array, beside, is_tensor, like
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.geometry.arguments import Points, as_cloud, as_pair, length, row_shape
 from streamgrid.geometry.segments import frame_slices, host_float64
+from streamgrid.threads import in_pieces
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,15 +102,32 @@ def nearest_rows(
     # scipy's bound leaves out the radius itself, so ask for a little more and trim afterwards.
     bound = radius * (1 + 1e-12)
     frames = [
-        (KDTree(points[rows]), rows.start, asks)
+        (rows, asks)
         for rows, asks in zip(frame_slices(searched), frame_slices(asking), strict=True)
         if rows.stop > rows.start and asks.stop > asks.start
     ]
-    counts = (t.query_ball_point(queries[asks], bound, return_length=True) for t, _, asks in frames)
-    width = k or max((each.max() for each in counts), default=0)
+
+    def build(start: int, stop: int) -> list[KDTree]:
+        return [KDTree(points[rows]) for rows, _ in frames[start:stop]]
+
+    trees = [*chain(*in_pieces(build, len(frames), 200 * len(points) / max(len(frames), 1)))]
+
+    def parts(start: int, stop: int) -> Iterator[tuple[KDTree, int, slice]]:
+        """Each frame's tree, its first row, and those of its queries that lie in this range."""
+        for tree, (rows, asks) in zip(trees, frames, strict=True):
+            if asks.start < stop and start < asks.stop:
+                yield tree, rows.start, slice(max(asks.start, start), min(asks.stop, stop))
+
+    def fullest(start: int, stop: int) -> int:
+        balls = ((tree, queries[asks]) for tree, _, asks in parts(start, stop))
+        counts = (tree.query_ball_point(own, bound, return_length=True) for tree, own in balls)
+        return max((each.max() for each in counts), default=0)
+
+    width = k or max(in_pieces(fullest, len(queries), 1000))
     indices = np.full((len(queries), width), -1, np.int64)
     distances2 = np.full((len(queries), width), np.inf)
-    for tree, first_row, asks in frames if width else []:
+
+    def fill(tree: KDTree, first_row: int, asks: slice) -> None:
         slots = min(width, tree.n)
         found = tree.query(queries[asks], slots, distance_upper_bound=bound)[1].reshape(-1, slots)
         # Squaring scipy's roots would not give the squared distances exactly.
@@ -118,6 +138,9 @@ def nearest_rows(
         inside = (found < tree.n) & (squares <= radius * radius)
         indices[asks, :slots] = np.where(inside, found + first_row, -1)
         distances2[asks, :slots] = np.where(inside, squares, np.inf)
+
+    if width:
+        in_pieces(lambda *piece: [fill(*part) for part in parts(*piece)], len(queries), 1000)
     used = k or (indices >= 0).sum(1).max(initial=0)
     return indices[:, :used], distances2[:, :used]
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
 
 from streamgrid.dataflow.dispatch import Registry
 from streamgrid.dataflow.graph import Graph
@@ -15,6 +16,15 @@ kernel = Registry("streamgrid.kernels", "kernel")
 kernel(Output)(lambda operator, inputs, live: inputs["tokens"])
 # The same, giving a frame's events, where they take too long to count for a caller of values alone.
 switching = Registry("streamgrid.kernels", "count of switching")
+# `@shortcut(Op)` registers `f(graph, stage) -> Shortcut | None`.
+shortcut = Registry("streamgrid.kernels", "shortcut")
+
+
+class Shortcut(NamedTuple):
+    """A quicker way to a stage's tokens, from those of an earlier stage, its `origin`."""
+
+    origin: str
+    tokens: Callable[[Tokens], Tokens]
 
 
 def evaluate(
@@ -26,9 +36,13 @@ def evaluate(
 ) -> dict[str, Tokens]:
     """The tokens of each output stage, from those of each source. Fills `counted`, by stage."""
     streams = dict(sources)
-    readers = Counter(name for stage in graph.stages.values() for name in stage.producers.values())
+    shortcuts, readers = _route(graph)
     for name, stage in graph.stages.items():
-        if name in streams:
+        if name in streams or not readers[name]:
+            continue
+        if way := shortcuts.get(name):
+            streams[name] = way.tokens(streams[way.origin]).only(stage.fields)
+            _release(streams, readers, [way.origin])
             continue
         inputs = {i: streams[writer].only(stage.needs[i]) for i, writer in stage.producers.items()}
         tokens = kernel.of(stage.operator)(stage.operator, inputs, stage.live)
@@ -39,8 +53,25 @@ def evaluate(
             so_far = counted.get(name, Counted({}))
             events = count(stage.operator, inputs, stage.live)
             counted[name] = Counted({**so_far.activity, **events}, so_far.cycles)
-        for writer in stage.producers.values():
-            readers[writer] -= 1
-            if readers[writer] == 0:
-                del streams[writer]
+        _release(streams, readers, stage.producers.values())
     return {stage.name: streams[stage.name] for stage in graph.outputs}
+
+
+def _route(graph: Graph) -> tuple[dict[str, Shortcut], Counter[str]]:
+    """The shortcuts to take, and how many stages then read each one. One that none reads rests."""
+    shortcuts, readers = {}, Counter(stage.name for stage in graph.outputs)
+    for name, stage in reversed(graph.stages.items()):
+        if readers[name]:
+            if (find := shortcut.get(stage.operator)) and (way := find(graph, stage)):
+                shortcuts[name] = way
+                readers[way.origin] += 1
+            else:
+                readers.update(stage.producers.values())
+    return shortcuts, readers
+
+
+def _release(streams: dict[str, Tokens], readers: Counter[str], writers: Iterable[str]) -> None:
+    for writer in writers:
+        readers[writer] -= 1
+        if readers[writer] == 0:
+            del streams[writer]

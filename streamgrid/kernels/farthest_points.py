@@ -5,6 +5,8 @@ from __future__ import annotations
 import numpy as np
 from numba import njit
 
+from streamgrid.threads import in_pieces
+
 
 def farthest_points(points: np.ndarray, count: int, valid: np.ndarray | None = None) -> np.ndarray:
     """`count` rows of (N, D) `points`, each the farthest from all those picked before it.
@@ -20,9 +22,12 @@ def farthest_points(points: np.ndarray, count: int, valid: np.ndarray | None = N
 def farthest_in_chunks(points: np.ndarray, count: int, valid: np.ndarray) -> np.ndarray:
     """`farthest_points` of each chunk of (chunks, N, D) `points`, as slots within the chunk."""
     wide = np.float64 if points.dtype.kind == "f" else np.int64
-    return _pick_in_chunks(
-        np.ascontiguousarray(points, wide), count, np.array(valid, bool, order="C")
-    )
+    given, usable = np.ascontiguousarray(points, wide), np.array(valid, bool, order="C")
+
+    def pick(start: int, stop: int) -> np.ndarray:
+        return _pick_in_chunks(given[start:stop], count, usable[start:stop])
+
+    return np.concatenate(in_pieces(pick, len(given), 1.5 * count * given.shape[1]))
 
 
 @njit(cache=True, nogil=True)

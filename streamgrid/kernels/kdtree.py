@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Mapping, Set
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,10 +14,10 @@ from streamgrid.dataflow.operators.kdtree import WalkTrees
 from streamgrid.dataflow.operators.median_cuts import AXIS
 from streamgrid.dataflow.types import SLOT, XYZ, Counted, Tokens
 from streamgrid.kernels.evaluate import kernel
+from streamgrid.threads import in_pieces
 
 _UNLIMITED = 2**62
-# The columns of a node, and of a query's state.
-_AXIS, _SLOT = 3, 4
+# The columns of a query's state.
 _TURN, _PLACE, _LIMIT, _PENDING, _STEPS = range(5)
 
 
@@ -41,17 +42,19 @@ class _Events(NamedTuple):
     list_writes: int
 
 
-@njit(cache=True)
+@njit(cache=True, nogil=True)
 def _walk(
     queries: np.ndarray,
     asking: np.ndarray,
     limits: np.ndarray,
-    nodes: np.ndarray,
+    nodes: tuple[np.ndarray, ...],
     trees: np.ndarray,
     tables: np.ndarray,
     rules: _Rules,
     lists: np.ndarray,
     rounds: np.ndarray,
+    first_group: int,
+    last_group: int,
 ) -> tuple[int, ...]:
     """Fills `lists`, and the `rounds` that each group is busy for; returns the `_Events`.
 
@@ -59,13 +62,14 @@ def _walk(
     that place's bank and level, and the greatest power of two in it.
     """
     group, height, deadline, elision, stalls, shift = rules
+    x, y, z, axes, slots = nodes
     chunk, turns, k = len(queries) // len(trees), trees.shape[1], lists.shape[1]
     state = np.empty((group, 5), np.int64)
     far_places, far_gaps = np.empty((2, group, height + 1), np.int64)
     granted, granted_in = np.empty(256, np.int64), np.full(256, -1)
     visits = reads = conflicts = elided = offers = pushes = returns = 0
     stack_reads = list_writes = clock = 0
-    for first in range(0, len(queries), group):
+    for first in range(first_group * group, last_group * group, group):
         window = trees[first // chunk]
         start = 0
         while start < turns and window[start, 1] == 0:
@@ -91,12 +95,12 @@ def _walk(
                 following = -1
                 if granted[bank] == node:
                     visits += 1
-                    distance2 = 0
-                    for axis in range(3):
-                        distance2 += (queries[query, axis] - nodes[node, axis]) ** 2
+                    dx, dy = queries[query, 0] - x[node], queries[query, 1] - y[node]
+                    dz = queries[query, 2] - z[node]
+                    distance2 = dx * dx + dy * dy + dz * dz
                     if distance2 <= limit:
                         offers += 1
-                        key, i = distance2 << shift | window[turn, 2] + nodes[node, _SLOT], k - 1
+                        key, i = distance2 << shift | window[turn, 2] + slots[node], k - 1
                         if key < lists[query, i]:
                             while i > 0 and key < lists[query, i - 1]:
                                 lists[query, i] = lists[query, i - 1]
@@ -108,8 +112,7 @@ def _walk(
                         half, room = 1 << (level - 1), window[turn, 1] - 1 - place
                         left = place - half if place else -1
                         right = place + min(half, tables[room, 2]) if room else -1
-                        axis = nodes[node, _AXIS]
-                        gap = queries[query, axis] - nodes[node, axis]
+                        gap = dx if axes[node] == 0 else dy if axes[node] == 1 else dz
                         following, far = (left, right) if gap < 0 else (right, left)
                         if far >= 0:
                             pushes += 1
@@ -151,22 +154,25 @@ def walk_trees(op: WalkTrees, inputs: Mapping[str, Tokens], live: Set[str]) -> T
     queries, nodes, search = inputs["queries"], inputs["trees"], op.search
     far, nowhere = op.type.fields["distance2"].high, op.type.fields["index"].high
     shift, chunks = nowhere.bit_length(), len(queries) // op.type.chunk
-    slots = nodes.fields.get(SLOT, np.zeros(len(nodes), np.int64))
+    slots = nodes[SLOT] if SLOT in nodes.fields else np.zeros(len(nodes), np.int64)
     limits = inputs["radius2"]["value"] if "radius2" in inputs else np.full(chunks, far)
     deadline, stalls = search.deadline or _UNLIMITED, op.elision is None
     lists = np.full((len(queries), search.k), far << shift | nowhere)
     rounds = np.zeros(len(queries) // op.group, np.int64)
-    events = _walk(
+    work = partial(
+        _walk,
         np.stack([queries[axis] for axis in XYZ], 1),
         queries.valid,
         limits,
-        np.stack([*(nodes[name] for name in (*XYZ, AXIS)), slots], 1),
+        tuple(np.require(each, None, "CW") for each in (*(nodes[n] for n in (*XYZ, AXIS)), slots)),
         _trees(op, nodes, len(queries)),
         _tables(op),
         _Rules(op.group, op.height, deadline, op.elision or 0, stalls, shift),
         lists,
         rounds,
     )
+    pieces = in_pieces(work, len(rounds), 30 * op.group * min(deadline, 256))
+    events = map(sum, zip(*pieces, strict=True))
     counted = _counted(op, live, _Events(*events), rounds.reshape(chunks, -1), queries.valid)
     found = {"distance2": lists >> shift, "index": lists & nowhere}
     return Tokens(queries.valid, {**queries.fields, **found}, counted)
@@ -175,7 +181,7 @@ def walk_trees(op: WalkTrees, inputs: Mapping[str, Tokens], live: Set[str]) -> T
 def _trees(op: WalkTrees, nodes: Tokens, queries: int) -> np.ndarray:
     """Gives the first node, the points and the first index of each tree of each window."""
     window, size, members = op.search.window, 2**op.height, np.array(op.visiting_order)
-    points = nodes.valid.reshape(-1, size).sum(1)
+    points = np.count_nonzero(nodes.valid.reshape(-1, size), axis=1)
     chunks = np.arange(len(points))[:, None] + members - window.before
     used = op.type.window_members(window, queries)[:, members]
     first_index = np.broadcast_to(members * op.search.references.type.chunk, chunks.shape)

@@ -10,11 +10,12 @@ from numba import njit
 from streamgrid.dataflow.operators.reduce import Reduce
 from streamgrid.dataflow.types import Tokens
 from streamgrid.kernels.evaluate import kernel
+from streamgrid.threads import in_pieces
 
 _SUM, _MIN, _MAX = range(3)
 
 
-@njit(cache=True)
+@njit(cache=True, nogil=True)
 def _reduce_runs(values: np.ndarray, valid: np.ndarray, how: int, start: int) -> np.ndarray:
     results = np.empty(len(values), np.int64)
     for run in range(len(values)):
@@ -36,12 +37,13 @@ def reduce_runs(op: Reduce, inputs: Mapping[str, Tokens], live: Set[str]) -> Tok
         -1, len(tokens) if op.once_a_frame else op.size
     )
     counts = np.count_nonzero(valid, axis=1)
-    fields = {}
-    for name in live:
+    fields, names = {}, sorted(live)
+
+    def total(name: str) -> None:
         (how, of), field = op.terms[name], op.type.fields[name]
         if how == "count":
             fields[name] = counts
-            continue
+            return
         code, start = {"sum": (_SUM, 0), "min": (_MIN, field.high), "max": (_MAX, field.low)}[how]
         if field.count:
             # Whole rows at a time: a wide vector's columns lie far apart in memory.
@@ -51,6 +53,8 @@ def reduce_runs(op: Reduce, inputs: Mapping[str, Tokens], live: Set[str]) -> Tok
         else:
             runs = np.ascontiguousarray(tokens[of]).reshape(valid.shape)
             fields[name] = _reduce_runs(runs, valid, code, start)
+
+    in_pieces(lambda start, stop: [*map(total, names[start:stop])], len(names), len(tokens))
     totals = Tokens(counts > 0, fields)
     if op.once_a_frame:
         periods = len(tokens) // op.size

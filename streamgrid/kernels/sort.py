@@ -9,7 +9,10 @@ from numba import njit
 
 from streamgrid.dataflow.operators.sort import MEMBER, KeySorter, Sort, SortRuns
 from streamgrid.dataflow.types import MAX_WIDTH, SLOT, StreamType, Tokens
-from streamgrid.kernels.evaluate import kernel
+from streamgrid.kernels.evaluate import kernel, shortcut
+from streamgrid.kernels.widest_sorts import widest_shortcut
+
+shortcut(SortRuns)(widest_shortcut)
 
 
 def ranks_of(op: KeySorter, keys: np.ndarray, valid: np.ndarray) -> np.ndarray:

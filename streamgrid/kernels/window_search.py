@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Set
+from functools import partial
 
 import numpy as np
 from numba import njit
@@ -10,6 +11,7 @@ from numba import njit
 from streamgrid.dataflow.operators.window_search import WindowSearch
 from streamgrid.dataflow.types import Tokens
 from streamgrid.kernels.evaluate import kernel
+from streamgrid.threads import in_pieces
 
 
 @kernel(WindowSearch)
@@ -20,14 +22,16 @@ def search_windows(op: WindowSearch, inputs: Mapping[str, Tokens], live: Set[str
         op.inputs["references"].type,
     )
     asking, offered = (
-        np.column_stack([each[name] for name in op.inputs["queries"].names])
+        np.vstack([each[name].T for name in op.inputs["queries"].names]).copy()
         for each in (queries, references)
     )
     ranks = references[op.rank] if op.rank else np.arange(len(references)) % given.chunk
     index = np.full((len(queries), op.k), op.type.fields["index"].high)
     members = given.window_members(op.window, len(references))
     within = -1 if op.within is None else min(op.within, 2**op.distance_bits)
-    _fill(index, asking, offered, references.valid, ranks, members, op.window.before, within)
+    window = (references.valid, ranks, members, op.window.before)
+    work = partial(_fill, index, asking, offered, *window, within)
+    in_pieces(work, len(queries), given.chunk * op.window.span * len(asking))
     return Tokens(queries.valid, {"index": index})
 
 
@@ -41,23 +45,32 @@ def _fill(
     members: np.ndarray,
     before: int,
     within: int,
+    first: int,
+    last: int,
 ) -> None:
-    chunk, k = len(references) // len(members), index.shape[1]
-    scores = np.empty(k, np.int64)
-    for query in range(len(queries)):
-        own = query // (len(queries) // len(members))
+    """`queries` and `references` have a row for each channel, so that distances vectorise."""
+    chunk, k = references.shape[1] // len(members), index.shape[1]
+    scores, distances = np.empty(k, np.int64), np.empty(chunk, np.int64)
+    for query in range(first, last):
+        own = query // (queries.shape[1] // len(members))
         scores[:] = np.iinfo(np.int64).max
-        for member in np.flatnonzero(members[own]):
-            for address in range(member * chunk, (member + 1) * chunk):
-                row = (own - before) * chunk + address
-                distance = 0
-                for channel in range(queries.shape[1]):
-                    distance += (queries[query, channel] - references[row, channel]) ** 2
-                score = distance if within < 0 else ranks[row]
-                if not valid[row] or distance >= within >= 0 or score >= scores[-1]:
+        for member in range(members.shape[1]):
+            if not members[own, member]:
+                continue
+            start = (own - before + member) * chunk
+            distances[:] = 0
+            for channel in range(len(queries)):
+                value, values = queries[channel, query], references[channel, start : start + chunk]
+                for slot in range(chunk):
+                    distances[slot] += (values[slot] - value) * (values[slot] - value)
+            for slot in range(chunk):
+                if distances[slot] >= (scores[k - 1] if within < 0 else within):
+                    continue
+                score = distances[slot] if within < 0 else ranks[start + slot]
+                if not valid[start + slot] or score >= scores[k - 1]:
                     continue
                 place = k - 1
                 while place and score < scores[place - 1]:
                     scores[place], index[query, place] = scores[place - 1], index[query, place - 1]
                     place -= 1
-                scores[place], index[query, place] = score, address
+                scores[place], index[query, place] = score, member * chunk + slot

@@ -6,12 +6,14 @@ RTL and kernels agree on such a frame, so no other check notices.
 from __future__ import annotations
 
 import numpy as np
+from numba import njit
 
 from streamgrid.cloud.fixed_point import bounding_box
 from streamgrid.dataflow.graph import Graph
 from streamgrid.dataflow.operators.voxelize import MergeVoxels
 from streamgrid.dataflow.types import XYZ
 from streamgrid.driver.encoding import Frame, all_points
+from streamgrid.threads import in_pieces
 
 _MOST_MERGED_SHARE = 0.25
 # Far points are to blame if the frame is this many times wider than nine tenths of its points.
@@ -35,7 +37,10 @@ def coarse_step_warning(graph: Graph, frame: Frame) -> str | None:
     chosen = graph.approximations[placing[0].name]
     points, step = np.asarray(all_points(graph, frame).points), float(chosen.resolution)
     usable = chosen.usable(points)
-    points = (points if usable.all() else points[usable]).astype(np.float64)
+    points = points if usable.all() else points[usable]
+    if _cells_at_least(points, step) >= (1 - _MOST_MERGED_SHARE) * len(points):
+        return None
+    points = points.astype(np.float64)
     cells = _distinct_rows(np.floor(points / step))
     if cells >= (1 - _MOST_MERGED_SHARE) * len(points):
         return None
@@ -62,6 +67,24 @@ def coarse_step_warning(graph: Graph, frame: Frame) -> str | None:
         f"a step of {step:g} is too coarse: it rounds a frame's {distinct:,} distinct points to "
         f"only {cells:,}, so the results are unreliable. {advice}"
     )
+
+
+def _cells_at_least(points: np.ndarray, step: float) -> int:
+    """A little fewer than the occupied cells, which clears most frames without a sort."""
+    seen = np.zeros(2 ** (4 * len(points)).bit_length(), bool)
+    given = np.require(points, None, "CW")
+    in_pieces(lambda start, stop: _mark_cells(given[start:stop], step, seen), len(points), 8)
+    return int(np.count_nonzero(seen))
+
+
+@njit(cache=True, nogil=True)
+def _mark_cells(points: np.ndarray, step: float, seen: np.ndarray) -> None:
+    for row in range(len(points)):
+        key = np.uint64(0)
+        for axis in range(3):
+            cell = min(max(np.floor(points[row, axis] / step), -(2.0**62)), 2.0**62)
+            key += np.uint64(np.int64(cell)) * _MIXING[axis]
+        seen[key >> np.uint64(32) & np.uint64(len(seen) - 1)] = True
 
 
 def _distinct_rows(rows: np.ndarray) -> int:

@@ -6,6 +6,7 @@ from scipy.spatial import cKDTree
 
 import streamgrid as sg
 from streamgrid.cloud.scenes import street_scan
+from streamgrid.kernels.leaf_ranking import ranked_leaves
 from streamgrid.sim.backend import Backend
 from streamgrid.sim.rtl.backend import RtlBackend
 
@@ -84,3 +85,25 @@ def test_georeferenced_coordinates_keep_their_centimetres():
     local = np.random.default_rng(0).integers(0, 300, (200, 3)) / 100
     _, distances2 = search(local + np.array([4_485_513, 636_001, 411]), 4, deadline=None)
     np.testing.assert_allclose(np.sqrt(distances2), cKDTree(local).query(local, 4)[0], atol=0.001)
+
+
+@pytest.mark.parametrize("extent", [4, 500, 65536])
+@pytest.mark.parametrize("k", [5, 16, 40])
+def test_with_no_deadline_large_chunks_and_long_lists_are_exact_too(extent, k):
+    points = np.random.default_rng(k).integers(0, extent, (900, 3)).astype(float)
+    settings = {"split": "serial", "resolution": 1, "chunk": 600, "leaf": 4, "deadline": None}
+    np.testing.assert_array_equal(search(points, k, **settings), brute_force(points, k))
+
+
+@pytest.mark.parametrize(("extent", "visits"), [(1, 7), (3, 20), (1000, 5), (1000, 400)])
+def test_leaves_rank_by_gap_then_by_centres_then_by_place(extent, visits):
+    rng = np.random.default_rng(visits)
+    low, high = np.sort(rng.integers(0, extent + 1, (2, 3, 500)), axis=0)
+    filled = rng.random(500) < 0.9
+    boxes = np.vstack([low, high, filled])
+    ranked = ranked_leaves(boxes, boxes, np.ones((1, 1), bool), 0, visits)
+    for job in np.flatnonzero(filled)[:20]:
+        below, above = low[:, [job]] - high, low - high[:, [job]]
+        gaps = (np.maximum(below, above).clip(0) ** 2).sum(0)
+        expected = np.lexsort((abs(below - above).sum(0), gaps, ~filled))[:visits]
+        np.testing.assert_array_equal(ranked[job], expected)

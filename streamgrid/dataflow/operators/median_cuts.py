@@ -31,11 +31,13 @@ def tree_height(chunk: int) -> int:
 
 def median_cuts(points: Stream, name: str) -> Stream:
     """Each chunk as the nodes of its tree: a point, and the `axis` along which it cuts."""
-    nodes, run = points[XYZ], 2 ** tree_height(points.type.chunk)
-    while run >= _SHORTEST_RUN:
+    nodes, height = points[XYZ], tree_height(points.type.chunk)
+    runs = tuple(2**level for level in range(height, 0, -1) if 2**level >= _SHORTEST_RUN)
+    for run in runs:
         cuts = ChooseCuts(nodes, run, f"{name}.cut{run}").output
-        nodes = SortRuns(cuts[(*XYZ, AXIS)], cuts[KEY], run, f"{name}.sort{run}").output
-        run //= 2
+        sort = SortRuns(cuts[(*XYZ, AXIS)], cuts[KEY], run, f"{name}.sort{run}")
+        nodes = sort.output
+    sort.widest_runs, sort.makes_tree = runs, True
     return nodes
 
 

@@ -107,6 +107,10 @@ class KeySorter(Operator):
 class SortRuns(KeySorter):
     """Sorts each `run` of `tokens` by `keys`, which are in the same order; invalid ones go last."""
 
+    # If it ends a chain of sorts along widest axes: their runs, and whether they build a kd-tree.
+    widest_runs: tuple[int, ...] = ()
+    makes_tree = False
+
     def __init__(self, tokens: Stream, keys: Stream, run: int, name: str) -> None:
         super().__init__(name, tokens=single_lane(tokens), keys=keys)
         given = tokens.type

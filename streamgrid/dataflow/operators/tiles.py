@@ -70,7 +70,9 @@ def sorted_along_widest(points: Stream, run: int, name: str) -> Stream:
 
     axes = Reduce(points, BOX, run, f"{name}_box").output.map(widest, name=f"{name}_axis")
     keys = Map(key, points, axes.broadcast(), name=f"{name}_key", lanes=1, burst=True).output
-    return SortRuns(points, keys, run, f"{name}_sort").output
+    sort = SortRuns(points, keys, run, f"{name}_sort")
+    sort.widest_runs = (run,)
+    return sort.output
 
 
 class _Replicated(Operator):
