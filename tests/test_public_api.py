@@ -34,7 +34,7 @@ PUBLIC = {
     "streamgrid.declared": "global_op reduction source stencil",
     "streamgrid.extend": """
         Field Memory Operator Read Schedule Search Site StreamType Timing Tokens Verilog block
-        hardware kernel paced
+        hardware kernel paced Counted Holding
     """,
     "streamgrid.geometry": """
         NeighborList Neighbors NormalizedPointmap Registration VerletList VoxelMap Voxels chamfer

@@ -205,10 +205,15 @@ class Counted:
 
     `activity` is for the whole frame, and replaces the declared counts of the same names. `cycles`
     is the work in each period; any beyond the operator's `busy_cycles` stalls the design.
+
+    A `Holding` operator gives `held`: the cycles that it takes at each of the frame's hold points.
+    `most_held` is the most that such a frame could take, if parameters set a limit of their own.
     """
 
     activity: Mapping[str, int]
     cycles: np.ndarray | None = None
+    held: np.ndarray | None = None
+    most_held: int | None = None
 
 
 @dataclass

@@ -17,15 +17,23 @@ from streamgrid.sim.rtl.harness import COCOTB_BENCH, watched_by_cocotb
 
 Numbers = dict[str, np.ndarray]
 
+# Among the results of a block that holds the design, the cycles for which it did.
+HOLD = "hold"
 _BENCH = "streamgrid_block_bench"
 _TRIALS = 32
-_FLAG = Field(0, 1)
+_FLAG, _COUNT = Field(0, 1), Field(0, 2**32 - 1)
 _TEXT = """
 module {bench};
   reg clk = 0, rst = 1, done = 0;
   reg [63:0] cycles = 0;
   reg [{taken}-1:0] taken = 1, line;
   wire [{given}-1:0] given;
+  // After it asks to hold, a cycle is the block's own. One more than it declares shows a fault.
+  wire hold;
+  reg own = 0;
+  reg [31:0] held = 0;
+  wire enable = taken[0] || own, in_strobe = taken[1] && !own;
+  wire asks = {holds} && hold && enable && held <= {most_held};
   integer stimulus, results;
   always #1 clk = !clk;
   {module} {parameters} dut ({pins});
@@ -36,10 +44,15 @@ module {bench};
     #4 rst = 0;
   end
   always @(posedge clk) if (!rst && !done) begin
-    if (cycles != 0) $fdisplay(results, "%b", given);
-    cycles <= cycles + 1;
-    if ($fscanf(stimulus, "%b", line) == 1) taken <= line;
-    else begin $fclose(results); done <= 1; end
+    own <= asks;
+    if (own) held <= held + {{31'b0, asks}};
+    else begin
+      if (cycles != 0) $fdisplay(results, "%b", {{held, given}});
+      if (enable) held <= {{31'b0, asks}};
+      cycles <= cycles + 1;
+      if ($fscanf(stimulus, "%b", line) == 1) taken <= line;
+      else begin $fclose(results); done <= 1; end
+    end
   end
 endmodule
 """
@@ -47,7 +60,10 @@ endmodule
 
 @dataclass(frozen=True)
 class Contract:
-    """What a block declares. `inputs` are by port, and `outputs` by field."""
+    """What a block declares. `inputs` are by port, and `outputs` by field.
+
+    `hold` is the most cycles for which it may hold the design before a result.
+    """
 
     stage: str
     circuit: Circuit
@@ -56,6 +72,12 @@ class Contract:
     latency: int
     interval: int
     group: int
+    hold: int = 0
+
+    @property
+    def results(self) -> Mapping[str, Field]:
+        """What a model gives, and a simulation measures."""
+        return {**self.outputs, HOLD: Field(0, self.hold)} if self.hold else self.outputs
 
     @property
     def has_strobe(self) -> bool:
@@ -63,7 +85,7 @@ class Contract:
 
     def check_ports(self, offered: Iterable[str]) -> None:
         ports, module = self.circuit.ports, self.circuit.module
-        needed = {f"out_{name}" for name in self.outputs}
+        needed = {f"out_{name}" for name in self.results}
         needed |= {"enable"} if "clk" in ports else set()
         if missing := needed - ports:
             why = " The design stalls through it." * ("enable" in missing)
@@ -84,7 +106,7 @@ def results_of(contract: Contract, given: Numbers) -> Numbers:
     cycles = np.arange(len(given["in_valid"])) * contract.interval
     seen = _simulate(contract, given, cycles, contract.latency + 1)
     due = cycles[contract.group - 1 :: contract.group] + contract.latency
-    return {name: seen[name][due] for name in contract.outputs}
+    return {name: seen[name][due] for name in contract.results}
 
 
 def check_alone(contract: Contract, model: Callable[[Numbers], Numbers] | None) -> None:
@@ -108,9 +130,11 @@ def check_alone(contract: Contract, model: Callable[[Numbers], Numbers] | None) 
             f"it declares a latency of {contract.latency}, but its real latency is "
             + (real if latency is not None else f"not constant, or over {wait} cycles.")
         )
-    own = {name: seen[name][after[:, latency]] for name in contract.outputs}
+    own = {name: seen[name][after[:, latency]] for name in contract.results}
     if difference := _difference(own, expected or own, "its model"):
         raise contract.failure(difference)
+    if contract.hold:
+        _check_holds(contract, given, int(seen[HOLD].sum()) - int(own[HOLD].sum()))
 
     hurried = _simulate(contract, given, dense, wait, stalls=random)
     due = dense[contract.group - 1 :: contract.group] + latency
@@ -118,6 +142,15 @@ def check_alone(contract: Contract, model: Callable[[Numbers], Numbers] | None) 
         if difference := _difference(results_of(contract, given), own, "with time to spare"):
             raise contract.failure(f"it cannot keep up interval={contract.interval}: {difference}")
         raise contract.failure("it goes on while `enable` is low. Every register must take it.")
+
+
+def _check_holds(contract: Contract, given: Numbers, elsewhere: int) -> None:
+    """`elsewhere` are the cycles that it held other than just before its results."""
+    if elsewhere:
+        raise contract.failure("it raises out_hold before the cycle in which a result is next due.")
+    invalid = {pin: np.zeros_like(values) for pin, values in given.items()}
+    if results_of(contract, invalid)[HOLD].any():
+        raise contract.failure("it holds for invalid tokens. Raise out_hold only after in_valid.")
 
 
 def _latency(contract: Contract, after: Numbers, expected: Numbers | None) -> int | None:
@@ -133,9 +166,12 @@ def _latency(contract: Contract, after: Numbers, expected: Numbers | None) -> in
         same = [np.swapaxes(after[name], 0, 1) == values for name, values in results.items()]
         return np.logical_and.reduce([each.reshape(len(each), -1).all(axis=1) for each in same])
 
-    if expected is not None and (right := equal_to(expected)).any():
+    if (
+        expected is not None
+        and (right := equal_to({n: expected[n] for n in contract.outputs})).any()
+    ):
         return int(np.argmax(right))
-    if all((values == values[0, 0]).all() for values in after.values()):
+    if all((values == values[0, 0]).all() for values in (after[n] for n in contract.outputs)):
         return contract.latency
     settled = equal_to({name: after[name][:, -1] for name in contract.outputs})
     return int(np.flatnonzero(~settled).max(initial=-1)) + 1 if settled[-2] else None
@@ -168,10 +204,13 @@ def _simulate(
     made = {**contract.outputs, **({"strobe": _FLAG} if contract.has_strobe else {})}
     bits = np.hstack([_bits(values[pin], field) for pin, field in taken.items()])
     lines = _run(contract, taken, {f"out_{name}": field for name, field in made.items()}, bits)
-    parts = np.split(
-        lines[enabled], np.cumsum([field.bits for field in made.values()])[:-1], axis=1
-    )
-    return {n: _numbers(part, f) for (n, f), part in zip(made.items(), parts, strict=True)}
+    *parts, held = np.split(lines[enabled], np.cumsum([f.bits for f in made.values()]), axis=1)
+    seen = {n: _numbers(part, f) for (n, f), part in zip(made.items(), parts, strict=True)}
+    if contract.hold:
+        seen[HOLD] = _numbers(held, _COUNT)
+        if seen[HOLD].max() > contract.hold:
+            raise contract.failure(f"it holds for longer than the hold={contract.hold} declared.")
+    return seen
 
 
 def _bits(values: np.ndarray, field: Field) -> np.ndarray:
@@ -194,7 +233,7 @@ def _run(
     """Drives the ports `taken` with a row of `bits` a cycle, and records the ports `given`."""
     circuit = contract.circuit
     widths = {pin: f.bits for pin, f in {**taken, **given}.items() if pin in circuit.ports}
-    files = watched_by_cocotb(_BENCH) | {f"{_BENCH}.sv": _bench(circuit, taken, given, widths)}
+    files = watched_by_cocotb(_BENCH) | {f"{_BENCH}.sv": _bench(contract, taken, given, widths)}
     try:
         built = verilator.build({**files, circuit.file_name: circuit.text}, _BENCH, fast=False)
     except ToolError as error:
@@ -211,17 +250,19 @@ def _run(
 
 
 def _bench(
-    circuit: Circuit,
+    contract: Contract,
     taken: Mapping[str, Field],
     given: Mapping[str, Field],
     measured: Iterable[str],
 ) -> str:
-    pins, sizes = {"clk": "clk", "rst": "rst"}, {}
+    circuit, pins, sizes = contract.circuit, {"clk": "clk", "rst": "rst"}, {}
     for bus, fields in (("taken", taken), ("given", given)):
         sizes[bus] = 0
         for pin, field in fields.items():
             pins[pin] = f"{bus}[{sizes[bus]} +: {field.bits}]"
             sizes[bus] += field.bits
+    pins |= {"enable": "enable", "in_strobe": "in_strobe"}
+    pins |= {"out_hold": "hold"} if contract.hold else {}
     parameters = ", ".join(f".{name}({value})" for name, value in circuit.parameters.items())
     return _TEXT.format(
         bench=_BENCH,
@@ -229,5 +270,7 @@ def _bench(
         parameters=f"#({parameters})" if parameters else "",
         pins=", ".join(f".{pin}({to})" for pin, to in pins.items() if pin in circuit.ports),
         widths=', " ", '.join(f"$bits(dut.{pin})" for pin in measured),
+        holds=int(contract.hold > 0),
+        most_held=contract.hold,
         **sizes,
     )

@@ -12,13 +12,14 @@ from amaranth.lib import wiring
 from numpy.typing import ArrayLike
 
 from streamgrid.checks import whole
+from streamgrid.dataflow.holding import Holding
 from streamgrid.dataflow.operator import Operator, Read, Schedule, blaming, groups_of, paced
 from streamgrid.dataflow.operators.reorder import in_one_order, unshuffled
 from streamgrid.dataflow.stream import Stream
 from streamgrid.dataflow.timing import Timing, span_of
-from streamgrid.dataflow.types import SLOT, VALID, Field, Tokens, check_field_name
+from streamgrid.dataflow.types import SLOT, VALID, Counted, Field, Tokens, check_field_name
 from streamgrid.errors import InputError
-from streamgrid.extend.bench import Contract, Numbers, check_alone, results_of
+from streamgrid.extend.bench import HOLD, Contract, Numbers, check_alone, results_of
 from streamgrid.extend.circuit import Verilog, circuit_of
 from streamgrid.kernels.evaluate import kernel
 from streamgrid.rtl_templates.parts.basics import counter, delayed, strobe_after, wire
@@ -26,6 +27,7 @@ from streamgrid.rtl_templates.site import Site, hardware
 from streamgrid.rtl_templates.verilog import part_test
 
 MAX_BLOCK_CYCLES = 4096
+MAX_HOLD = 2**16
 Model = Callable[[Numbers], Mapping[str, ArrayLike] | ArrayLike]
 
 
@@ -87,6 +89,24 @@ class Block(Operator):
         return {"module": self.contract.circuit.module, "has_model": self.model is not None}
 
 
+class HoldingBlock(Block, Holding):
+    """A block that may delay each result, by holding the design in the cycle before it is due."""
+
+    def __init__(
+        self,
+        name: str,
+        streams: list[Stream],
+        contract: Contract,
+        model: Model | None,
+        activity: Mapping[str, int],
+    ) -> None:
+        super().__init__(name, streams, contract, model, activity)
+        self.most_held = contract.hold * self.type.tokens
+
+    def hold_points(self, schedule: Schedule) -> Timing:
+        return schedule.write.delayed(-1)
+
+
 def block(
     design: Verilog | wiring.Component,
     *inputs: Stream,
@@ -94,6 +114,7 @@ def block(
     latency: int,
     interval: int = 1,
     group: int = 1,
+    hold: int = 0,
     model: Model | None = None,
     activity: Mapping[str, int] | None = None,
     name: str = "block",
@@ -103,6 +124,9 @@ def block(
     It takes a token at most every `interval` cycles, and a result is on its ports `latency` cycles
     after the group's last. `model` gives the results from arrays of raw integers, by port name
     less `in_`; without one the hardware itself is simulated. `activity` is for one result.
+
+    With `hold`, it may stop the design for up to so many cycles before each result, through its
+    port `out_hold`. A `model` then also gives those cycles, as "hold".
     """
     with blaming(name):
         streams = _aligned(list(inputs), whole("group", group, most=MAX_BLOCK_CYCLES))
@@ -110,14 +134,18 @@ def block(
             raise InputError("outputs needs one or more fields, as {'value': fixed(16)}.")
         for field, format in outputs.items():
             check_field_name(field)
-            if not isinstance(format, Field) or field == "strobe":
+            if not isinstance(format, Field) or field == "strobe" or (hold and field == HOLD):
                 raise InputError(f"output {field!r} needs its own name and a fixed() format.")
         timing = (
-            whole("latency", latency, 0, MAX_BLOCK_CYCLES),
+            whole("latency", latency, 1 if hold else 0, MAX_BLOCK_CYCLES),
             whole("interval", interval, 1, MAX_BLOCK_CYCLES),
+            int(group),
+            whole("hold", hold, 0, MAX_HOLD),
         )
-        contract = Contract(name, circuit_of(design), {}, dict(outputs), *timing, int(group))
-        return Block(name, streams, contract, model, activity or {}).output
+        contract = Contract(name, circuit_of(design), {}, dict(outputs), *timing)
+        return (HoldingBlock if hold else Block)(
+            name, streams, contract, model, activity or {}
+        ).output
 
 
 def _aligned(streams: list[Stream], group: int) -> list[Stream]:
@@ -133,7 +161,7 @@ def _aligned(streams: list[Stream], group: int) -> list[Stream]:
 def _modelled(op: Block, given: Numbers) -> Numbers:
     """The model's results, checked against their formats."""
     assert op.model is not None
-    group, outputs = op.contract.group, op.contract.outputs
+    group, outputs = op.contract.group, op.contract.results
     rows = len(given["in_valid"]) // group
     valid = given["in_valid"].reshape(rows, group).any(axis=1)
     made = op.model(
@@ -166,7 +194,9 @@ def block_results(op: Block, inputs: Mapping[str, Tokens], live: Set[str]) -> To
     fields = _modelled(op, given) if op.model else results_of(op.contract, given)
     if SLOT in live:
         fields[SLOT] = inputs["in"][SLOT]
-    return Tokens(valid.reshape(-1, op.contract.group).any(axis=1), fields)
+    valid = valid.reshape(-1, op.contract.group).any(axis=1)
+    counted = Counted({}, held=fields.pop(HOLD) * valid) if op.contract.hold else None
+    return Tokens(valid, fields, counted)
 
 
 @part_test(Block)
@@ -188,10 +218,14 @@ def stitched(op: Block, site: Site) -> Module:
 
     taken = {"clk": ClockSignal(), "rst": ResetSignal(), "enable": site.enable}
     taken |= {"in_strobe": lead.strobe, "in_valid": valid}
+    if contract.hold:
+        taken |= {"enable": site.hold.enable, "in_strobe": lead.strobe & site.enable}
     for pin, (input, name) in op.wires.items():
         bits = Value.cast(site.ports[input].token[name]).as_unsigned()
         taken[pin] = wire(m, Mux(valid, bits, 0), name=pin)
     given = {f"out_{name}": Signal(f.bits, name=name) for name, f in contract.outputs.items()}
+    if contract.hold:
+        given["out_hold"] = site.hold.request
     if contract.has_strobe:
         given["out_strobe"] = site.output.strobe
     else:

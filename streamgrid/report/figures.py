@@ -67,14 +67,15 @@ def _stage(
     if stage.folding is not None:
         row["folding"] = stage.folding
     if tally.periods:
-        row["utilisation"] = operator.busy_cycles() * tally.periods / tally.cycles
+        busy = operator.busy_cycles() * tally.periods + tally.held[stage.name]
+        row["utilisation"] = busy / tally.cycles
         row["activity"] |= tally.activity(stage)
         row["energy"] = stage_energy(tally, stage, cycles, technology).total
     elif not cycles:
         one_period = Tally(plan, periods=1)
         row["period_energy"] = stage_energy(one_period, stage, plan.period, technology).total
-    if stage.name in tally.stalls:
-        row["stall_cycles"] = tally.stalls[stage.name]
+    if stage.name in tally.stalls or stage.name in tally.held:
+        row["stall_cycles"] = tally.stalls.get(stage.name, tally.held[stage.name])
     return row
 
 
@@ -108,6 +109,8 @@ def run_figures(backend: Backend, technology: Technology) -> Report:
     cycles = {"predicted": sum(tally.predicted for tally in tallies)}
     if any(tally.simulated for tally in tallies):
         cycles["simulated"] = sum(tally.simulated for tally in tallies)
+    if any(tally.held for tally in tallies):
+        cycles["worst_case"] = sum(tally.scheduled + tally.most_held for tally in tallies)
     basis = backend.basis
     energy = total_energy(tallies, technology)
     on_host = {

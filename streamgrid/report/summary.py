@@ -178,6 +178,8 @@ def _cycles(report: Report) -> LabelledLines:
         return
     basis = report["basis"]["cycles"]
     rate = f", {cycles['simulated'] / points:.2f} a point" if points else ""
+    if "worst_case" in cycles:
+        rate += f"; at worst {cycles['worst_case']:,}"
     yield "cycles", f"{cycles['simulated']:,} {basis}, {cycles['predicted']:,} predicted{rate}"
     if stalls := {s["name"]: s["stall_cycles"] for s in report["stages"] if s.get("stall_cycles")}:
         worst = sorted(stalls, key=stalls.__getitem__, reverse=True)[:_MOST_NAMES]

@@ -14,6 +14,7 @@ from streamgrid.dataflow.graph import Stage
 from streamgrid.dataflow.operator import Schedule
 from streamgrid.dataflow.timing import Timing
 from streamgrid.dataflow.types import Field
+from streamgrid.rtl_templates.holding import Hold
 from streamgrid.rtl_templates.library import Library
 from streamgrid.rtl_templates.parts.basics import counter, token_layout
 from streamgrid.rtl_templates.parts.marks import FrameMarks
@@ -52,6 +53,7 @@ class Site:
     """One stage's place in the design. It drives `output`, and the addresses of its `ports`.
 
     All its registers and memories stop with the design. Only an `Instance` must be given `enable`.
+    A `Holding` operator also has a `hold`, whose logic goes on while it holds the design.
     """
 
     stage: Stage
@@ -63,6 +65,7 @@ class Site:
     marks: FrameMarks
     library: Library
     weights: WeightPort = field(init=False)
+    hold: Hold = field(init=False)
 
     @property
     def period(self) -> int:

@@ -5,10 +5,12 @@ from __future__ import annotations
 from amaranth import C, Cat, Elaboratable, Module, Signal, Value
 
 from streamgrid.dataflow.graph import Stage, identifier
+from streamgrid.dataflow.holding import holders
 from streamgrid.dataflow.operators.output import Output
 from streamgrid.dataflow.schedule.plan import Plan
 from streamgrid.dataflow.types import VALID
 from streamgrid.rtl_templates.buffers.buffering import BufferProbes, build_buffer
+from streamgrid.rtl_templates.holding import Hold, grant
 from streamgrid.rtl_templates.library import Gated, Library
 from streamgrid.rtl_templates.parts.basics import strobe_after
 from streamgrid.rtl_templates.parts.marks import FrameMarks
@@ -37,6 +39,7 @@ class Top(Elaboratable):
         self._names = module_names(plan)
         self._ungated, self._on_advance = Module(), Module()
         self._stages = {stage: Module() for stage in plan.graph.stages}
+        self._holds = {stage: Hold() for stage in holders(plan.graph)}
         self.links = {
             stage.name: Link(stage.fields, plan.writes(stage.name).lanes, self._names[stage.name])
             for stage in plan.graph.stages.values()
@@ -118,6 +121,8 @@ class Top(Elaboratable):
             self.library,
         )
         site.weights = self.weights
+        if name in self._holds:
+            site.hold = self._holds[name]
         self._stages[name].submodules.operator = hardware.of(stage.operator)(stage.operator, site)
 
     def _buffers(self) -> dict[str, BufferProbes]:
@@ -140,11 +145,14 @@ class Top(Elaboratable):
         starved = Cat(inlet.takes & ~inlet.offered for inlet in self.inlets.values()).any()
         has_room = Cat(outlet.has_room for outlet in self.outlets.values()).all()
         advance = Signal()
+        held = grant(self._ungated, self._holds.values(), advance)
         if leader.receiver:
             # A filler period lasts a whole turn, so it waits for a flush, and not just for a pause.
-            self._ungated.d.comb += self._waiting.eq(starved | (idle & ~leader.receiver.drained))
+            waiting = starved | (idle & ~leader.receiver.drained)
+            self._ungated.d.comb += self._waiting.eq(waiting & ~held)
             starved = self._waiting
-        self._ungated.d.comb += advance.eq(has_room & ~starved & ~(idle & (fillers == drain)))
+        drained = idle & (fillers == drain)
+        self._ungated.d.comb += advance.eq(has_room & ~starved & ~held & ~drained)
         self._ungated.d.comb += [i.queue.pop.eq(advance & i.pops) for i in self.inlets.values()]
         self._ungated.d.sync += self.enable.eq(advance)
         return advance
@@ -154,7 +162,13 @@ class Top(Elaboratable):
         m.submodules.queues = Gated(self._ungated, C(1), self.library)
         m.submodules.inlets = Gated(self._on_advance, self._advance, self.library)
         for name, stage in self._stages.items():
-            m.submodules[self._names[name]] = Gated(stage, self.enable, self.library)
+            gated = Gated(stage, self.enable, self.library)
+            if hold := self._holds.get(name):
+                both = Module()
+                both.submodules.scheduled = gated
+                both.submodules.holding = Gated(hold.logic, hold.enable, self.library)
+                gated = both
+            m.submodules[self._names[name]] = gated
         probes = Signal(len(self.watched), name="probes")
         m.d.comb += probes.eq(Cat(self.watched))
         if self.plan.graph.packet_source:

@@ -37,12 +37,12 @@ def due_cycles(recording: Recording, period: int, clock: float) -> np.ndarray:
 
 
 def lateness(tally: Tally, clock: float | None) -> str | None:
-    """A warning if pauses, which `overrunning` leaves out, made a design lag its sensor."""
+    """A warning if pauses or holds, which `overrunning` leaves out, made a design lag."""
     source = tally.plan.graph.packet_source
     if source is None or not tally.periods:
         return None
     hertz = clock or DEFAULT_CLOCK
-    took = tally.plan.period + (tally.cycles - tally.predicted) // tally.periods
+    took = tally.plan.period + (tally.cycles - tally.scheduled) // tally.periods
     if took <= (allowed := source.longest_period(hertz)):
         return None
     return (

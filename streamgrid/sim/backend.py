@@ -17,6 +17,7 @@ from streamgrid.cloud.approximation import AUTO
 from streamgrid.cloud.lazy import Lazy
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.dataflow.graph import Graph, Stage, is_held
+from streamgrid.dataflow.holding import holders
 from streamgrid.dataflow.operators.compact import LOST, OverflowOutput
 from streamgrid.dataflow.operators.packets import PacketSource
 from streamgrid.dataflow.schedule.plan import Plan, schedule
@@ -45,6 +46,8 @@ class Tally:
     `reads` and `writes` are words, by buffer; `stalls` are the cycles that each stage held it up.
     `coarse_step` is the warning about the first frame that the graph's step was too coarse for.
     `packets` are the receiver's counts, and `overflow` the tokens lost, by the port that told.
+    `held` are the cycles for which the kernels say that each stage holds the enable. They are part
+    of `predicted`, and no input of as many periods could make them more than `most_held`.
     """
 
     plan: Plan
@@ -59,10 +62,30 @@ class Tally:
     coarse_step: str | None = None
     packets: Counter[str] = field(default_factory=Counter)
     overflow: Counter[str] = field(default_factory=Counter)
+    held: Counter[str] = field(default_factory=Counter)
+    most_held: int = 0
 
     @property
     def cycles(self) -> int:
         return self.simulated or self.predicted
+
+    @property
+    def scheduled(self) -> int:
+        """The cycles if no stage had held the enable, and no port had paused."""
+        return self.predicted - self.held.total()
+
+    def add_holds(self, counted: Mapping[str, Counted], periods: int) -> None:
+        """Adds what the kernels counted in a frame of `periods` periods."""
+        for name, operator in holders(self.plan.graph).items():
+            work, most = counted.get(name, Counted({})), periods * operator.most_held
+            points = periods * operator.hold_points(self.plan.schedules[name]).tokens
+            if work.held is None or work.held.shape != (points,) or (work.held < 0).any():
+                raise operator.refuse(f"its kernel must give Counted.held for {points:,} points.")
+            if (held := int(work.held.sum())) > most:
+                raise operator.refuse(f"it holds for {held:,} cycles, and declares {most:,}.")
+            self.held[name] += held
+            self.predicted += held
+            self.most_held += most if work.most_held is None else min(work.most_held, most)
 
     def activity(self, stage: Stage) -> dict[str, int]:
         """A stage's events: as counted where they depend on the data, and otherwise as declared."""
@@ -181,6 +204,7 @@ class Backend:
         counted: dict[str, Counted] = {}
         with self.timed("simulate"):
             outputs = evaluate(graph, frame.tokens, counted, for_energy=self.simulates)
+        tally.add_holds(counted, frame.periods)
         for name, work in counted.items():
             tally.counted[name].update({event: int(n) for event, n in work.activity.items()})
         beats = {stage: frame.beats(stage) for stage in graph.sources if in_memory(stage)}

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from streamgrid.dataflow.holding import most_held
 from streamgrid.driver.beats import Port
 from streamgrid.driver.weight_image import WEIGHTS_PORT, weight_image
 from streamgrid.rtl_templates.bench import bench_module
@@ -98,7 +99,7 @@ def bench_files(rtl: Rtl, packets: Packets, periods: Sequence[int]) -> dict[str,
         done=" && ".join(f"{name}_done" for name in lines),
         quiet=_QUIET_CYCLES,
         checked=sum(len(lines[port.name]) for port in ports if not port.is_input),
-        limit=_MOST_SLOWDOWN * (unpaused + _QUIET_CYCLES),
+        limit=_MOST_SLOWDOWN * (unpaused + _QUIET_CYCLES) + most_held(plan.graph, sum(periods)),
     )
     # Nothing may fill a receiver's FIFO before the core can drain it.
     is_fed = plan.graph.packet_source is not None

@@ -58,7 +58,9 @@ class CycleBackend(Backend):
             for source in plan.graph.sources:
                 beats[source.name].append(frame.beats(source))
             for name, work in counted.items():
-                if work.cycles is not None:
+                if work.held is not None:
+                    overruns[name].append(work.held)
+                elif work.cycles is not None:
                     planned = plan.graph.stages[name].operator.busy_cycles()
                     overruns[name].append(np.maximum(work.cycles - planned, 0))
             for output in filter(is_compact, plan.graph.outputs):

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numba import njit
 
+from streamgrid.dataflow.holding import holders
 from streamgrid.dataflow.schedule.plan import Plan
 from streamgrid.dataflow.timing import Timing
 from streamgrid.driver.beats import comes_once_a_frame, port_of
@@ -91,13 +92,19 @@ def _run(
     # By period, in a ring: whether a frame began, and its number among the real periods or -1.
     began, real = np.zeros(drain + 2, np.bool_), np.full(drain + 2, -1)
     now = cycles = enabled = real_periods = hold = 0
-    fillers, enable, unfinished, holder = drain, False, ends - inputs, 0
+    fillers, enable, unfinished = drain, False, ends - inputs
     credit, most_credit = 0.0, bandwidth + ports[:, _BYTES].max()
     while unfinished:
+        for port in range(ends, len(ports)):
+            if enable and counters[port, NEXT] == enabled:
+                number = real[ports[port, _PERIOD] % len(real)]
+                if number >= 0:
+                    more = extra[port - ends, number * ports[port, _WORDS] + ports[port, _WORD]]
+                    hold += more
+                    ports[port, _STALLS] += more
+                _next_word(ports, counters, port)
         credit, advance, all_offered = min(credit + bandwidth, most_credit), hold == 0, True
-        if hold:
-            hold -= 1
-            ports[holder, _STALLS] += 1
+        hold -= hold > 0
 
         for port in range(inputs, ends):
             level = ports[port, _LEVEL]
@@ -116,15 +123,13 @@ def _run(
                 ports[port, _CLOSING] = ending != 0
                 ports[port, _LEVEL] -= ending == 0
                 ports[port, _ENDINGS] >>= 2 * (ending == 0)
-        for port in range(inputs, len(ports)):
+        for port in range(inputs, ends):
             if enable and counters[port, NEXT] == enabled:
                 number = real[ports[port, _PERIOD] % len(real)]
                 if number >= 0 and ports[port, _COMPACT]:
                     _queue_compact(ports, port, valid[ports[port, _COMPACT] - 1], closing[number])
-                elif number >= 0 and port < ends:
-                    ports[port, _LEVEL] += closing[number] or not ports[port, _ONCE]
                 elif number >= 0:
-                    hold, holder = hold + extra[port - ends, number], port
+                    ports[port, _LEVEL] += closing[number] or not ports[port, _ONCE]
                 _next_word(ports, counters, port)
         enabled += enable
 
@@ -182,6 +187,13 @@ def _check_bandwidth(bandwidth: float, bytes_moved: int, predicted: int) -> None
         )
 
 
+def _hold_points(plan: Plan, stage: str) -> Timing:
+    """A stage that overruns but has no RTL is taken to hold just before a period's first write."""
+    if operator := holders(plan.graph).get(stage):
+        return operator.hold_points(plan.schedules[stage]).delayed(plan.starts[stage])
+    return Timing(plan.period, offset=max(plan.writes(stage).at(0) - 1, 1))
+
+
 def run_boundary(
     plan: Plan,
     beats: Mapping[str, Sequence[int]],
@@ -193,8 +205,9 @@ def run_boundary(
 ) -> BoundaryHistory:
     """Runs frames that have `beats` for each source and span `periods`, each a list by frame.
 
-    `extra` is the cycles by which a stage overruns in each period, and `valid` each frame's packed
-    valid bits for each compact output. A receiver is taken to have every pixel ready.
+    `extra` is the cycles by which a stage overruns in each period, or at each of its hold points,
+    and `valid` each frame's packed valid bits for each compact output. A receiver is taken to have
+    every pixel ready.
     `bandwidth` is the bytes a cycle that DRAM gives all ports together.
     """
     sources = plan.sources_in_turn()
@@ -220,9 +233,10 @@ def run_boundary(
             (stalls.threshold(port.name), port.beat_bytes) if in_memory(stage) else (0, 0)
         )
         row[: _RANDOM + 1] = words, size, threshold, total, once, stalls.first_state(port.name)
-    for row, name in zip(ports[len(stages) :], extra, strict=True):
-        row[_WORDS] = 1
-        timings.append(Timing(plan.period, offset=max(plan.writes(name).at(0) - 2, 0)))
+    overruns = np.zeros((len(extra), max(map(len, extra.values()), default=0)), np.int64)
+    for row, own, name in zip(ports[len(stages) :], overruns, extra, strict=True):
+        timings.append(_hold_points(plan, name))
+        row[_WORDS], own[: len(extra[name])] = timings[-1].tokens, extra[name]
     if bandwidth:
         moved = int(ports[:, _BEATS] @ ports[:, _BYTES])
         _check_bandwidth(bandwidth, moved, plan.cycles(sum(periods)))
@@ -233,7 +247,7 @@ def run_boundary(
         counters_of(timings),
         np.cumsum([beats[source.name] for source in sources], axis=1),
         np.isin(np.arange(sum(periods)), np.cumsum(periods) - 1),
-        np.array(list(extra.values()), np.int64).reshape(len(extra), sum(periods)),
+        overruns,
         bits,
         plan.drain_periods,
         float(bandwidth or ports[:, _BYTES].sum()),
