@@ -19,6 +19,8 @@ from streamgrid.pipelines.denoise.pipeline import Denoise
 STAGES = 100
 CHUNKS = (10**4, 10**7)
 TARGET_SECONDS = 10
+# Bursty graphs are not proved optimal, but must come this near in this time.
+BURSTY_GAP, BURSTY_SECONDS = 0.1, 20
 _BRANCHES = 3
 
 
@@ -95,7 +97,7 @@ def graphs(families: list[str], seeds: int) -> Iterator[tuple[str, str, Graph]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=TARGET_SECONDS)
+    parser.add_argument("--seconds", type=float, default=BURSTY_SECONDS)
     parser.add_argument("--families", nargs="*", choices=FAMILIES, default=list(FAMILIES))
     args = parser.parse_args()
     print("| graph | chunk | edges | CPU s | gap | constraints | unpruned | saved |")
@@ -113,10 +115,11 @@ def main() -> None:
             f"| {plan.unpruned_constraints:,} | {saved:.1%} |",
             flush=True,
         )
-        if "bursty" not in name and not (plan.optimal and spent < TARGET_SECONDS):
+        is_proved = plan.optimal and spent < TARGET_SECONDS
+        if not (plan.gap <= BURSTY_GAP if "bursty" in name else is_proved):
             missed.append(f"{name} at {chunk}")
     if missed:
-        raise SystemExit(f"not proved optimal in {TARGET_SECONDS} s: {', '.join(missed)}")
+        raise SystemExit(f"missed its target: {', '.join(missed)}")
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 The largest lag that a depth allows is a staircase, with a step for every token. It is enforced
 only at witness tokens: solve, measure the exact depths, add the tokens that they violate, repeat.
 Each round's optimum is a lower bound, so a schedule that meets it is proved minimal.
+The first rounds leave out the finer steps, which gives a good schedule and bound at once.
 """
 
 from __future__ import annotations
@@ -15,10 +16,12 @@ from itertools import pairwise
 import networkx as nx
 
 from streamgrid.dataflow.schedule.buffers import Buffer
-from streamgrid.dataflow.schedule.witnesses import Program, least_depth
+from streamgrid.dataflow.schedule.witnesses import Grain, Program, least_depth
 
 # A round that may not be the last gets this share of the time left.
 _EARLY_SHARE = 0.25
+# The round of whole periods gets more, since on a hard graph no later one adds to it.
+_ROUGH_SHARE = 0.75
 
 
 @dataclass(frozen=True)
@@ -101,9 +104,9 @@ def _solve_block(
     best, best_bits = dict(earliest), total_bits(buffers, earliest)
     bound = least = sum(buffer.width * least_depth(buffer) for buffer in buffers)
     program = Program(buffers, earliest, most_delays, best_bits - least)
-    bounds, share, exactly = [least], _EARLY_SHARE, False
+    bounds, share, exactly, grain = [least], _EARLY_SHARE, False, Grain.NONE
     while bound < best_bits and (seconds := deadline - time.monotonic()) > 0:
-        found, extra = program.solve(seconds * share, exactly=exactly)
+        found, extra = program.solve(seconds * share, grain, exactly=exactly)
         found = found or best
         in_time = all(found[s] - earliest[s] <= most_delays[s] for s in found.keys() & most_delays)
         if in_time and (bits := total_bits(buffers, found)) < best_bits:
@@ -111,7 +114,12 @@ def _solve_block(
         bounds.append(least + extra)
         # A bound above a real schedule is the solver's rounding error, and proves nothing.
         bound = max(each for each in bounds if each <= best_bits)
-        if not program.add_violated_tokens():
+        if grain < Grain.WORDS:
+            is_rough = grain == Grain.NONE and program.has_steps_of(Grain.PERIODS)
+            grain, share = (
+                (Grain.PERIODS, _ROUGH_SHARE) if is_rough else (Grain.WORDS, _EARLY_SHARE)
+            )
+        elif not program.add_violated_tokens():
             if exactly or (share == 1 and not program.finished):
                 break
             share, exactly = 1, program.finished

@@ -3,6 +3,9 @@
 Once the digits of each witness's successor are whole, what is left are difference constraints,
 whose optimum is whole too. So start cycles and depths, which may run to 10^7, are not integer
 variables, and the solver branches on small numbers alone.
+
+Letting some of those digits be fractions still gives valid start cycles and a valid bound, far
+sooner. A writer's idle time is a step as long as a period, and a burst is one of a few tokens.
 """
 
 from __future__ import annotations
@@ -10,6 +13,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Mapping, Sequence
+from enum import IntEnum
 from itertools import count
 
 import highspy
@@ -19,6 +23,8 @@ from streamgrid.dataflow.schedule.buffers import FEW_WORDS, Buffer, Edge
 from streamgrid.dataflow.timing import Timing
 
 _TOLERANCE = 1e-3
+# A program that leaves steps out is not worth solving more closely than this share.
+_ROUGH_GAP = 1e-3
 # HiGHS copes better with no upper bound than with a vast one.
 _WIDEST_RANGE = 10**6
 # Flooring at any common offset keeps difference constraints. This one is far from likely ties.
@@ -26,6 +32,14 @@ _OFFSET = 0.381
 
 # A forked child has none of HiGHS's threads and would wait for them for ever, so they stop first.
 os.register_at_fork(before=lambda: highspy.Highs.resetGlobalScheduler(True))
+
+
+class Grain(IntEnum):
+    """The finest steps of the staircase that a solution must respect."""
+
+    NONE = 0
+    PERIODS = 1
+    WORDS = 2
 
 
 def least_depth(buffer: Buffer) -> int:
@@ -50,6 +64,7 @@ class Program:
         self._solution: dict[str, int] | None = None
         self._problem = pulp.LpProblem("line_buffers", pulp.LpMinimize)
         self._names = count()
+        self._whole: list[tuple[pulp.LpVariable, Grain]] = []
         self._earliest, self._spare_bits = earliest, spare_bits
         place = {stage: i for i, stage in enumerate(earliest)}
         edges = dict.fromkeys(edge for buffer in buffers for edge in buffer.edges)
@@ -71,11 +86,17 @@ class Program:
                     for token in (0, edge.write.tokens - edge.read.last.lanes):
                         self._add_witness(buffer, edge, token - edge.read.last.shift)
 
-    def _variable(self, low: int, high: int | None, *, whole: bool = False) -> pulp.LpVariable:
+    def _variable(self, low: int, high: int | None, whole: Grain | None = None) -> pulp.LpVariable:
+        """It is a whole number from the grain `whole` on."""
         if whole and high is not None and high > _WIDEST_RANGE:
             high = None
-        kind = pulp.LpInteger if whole else pulp.LpContinuous
-        return self._problem.add_variable(f"v{next(self._names)}", low, high, kind)
+        variable = self._problem.add_variable(f"v{next(self._names)}", low, high)
+        if whole:
+            self._whole.append((variable, whole))
+        return variable
+
+    def has_steps_of(self, grain: Grain) -> bool:
+        return any(whole == grain for _, whole in self._whole)
 
     def _require(self, constraint: pulp.LpConstraint) -> None:
         self._problem += constraint
@@ -90,11 +111,11 @@ class Program:
         extra = self._variable(0, most - least if most - least <= _WIDEST_RANGE else None)
         block, few = buffer.block_words * buffer.word, FEW_WORDS * buffer.word
         if buffer.block_words > 1 and most > few:
-            blocks = self._variable(0, most // block, whole=True)
+            blocks = self._variable(0, most // block, Grain.PERIODS)
             loose = self._variable(0, few if least <= few else 0)
             self._require(least + extra == blocks * block + loose)
             if least <= few:
-                is_few = self._variable(0, 1, whole=True)
+                is_few = self._variable(0, 1, Grain.PERIODS)
                 self._require(loose <= few * is_few)
                 self._require(blocks <= most // block * (1 - is_few))
         return extra
@@ -111,11 +132,14 @@ class Program:
         if write.is_steady:
             size, every, loops = write.lanes, every // (size // write.lanes), ()
         low, high = (first + write.shift) // size, (last + write.shift) // size
-        outer = low + self._variable(0, high - low, whole=(size, every) != (1, 1))
+        grain = Grain.WORDS if write.is_steady else Grain.PERIODS
+        outer = low + self._variable(0, high - low, grain if (size, every) != (1, 1) else None)
         token, cycle = outer * size - write.shift, outer * every + write.offset
         for repeats, stride in loops:
             size //= repeats
-            digit = self._variable(0, repeats - 1, whole=(size, stride) != (1, 1))
+            digit = self._variable(
+                0, repeats - 1, Grain.WORDS if (size, stride) != (1, 1) else None
+            )
             token, cycle = token + digit * size, cycle + digit * stride
         return token, cycle
 
@@ -144,24 +168,26 @@ class Program:
                     added |= self._add_witness(buffer, edge, edge.most_lag(needed - 1)[1])
         return added
 
-    def solve(self, seconds: float, *, exactly: bool = False) -> tuple[dict[str, int] | None, int]:
+    def solve(
+        self, seconds: float, grain: Grain, *, exactly: bool = False
+    ) -> tuple[dict[str, int] | None, int]:
         """Valid start cycles, if it found any, and a lower bound on the extra bits.
 
         Totals are whole steps, so a gap of less than one is a proof. But a solution within it may
         be fractional and round badly, which solving `exactly` cures.
         """
-        gap = 0 if exactly else 0.9
-        self._problem.solve(pulp.HiGHS(msg=False, gapRel=0, gapAbs=gap, timeLimit=seconds))
+        for variable, whole in self._whole:
+            variable.cat = pulp.LpInteger if whole <= grain else pulp.LpContinuous
+        gap, share = 0 if exactly else 0.9, 0 if grain == Grain.WORDS else _ROUGH_GAP
+        self._problem.solve(pulp.HiGHS(msg=False, gapRel=share, gapAbs=gap, timeLimit=seconds))
         # PuLP reports a timeout as optimal, so ask HiGHS itself.
         solver = self._problem.solverModel
         info = solver.getInfo()
         self.finished = solver.getModelStatus() == highspy.HighsModelStatus.kOptimal
-        if info.primal_solution_status != highspy.SolutionStatus.kSolutionStatusFeasible:
-            self._solution = None
-            return None, 0
-        self._solution = self._starts()
+        found = info.primal_solution_status == highspy.SolutionStatus.kSolutionStatusFeasible
+        self._solution = self._starts() if found else None
         if self._problem.isMIP():
-            proved = info.mip_dual_bound
+            proved = info.mip_dual_bound if math.isfinite(info.mip_dual_bound) else 0
         else:
             proved = info.objective_function_value if self.finished else 0
         return self._solution, math.ceil(max(proved, 0) - _TOLERANCE) * self._step
