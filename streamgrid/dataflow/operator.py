@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self, cast
 
 from streamgrid.dataflow.joins import InStep, check_join
+from streamgrid.dataflow.provenance import SourceLine, calling_line
 from streamgrid.dataflow.table import Table
 from streamgrid.dataflow.timing import Loops, Timing, span_of
 from streamgrid.dataflow.types import StreamType
@@ -119,10 +120,13 @@ class _WithRecipe:
     """Keeps the call that made it, by which a baseline makes it again on other streams."""
 
     recipe: partial[Operator]
+    # For the header of its Verilog.
+    made_at: SourceLine | None
 
     def __new__(cls, /, *args: object, **keywords: object) -> Self:
         made = super().__new__(cls)
         made.recipe = partial(cast(Callable[..., Operator], cls), *args, **keywords)
+        made.made_at = calling_line()
         return made
 
 

@@ -308,15 +308,18 @@ def _parameter_tokens(
     members = graph.parameters
     if unknown := set(given) - {member.name for member in members.values()}:
         raise InputError(f"the graph uses no parameter named {', '.join(sorted(unknown))}.")
-    fields = {}
-    for key, member in members.items():
-        value = _value_of(member, given)
-        if member.field.unit.power > 0 and member.field.unit.axis is None and value > 0:
-            # A whole number of steps must not floor to one fewer, as 0.3 / 0.1 does.
-            value = value * (1 + 2**-48)
-        what = "a constant or the zero" if key.startswith("constant_") else f"parameter {key!r}"
-        fields[key] = np.full(periods, _raw(what, np.array([value]), member.field, quantiser)[0])
+    fields = {k: np.full(periods, raw_parameter(m, given, quantiser)) for k, m in members.items()}
     return {PARAMS: Tokens(np.ones(periods, bool), fields)} if members else {}
+
+
+def raw_parameter(member: Parameter, given: Mapping[str, ArrayLike], quantiser: Quantiser) -> int:
+    """The integer that stands for the `given` value of `member`, or for its default."""
+    value = _value_of(member, given)
+    if member.field.unit.power > 0 and member.field.unit.axis is None and value > 0:
+        # A whole number of steps must not floor to one fewer, as 0.3 / 0.1 does.
+        value = value * (1 + 2**-48)
+    what = "a constant or the zero" if member.is_constant else f"parameter {member.key!r}"
+    return int(_raw(what, np.array([value]), member.field, quantiser)[0])
 
 
 def _value_of(member: Parameter, given: Mapping[str, ArrayLike]) -> float:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
+import re
 import zlib
 from dataclasses import dataclass
 
 from streamgrid.dataflow.operator import PARAMS
+from streamgrid.dataflow.provenance import SourceLine, calling_line
 from streamgrid.dataflow.tracing.nodes import Input, Node
 from streamgrid.dataflow.types import Field
 
@@ -19,6 +22,7 @@ class Parameter:
     element: int | None = None
     default: float | None = None
     count: int = 1
+    made_at: SourceLine | None = dataclasses.field(default_factory=calling_line, compare=False)
 
     @classmethod
     def constant(cls, value: float, field: Field) -> Parameter:
@@ -31,6 +35,10 @@ class Parameter:
             "index=None, empty=None), count=None))"
         )
         return cls(f"constant_{zlib.crc32(text.encode()):08x}", field, None, value)
+
+    @property
+    def is_constant(self) -> bool:
+        return re.fullmatch(r"constant_[0-9a-f]{8}", self.name) is not None
 
     @property
     def key(self) -> str:
