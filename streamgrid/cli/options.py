@@ -46,9 +46,17 @@ def add_pipeline_command(commands: Commands, name: str, summary: str) -> argpars
         action=argparse.BooleanOptionalAction,
         help="share no multiplier, divider or memory, and move no map",
     )
+    _add_port_options(parser)
     _add_target_options(parser)
     add_reader_options(parser)
     return parser
+
+
+def _add_port_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("ports", "how the Verilog meets a system").add_argument
+    add("--control", metavar="KIND", help="axi-lite, for registers in place of s_axis_params")
+    add("--bus-bits", metavar="N", type=int, help="the width of the streams, which get tkeep")
+    add("--bus-clock", metavar="HZ", help="put the ports on a clock of their own, as for --clock")
 
 
 def _add_target_options(parser: argparse.ArgumentParser) -> None:
@@ -76,7 +84,7 @@ def count(text: str) -> int:
     return int(float(text))
 
 
-def _hertz(text: str) -> float:
+def _hertz(text: str, flag: str = "--clock") -> float:
     number, prefix = text.strip().lower().removesuffix("hz"), ""
     if number.endswith(tuple(_PREFIXES)):
         number, prefix = number[:-1], number[-1]
@@ -86,7 +94,7 @@ def _hertz(text: str) -> float:
             prefix = "m"
         return float(value * _PREFIXES.get(prefix, 1))
     except ArithmeticError as error:
-        raise InputError(f"--clock {text} is not a frequency. Write it as 100MHz.") from error
+        raise InputError(f"{flag} {text} is not a frequency. Write it as 100MHz.") from error
 
 
 def _target(args: argparse.Namespace) -> Target:
@@ -114,6 +122,9 @@ def job_options(args: argparse.Namespace) -> JobOptions:
         "tech": args.tech,
         "normalize": args.normalize,
         "as_written": args.as_written,
+        "control": args.control,
+        "bus_bits": args.bus_bits,
+        "bus_clock": args.bus_clock and _hertz(args.bus_clock, "--bus-clock"),
         "target": _target(args),
     }
 

@@ -23,7 +23,7 @@ def add_synth_command(commands: Commands) -> None:
     add("--route", action="store_true", help="place and route on an ECP5; takes many minutes")
     add("--speed-grade", metavar="N", type=int, default=8, help="6, 7 or 8 (default: 8, fastest)")
     add("--liberty", metavar="FILE", help="map the logic to these standard cells instead")
-    add("--memory-modules", action="store_true", help="a file for each memory, to swap for SRAM")
+    add("--memory-modules", action="store_true", help="each memory has its own file anyway")
     parser.set_defaults(handler=_synth)
 
 

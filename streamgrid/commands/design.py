@@ -19,7 +19,7 @@ from streamgrid.host.loading import PipelineLike
 from streamgrid.host.normalizing import as_given, restorer
 from streamgrid.report.figures import design_figures, run_figures
 from streamgrid.report.publishing import check_saved, keep_after_failure, saving
-from streamgrid.rtl_templates.verilog import emit
+from streamgrid.rtl_templates.verilog import Rtl, emit
 from streamgrid.sim.arrival import lateness
 from streamgrid.sim.backend import Backend, Progress
 from streamgrid.sim.coarse_steps import coarse_step_warning
@@ -52,6 +52,8 @@ def plan(
     top: the top module's name.
     normalize: a variant of `normalize_pointmap`, applied to each frame and undone on the outputs.
     as_written: give every operation its own hardware, and every reader its own buffer.
+    control: axi-lite, for registers in place of `s_axis_params`; or stream.
+    bus_bits, bus_clock: the width of the streams' pins; their own clock, in Hz.
     """
     job = prepare(pipeline, inputs, **options)
     with workspace(output) as staged:
@@ -70,8 +72,7 @@ def build(
     job = prepare(pipeline, inputs, **options)
     with workspace(output) as staged:
         backend = job.backend()
-        with backend.timed("emit"), job.blaming():
-            designs = [emit(tally.plan, job.options.top) for tally in backend.tallies.values()]
+        designs = emitted(job, backend)
         for rtl in designs:
             check_verilog(rtl.sources, rtl.name)
         return store(job, planned(job, backend, technology_of(job)), staged, designs)
@@ -136,7 +137,17 @@ def run(
                 given = as_given(job.frames)
                 write(cloud_file, with_headers_of(given, job.pipeline.cloud(given, result.outputs)))
             check_saved(cloud_file, saved)
-        return store(job, result, staged, simulator.designs(), saved)
+        designs = simulator.designs()
+        # The simulation drives the core's own ports. The bench in `rtl/` covers the adapters.
+        if designs and not job.options.interface().is_plain:
+            designs = emitted(job, simulator)
+        return store(job, result, staged, designs, saved)
+
+
+def emitted(job: Job, backend: Backend) -> list[Rtl]:
+    with backend.timed("emit"), job.blaming():
+        plans = (tally.plan for tally in backend.tallies.values())
+        return [emit(plan, job.options.top, job.options.interface()) for plan in plans]
 
 
 def technology_of(job: Job) -> Technology:

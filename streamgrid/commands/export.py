@@ -15,13 +15,14 @@ from streamgrid.dataflow.operators.declared import traffic
 from streamgrid.dataflow.operators.floats import FloatSource
 from streamgrid.dataflow.operators.packets import PacketSource
 from streamgrid.dataflow.schedule.cadence import DEFAULT_CLOCK
+from streamgrid.dataflow.schedule.plan import Plan
 from streamgrid.dataflow.types import XYZ, Field, Tokens
 from streamgrid.driver.beats import port_of, sent
 from streamgrid.driver.encoding import Encoded
 from streamgrid.driver.packets import pixel_tokens
 from streamgrid.kernels.evaluate import evaluate
 from streamgrid.rtl_templates.export.bench import Packets, bench_files
-from streamgrid.rtl_templates.export.datasheet import hand_over_files
+from streamgrid.rtl_templates.export.hand_over import hand_over_files
 from streamgrid.rtl_templates.verilog import Rtl
 
 # Where frames have any length: one with a chunk between two others, and then a short one.
@@ -43,27 +44,34 @@ class _Vectors:
     variety: float
 
 
-def exported_files(rtl: Rtl, clock: float | None = None) -> dict[str, str]:
-    """Each file's text by its path in `rtl/`. No input affects them. `clock` is in Hz."""
-    graph, mhz = rtl.top.plan.graph, (clock or DEFAULT_CLOCK) / 1e6
-    lengths, source = _frame_lengths(graph), graph.packet_source
+def exported_files(
+    rtl: Rtl, clock: float | None = None, script: str | None = None
+) -> dict[str, str]:
+    """Each file's text by its path in `rtl/`. No input affects them.
+
+    `clock` is in Hz, and `script` is the name of the pipeline's script, if it has one.
+    """
+    graph, bench, reason = rtl.top.plan.graph, {}, None
+    lengths = _frame_lengths(graph)
     size = sum(lengths) * sum(_period_bytes(s) for s in (*graph.point_sources, *graph.outputs))
     if size > _MOST_VECTOR_BYTES:
         reason = f"its vectors would take {size / 2**20:,.0f} MiB. Smaller chunks give one"
-        return rtl.files | hand_over_files(rtl, mhz, reason)
-    random = np.random.default_rng(0)
-    if source is not None:
-        packets = _packet_vectors(graph, source, random)
-        return rtl.files | hand_over_files(rtl, mhz, None) | bench_files(rtl, packets, lengths)
-    frames = []
+    else:
+        bench = bench_files(rtl, _bench_packets(rtl.top.plan, lengths), lengths)
+    return hand_over_files(rtl, clock or DEFAULT_CLOCK, script, list(bench), reason) | bench
+
+
+def _bench_packets(plan: Plan, lengths: Iterable[int]) -> Packets:
+    graph, random, frames = plan.graph, np.random.default_rng(0), []
+    if graph.packet_source is not None:
+        return _packet_vectors(graph, graph.packet_source, random)
     for periods in lengths:
-        draws = np.clip(_DRAW_CYCLES // (periods * rtl.top.plan.period), 1, _DRAWS)
+        draws = np.clip(_DRAW_CYCLES // (periods * plan.period), 1, _DRAWS)
         # Random thresholds often keep every point or none, which would test little.
         drawn = (_vectors(graph, periods, random) for _ in range(draws))
         best = max(drawn, key=lambda vectors: vectors.variety)
         frames.append(best.inputs | best.outputs)
-    packets = {port: [frame[port] for frame in frames] for port in frames[0]}
-    return rtl.files | hand_over_files(rtl, mhz, None) | bench_files(rtl, packets, lengths)
+    return {port: [frame[port] for frame in frames] for port in frames[0]}
 
 
 def _frame_lengths(graph: Graph) -> tuple[int, ...]:

@@ -27,6 +27,7 @@ from streamgrid.dataflow.graph import Graph
 from streamgrid.dataflow.schedule.plan import Plan, schedule
 from streamgrid.dataflow.schedule.target import Target
 from streamgrid.driver.encoding import Frame, FrameAsCloud, Placed
+from streamgrid.driver.interface import Interface
 from streamgrid.errors import InputError
 from streamgrid.host.graphs import PipelineGraph, graphs_of
 from streamgrid.host.loading import (
@@ -61,9 +62,16 @@ class DesignOptions:
     target: Target = Target()
     normalize: str | None = None
     as_written: bool = False
+    control: str | None = None
+    bus_bits: int | None = None
+    bus_clock: float | None = None
 
     def __post_init__(self) -> None:
         check_top(self.top)
+        self.interface()
+
+    def interface(self) -> Interface:
+        return Interface(self.control, self.bus_bits, self.bus_clock)
 
     def plan(self, graph: Graph, longest_period: int | None = None, prefix: str = "") -> Plan:
         """A forced depth may name its buffer with the graph's `prefix`, as reports do."""

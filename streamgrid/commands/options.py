@@ -21,3 +21,6 @@ class JobOptions(TypedDict, total=False):
     top: str | None
     normalize: str | None
     as_written: bool | None
+    control: str | None
+    bus_bits: int | None
+    bus_clock: float | None

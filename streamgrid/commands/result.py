@@ -15,7 +15,9 @@ import numpy as np
 from streamgrid.commands.export import exported_files
 from streamgrid.commands.illustration import illustrate
 from streamgrid.commands.job import Job
+from streamgrid.dataflow.schedule.cadence import DEFAULT_CLOCK
 from streamgrid.dataflow.schedule.plan import Plan
+from streamgrid.driver.interface import port_warnings
 from streamgrid.errors import InputError
 from streamgrid.host.spool import copy_rows
 from streamgrid.report.ownership import Contents
@@ -70,6 +72,10 @@ def store(
     saved: Path | None = None,
 ) -> Result:
     """Completes the files in `staged`, and publishes them. `saved` is the file of `--save`."""
+    clock = job.options.target.clock
+    rates = (port_warnings(rtl.top.plan, rtl.interface, clock or DEFAULT_CLOCK) for rtl in designs)
+    if warnings := [warning for each in rates for warning in each]:
+        result.report["warnings"] = [*result.report.get("warnings", []), *warnings]
     if staged is None:
         return result
     illustrate(job, result.outputs, staged)
@@ -77,7 +83,7 @@ def store(
     for number, rtl in enumerate(designs):
         folder = staged / "rtl" / (f"graph{number}" if len(designs) > 1 else "")
         with job.blaming():
-            files = exported_files(rtl, job.options.target.clock)
+            files = exported_files(rtl, clock, job.loaded.name.rpartition(":")[0])
         for name, text in files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_text(text, encoding="utf-8")

@@ -318,7 +318,8 @@ def raw_parameter(member: Parameter, given: Mapping[str, ArrayLike], quantiser: 
     if member.field.unit.power > 0 and member.field.unit.axis is None and value > 0:
         # A whole number of steps must not floor to one fewer, as 0.3 / 0.1 does.
         value = value * (1 + 2**-48)
-    what = "a constant or the zero" if member.is_constant else f"parameter {member.key!r}"
+    key = member.key
+    what = "a constant or the zero" if key.startswith("constant_") else f"parameter {key!r}"
     return int(_raw(what, np.array([value]), member.field, quantiser)[0])
 
 

@@ -10,6 +10,7 @@ from streamgrid.dataflow.graph import Graph
 from streamgrid.dataflow.table import Table
 from streamgrid.driver.beats import RawPort, port_of
 from streamgrid.driver.description import Json
+from streamgrid.driver.interface import PLAIN, Interface
 
 BEAT_BYTES = 8
 IMAGE_FILE = "weights.hex"
@@ -50,7 +51,7 @@ def image_files(graph: Graph) -> dict[str, str]:
     return {IMAGE_FILE: beats[:, ::-1].tobytes().hex("\n", BEAT_BYTES) + "\n"} if len(beats) else {}
 
 
-def describe_weights(graph: Graph) -> dict[str, Json]:
+def describe_weights(graph: Graph, interface: Interface = PLAIN) -> dict[str, Json]:
     """The entry of `ports.json` for the port, if there is one."""
     tables: list[Json] = [
         {
@@ -64,7 +65,8 @@ def describe_weights(graph: Graph) -> dict[str, Json]:
     ]
     described: Json = {
         "prefix": WEIGHTS_PORT.name,
-        "tdata_bytes": BEAT_BYTES,
+        "tdata_bytes": interface.bus_bytes(WEIGHTS_PORT.name, BEAT_BYTES),
+        "beat_bytes": BEAT_BYTES,
         "image": IMAGE_FILE,
         "rule": "send the image once after each reset, one line a beat; tready falls after its "
         "last beat, and no frame starts before that",

@@ -12,7 +12,8 @@ from amaranth.lib import wiring
 class Library:
     """Holds the modules that are emitted once, however often they are instantiated.
 
-    `srams` and `tables` have the text of each memory by module, and `verilog` users' own by file.
+    `srams` and `tables` have the text of each memory by module, `verilog` users' own by file,
+    and `images` the words of each preset table by file.
     """
 
     prefix: str
@@ -20,6 +21,7 @@ class Library:
     srams: dict[str, str] = field(default_factory=dict)
     tables: dict[str, str] = field(default_factory=dict)
     verilog: dict[str, str] = field(default_factory=dict)
+    images: dict[str, str] = field(default_factory=dict)
 
 
 class Gated(Elaboratable):

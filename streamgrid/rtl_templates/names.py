@@ -7,9 +7,11 @@ from streamgrid.errors import InputError
 TOP = "streamgrid_top"
 HARNESS = "streamgrid_bench"
 MONITOR = "streamgrid_monitor"
+# With this macro a preset table is a memory with initial content, and without it logic.
+ROM_IN_RAM = "STREAMGRID_ROM_IN_RAM"
 
 # The reserved words of SystemVerilog, which include Verilog's, and its built-in package's names.
-_KEYWORDS = """
+_RESERVED = """
 accept_on alias always always_comb always_ff always_latch and assert assign assume automatic before
 begin bind bins binsof bit break buf bufif0 bufif1 byte case casex casez cell chandle checker class
 clocking cmos config const constraint context continue cover covergroup coverpoint cross deassign
@@ -32,13 +34,14 @@ unique unique0 unsigned until until_with untyped use uwire var vectored virtual 
 wand weak weak0 weak1 while wildcard wire with within wor xnor xor
 mailbox process semaphore std
 """
+KEYWORDS = frozenset(_RESERVED.split())
 
 
 def check_top(name: object) -> None:
     """Benches and users' own Verilog must be able to instantiate the top by this name."""
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,99}", name):
         raise InputError(f"--top {name} is not a Verilog name. Use letters, digits and _.")
-    if name in _KEYWORDS.split():
+    if name in KEYWORDS:
         raise InputError(
             f"--top {name} is a reserved word of Verilog or SystemVerilog. Use another name, "
             f"such as {name}_top."

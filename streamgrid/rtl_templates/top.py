@@ -16,6 +16,7 @@ from streamgrid.rtl_templates.parts.basics import strobe_after
 from streamgrid.rtl_templates.parts.marks import FrameMarks
 from streamgrid.rtl_templates.parts.sequencer import strobe_at
 from streamgrid.rtl_templates.ports.boundary import Inlet, Outlet
+from streamgrid.rtl_templates.ports.latched import ParameterLatch
 from streamgrid.rtl_templates.ports.weights import WeightPort
 from streamgrid.rtl_templates.site import Link, ReadPort, Site, hardware
 
@@ -28,14 +29,15 @@ def module_names(plan: Plan) -> dict[str, str]:
 class Top(Elaboratable):
     """Holds the boundary, and a module for each stage and its buffers, which run on one `enable`.
 
-    `probes` gathers what a bench's monitor watches; it drives nothing, so synthesis drops it.
+    `watched` lists what a bench's monitor watches. With `has_registers`, the parameters come
+    through `latch` and have no port.
     """
 
-    def __init__(self, plan: Plan, name: str) -> None:
+    def __init__(self, plan: Plan, name: str, *, has_registers: bool = False) -> None:
         self.plan, self.library = plan, Library(name)
         self.enable = Signal()
         # Set while a design that takes packets waits for its sensor.
-        self._waiting = Signal(name="for_sensor")
+        self.waiting = Signal(name="for_sensor")
         self._names = module_names(plan)
         self._ungated, self._on_advance = Module(), Module()
         self._stages = {stage: Module() for stage in plan.graph.stages}
@@ -48,7 +50,8 @@ class Top(Elaboratable):
             stage.name: self._read_ports(stage) for stage in plan.graph.stages.values()
         }
         self.weights = WeightPort(self._ungated, plan.graph)
-        self.inlets = self._inlets()
+        self.latch: ParameterLatch | None = None
+        self.inlets = self._inlets(has_registers)
         sources = [
             inlet for name, inlet in self.inlets.items() if name in plan.graph.approximations
         ]
@@ -59,14 +62,13 @@ class Top(Elaboratable):
                 self._operator(stage)
         self.buffers = self._buffers()
         self._advance = self._flow_control()
+        self.starts_frame = self._advance & next(iter(self.inlets.values())).begins.value
         watched = [self.enable, *(link.strobe for link in self.links.values())]
         watched += [port.asking for ports in self.read_ports.values() for port in ports.values()]
         watched += [s for b in self.buffers.values() for s in (*b.frees, *b.reads, *b.writes)]
         self.watched: list[Value] = watched
         ends: list[Inlet | Outlet] = [*self.inlets.values(), *self.outlets.values()]
-        # The benches drive each port of this list.
         self.axi_ports = [end.axi for end in (*ends, self.weights) if end.axi]
-        self.pins = [pin for port in self.axi_ports for pin in port.pins]
 
     def _read_ports(self, stage: Stage) -> dict[str, ReadPort]:
         m, ports = self._stages[stage.name], {}
@@ -74,20 +76,23 @@ class Top(Elaboratable):
             timing = read.accesses
             addresses = read.random.addresses if read.random else 1
             port = ports[name] = ReadPort(
-                stage.needs[read.input], timing.lanes, addresses, identifier(name)
+                stage.needs[read.input],
+                timing.lanes,
+                addresses,
+                f"{self._names[stage.name]}_{identifier(name)}",
             )
             m.d.comb += port.asking.eq(strobe_at(m, timing.delayed(self.plan.starts[stage.name])))
             m.d.comb += port.strobe.eq(strobe_after(m, port.asking))
         return ports
 
-    def _inlets(self) -> dict[str, Inlet]:
-        plan = self.plan
-        inlets = {
-            s.name: Inlet(
-                self._ungated, self._on_advance, s, plan.writes(s.name), self.links[s.name]
-            )
-            for s in plan.sources_in_turn()
-        }
+    def _inlets(self, has_registers: bool) -> dict[str, Inlet]:
+        inlets: dict[str, Inlet] = {}
+        for stage in self.plan.sources_in_turn():
+            link, timing, latch = self.links[stage.name], self.plan.writes(stage.name), None
+            if has_registers and stage.operator.once_a_frame:
+                latch = self.latch = ParameterLatch(link)
+                latch.follow(self._on_advance, next(iter(inlets.values())).begins, timing.at(0))
+            inlets[stage.name] = Inlet(self._ungated, self._on_advance, stage, timing, link, latch)
         leader, *followers = inlets.values()
         offered = Cat(inlet.offered for inlet in inlets.values()).all()
         self._on_advance.d.comb += leader.start.eq(offered & self.weights.loaded)
@@ -100,7 +105,7 @@ class Top(Elaboratable):
         m, port = self._stages[stage.name], self.read_ports[stage.name].get("tokens")
         if port is None:
             written = self.links[stage.producers["tokens"]]
-            port = ReadPort(stage.fields, len(written.lanes), 1, "tap")
+            port = ReadPort(stage.fields, len(written.lanes), 1, f"{self._names[stage.name]}_tap")
             m.d.comb += port.strobe.eq(written.strobe)
             for given, taken in zip(written.lanes, port.lanes, strict=True):
                 m.d.comb += [taken[name].eq(given[name]) for name in (VALID, *stage.fields)]
@@ -149,8 +154,8 @@ class Top(Elaboratable):
         if leader.receiver:
             # A filler period lasts a whole turn, so it waits for a flush, and not just for a pause.
             waiting = starved | (idle & ~leader.receiver.drained)
-            self._ungated.d.comb += self._waiting.eq(waiting & ~held)
-            starved = self._waiting
+            self._ungated.d.comb += self.waiting.eq(waiting & ~held)
+            starved = self.waiting
         drained = idle & (fillers == drain)
         self._ungated.d.comb += advance.eq(has_room & ~starved & ~held & ~drained)
         self._ungated.d.comb += [i.queue.pop.eq(advance & i.pops) for i in self.inlets.values()]
@@ -169,8 +174,4 @@ class Top(Elaboratable):
                 both.submodules.holding = Gated(hold.logic, hold.enable, self.library)
                 gated = both
             m.submodules[self._names[name]] = gated
-        probes = Signal(len(self.watched), name="probes")
-        m.d.comb += probes.eq(Cat(self.watched))
-        if self.plan.graph.packet_source:
-            m.d.comb += Signal(name="waiting").eq(self._waiting)
         return m

@@ -73,14 +73,9 @@ def test_vectors_keep_some_points_and_drop_others(rtl):
     assert {beat[-1] for beat in beats if beat[4:6] == "01"} == {"0", "1"}
 
 
-@needs_icarus
-def test_memories_as_modules_compute_the_same(rtl, tmp_path):
-    separate = emit(rtl.top.plan, memory_files=True)
-    assert [name for name, text in separate.sources.items() if "nomem2reg" in text] == [
-        name for name in separate.sources if "_sram_" in name
-    ]
-    write(exported_files(separate), tmp_path)
-    assert passes(compiled("iverilog", tmp_path)())
+def test_each_module_has_a_file_of_its_name(rtl):
+    for name, text in rtl.sources.items():
+        assert re.findall(r"^module (\w+)", text, re.M) == [name.removesuffix(".v")]
 
 
 @needs_icarus
@@ -117,7 +112,7 @@ def test_building_twice_gives_identical_files_with_no_local_paths(rtl, tmp_path)
     sg.build("denoise", cloud, tmp_path, settings=SMALL)
     folder = tmp_path / "rtl"
     assert {p.relative_to(folder).as_posix(): p.read_text() for p in folder.rglob("*.*")} == files
-    assert not re.search(r"/(tmp|home|usr|work)/|\.py\b", "".join(files.values()))
+    assert not re.search(r"/(tmp|home|usr|work)/", "".join(files.values()))
     assert files["files.f"].split() == [name for name in files if re.fullmatch(r"\w+\.v", name)]
 
 

@@ -33,7 +33,7 @@ def test_the_text_of_a_large_memory_does_not_grow_with_its_depth(tmp_path):
     rtl = emit(plan)
     assert sum(map(len, rtl.sources.values())) < 50_000
     assert yosys.memory_bits(rtl.sources, rtl.name, tmp_path) == plan.memory_bits()["total"]
-    assert "streamgrid_top_sram_199999x32.v" in emit(plan, memory_files=True).sources
+    assert "streamgrid_top_sram_199999x32.v" in rtl.sources
 
 
 def test_a_large_memory_runs():

@@ -9,7 +9,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Unpack
 
-from streamgrid.commands.design import planned, technology_of
+from streamgrid.commands.design import emitted, planned, technology_of
 from streamgrid.commands.job import Inputs, prepare
 from streamgrid.commands.options import JobOptions
 from streamgrid.commands.result import Folder, Result, store, workspace
@@ -27,7 +27,6 @@ from streamgrid.errors import CheckError, InputError
 from streamgrid.host.loading import PipelineLike
 from streamgrid.report.summary import RESOURCES
 from streamgrid.report.types import Report, Synthesis
-from streamgrid.rtl_templates.verilog import emit
 from streamgrid.sim.backend import Progress
 
 _KEPT_FILES = ("map.ys", yosys.GATES, nextpnr.LOG)
@@ -48,8 +47,8 @@ def synth(
 ) -> Result:
     """As `build`, and maps the design to `device`, or to the standard cells in `liberty`.
 
-    `route` also places and routes it, on an ECP5 of `speed_grade`. `memory_modules` gives the
-    module of each shape of memory a file of its own, as `liberty` always does.
+    `route` also places and routes it, on an ECP5 of `speed_grade`. `memory_modules` changes
+    nothing, as every memory's module has a file of its own.
 
     Raises `CheckError` for a latch or a loop. It also does, once `output` is written, if the design
     misses the target's clock, or is too large for a device that was named or is to be routed.
@@ -63,11 +62,7 @@ def synth(
     with workspace(output) as staged, tempfile.TemporaryDirectory(prefix="streamgrid-") as scratch:
         backend = job.backend()
         announce("emitting Verilog", 0, None)
-        with backend.timed("emit"), job.blaming():
-            designs = [
-                emit(tally.plan, job.options.top, memory_files=memory_modules or bool(liberty))
-                for tally in backend.tallies.values()
-            ]
+        designs = emitted(job, backend)
         folders = {rtl: Path(tempfile.mkdtemp(dir=scratch)) for rtl in designs}
 
         announce("synthesising with Yosys", 0, None)

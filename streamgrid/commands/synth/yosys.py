@@ -11,8 +11,8 @@ from pathlib import Path
 
 from streamgrid.commands.synth.devices import LIBERTY_COPY, Device
 from streamgrid.commands.synth.tools import YOSYS
-from streamgrid.driver.beats import port_of
 from streamgrid.errors import CheckError
+from streamgrid.rtl_templates.names import ROM_IN_RAM
 from streamgrid.rtl_templates.top import module_names
 from streamgrid.rtl_templates.verilog import Rtl
 
@@ -20,8 +20,11 @@ from streamgrid.rtl_templates.verilog import Rtl
 BOUNDARY = "(boundary)"
 NETLIST = "netlist.json"
 GATES = "netlist.v"
-_RECEIVER = re.compile(r"(?:\$flatten)?\\?queues\.(?:\$flatten)?\\?receiver\.")
-_INSTANCE = re.compile(r"(?:\$flatten)?\\?(s\d+_\w*)\.(?:\\?buffer(\d+)\.)?")
+_FLATTENED = r"(?:\$flatten)?\\?"
+# Where Amaranth writes a design, its stages are one level further down.
+_WITHIN = rf"{_FLATTENED}(?:core\.{_FLATTENED})?"
+_RECEIVER = re.compile(rf"{_WITHIN}(?:queues\.{_FLATTENED})?receiver\.")
+_INSTANCE = re.compile(rf"{_WITHIN}(s\d+_\w*)\.(?:\\?buffer(\d+)[._])?")
 
 
 @dataclass(frozen=True)
@@ -115,18 +118,17 @@ def map_to(device: Device, rtl: Rtl, folder: Path, *, for_routing: bool = False)
 
 def _within_pins(device: Device, rtl: Rtl) -> list[str]:
     """Takes the widest `tdata` off the pins until the rest fit. Its logic is mapped, and stays."""
-    graph = rtl.top.plan.graph
-    ports = sorted(map(port_of, (*graph.sources, *graph.outputs)), key=lambda p: p.beat_bytes)
-    pins, script = len(("clk", "rst")) + sum(len(pin) for pin in rtl.top.pins), []
+    ports = sorted(rtl.shell.axi_ports, key=lambda port: len(port.tdata))
+    pins, script = sum(len(pin) for pin in rtl.shell.pins), []
     while pins > device.pins and ports:
         widest = ports.pop()
-        pins -= 8 * widest.beat_bytes
+        pins -= len(widest.tdata)
         script.append(f"delete -port {rtl.name}/w:{widest.name}_tdata")
     return script
 
 
 def _reading(rtl: Rtl, folder: Path) -> list[str]:
-    script = []
+    script = [f"verilog_defines -D{ROM_IN_RAM}"]
     for name, text in rtl.sources.items():
         (folder / name).write_text(text, encoding="utf-8")
         script.append(f'read_verilog {"-sv " * name.endswith(".sv")}"{name}"')

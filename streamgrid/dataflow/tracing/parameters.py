@@ -38,7 +38,8 @@ class Parameter:
 
     @property
     def is_constant(self) -> bool:
-        return re.fullmatch(r"constant_[0-9a-f]{8}", self.name) is not None
+        """Whether it stands for a number in the pipeline's text, and is named by a checksum."""
+        return re.fullmatch(r"(constant|radius2)_[0-9a-f]{8}", self.name) is not None
 
     @property
     def key(self) -> str:

@@ -1,18 +1,20 @@
 """A self-checking bench in Verilog-2005, and its vectors, for any simulator.
 
-A line of a port's file is one beat: a digit for `tlast`, an underscore, and `tdata`.
+A line of a port's file is one beat: a digit for `tlast`, an underscore, and `tdata`. With
+`--bus-bits`, `tkeep` and another underscore come between them.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 
-import numpy as np
-
 from streamgrid.dataflow.holding import most_held
-from streamgrid.driver.beats import Port
+from streamgrid.dataflow.operator import PARAMS
+from streamgrid.driver.registers import PREFIX
 from streamgrid.driver.weight_image import WEIGHTS_PORT, weight_image
 from streamgrid.rtl_templates.bench import bench_module
+from streamgrid.rtl_templates.export.bench_control import control_bench
 from streamgrid.rtl_templates.ports.axi import AxiPort, PacketPort
 from streamgrid.rtl_templates.verilog import Rtl
 
@@ -20,20 +22,24 @@ BENCH = "bench/bench.v"
 # By port prefix, the `tdata` bytes of each frame.
 Packets = Mapping[str, Sequence[bytes]]
 
+# In a line of `bits` bits and the digit for `tlast`, `beat` is what the port has besides `tlast`.
 _FILE = """\
   reg [{bits}+3:0] {p}_beats [0:{count}-1];
   reg [31:0] {p}_at = 0;
   wire [{bits}+3:0] {p}_beat = {p}_beats[{p}_at];
   initial begin
     $readmemh("bench/{p}.hex", {p}_beats);
-    if ({p}_beats[{count}-1][{bits}] !== 1'b1)
+    if ({p}_beats[{count}-1][{bits} +: 4] !== 1)
       $fatal(1, "FAIL: bench/{p}.hex is missing or cut short. Run in the folder above bench/.");
   end
 """
 _SEND = """\
+  reg [31:0] {p}_frames = 0;
   wire {p}_done = {p}_at == {count} && !{p}_tvalid;
-  task {p}_move; if ({p}_at < {count}) begin
-    {{{p}_tvalid, {p}_tlast, {p}_tdata}} <= {{1'b1, {p}_beat[{bits}:0]}};
+  task {p}_move; if ({p}_at < {count}{gate}) begin
+    {{{p}_tvalid, {p}_tlast}} <= {{1'b1, {p}_beat[{bits}]}};
+    {beat} <= {p}_beat[{bits}-1:0];
+    {p}_frames <= {p}_frames + {p}_beat[{bits}];
     {p}_at <= {p}_at + 1;
   end endtask
 """
@@ -48,11 +54,12 @@ _SEND_PACKETS = """\
 """
 _COMPARE = """\
   wire {p}_done = {p}_at == {count};
+  wire [{bits}-1:0] {p}_sent = {beat};
   task {p}_move; begin
     if ({p}_done) $fatal(1, "FAIL: {p} sends more than {count} beats.");
-    if ({{3'b0, {p}_tlast, {p}_tdata}} !== {p}_beat)
+    if ({{3'b0, {p}_tlast, {p}_sent}} !== {p}_beat)
       $fatal(1, "FAIL: {p} sends %h_%h, but line %0d of its file has %h_%h.",
-             {p}_tlast, {p}_tdata, {p}_at + 1, {p}_beat[{bits} +: 4], {p}_beat[{bits}-1:0]);
+             {p}_tlast, {p}_sent, {p}_at + 1, {p}_beat[{bits} +: 4], {p}_beat[{bits}-1:0]);
     {p}_at <= {p}_at + 1;
   end endtask
 """
@@ -76,44 +83,69 @@ _ENDING = """
 _QUIET_CYCLES = 100
 # Pauses stretch a run by less than this, however many ports take turns to pause.
 _MOST_SLOWDOWN = 8
+_CYCLES_AN_ACCESS = 16
 
 
 def bench_files(rtl: Rtl, packets: Packets, periods: Sequence[int]) -> dict[str, str]:
     """`packets` covers every port but the weights', in frames of `periods` periods each."""
-    plan, ports = rtl.top.plan, rtl.top.axi_ports
+    plan, ports, weights = rtl.top.plan, rtl.shell.axi_ports, rtl.top.weights.axi
     packets = {WEIGHTS_PORT.name: [weight_image(plan.graph)], **packets}
-    lines = {port.name: _lines(port.format, packets[port.name]) for port in ports}
+    lines = {port.name: _lines(port, packets[port.name]) for port in ports}
+    checked, master = sum(len(lines[port.name]) for port in ports if not port.is_input), ""
+    pieces = sum(_pieces(rtl, port) * len(lines[port.name]) for port in ports)
+    if rtl.registers:
+        beats = packets.get(f"s_axis_{PARAMS}", ())
+        master, lines[PREFIX] = control_bench(rtl, rtl.registers, beats, len(periods))
+        pieces += _CYCLES_AN_ACCESS * len(lines[PREFIX])
 
     def moving(port: AxiPort) -> str:
-        values = {"p": port.name, "bits": len(port.tdata), "count": len(lines[port.name])}
+        p, digits = port.name, _keep_digits(port)
+        values = {"p": p, "bits": len(port.tdata) + 4 * digits, "count": len(lines[p])}
         if isinstance(port, PacketPort):
-            return (_FILE + _SEND_PACKETS).format(
-                **values, flush=port.flush.name, room=port.room.name
-            )
-        return (_FILE + (_SEND if port.is_input else _COMPARE)).format(**values)
+            pins = {"flush": port.flush.name, "room": port.room.name}
+            return (_FILE + _SEND_PACKETS).format(**values, **pins)
+        is_gated = rtl.registers and not (weights and p == weights.name)
+        return (_FILE + (_SEND if port.is_input else _COMPARE)).format(
+            **values,
+            beat=f"{{{p}_tkeep, {p}_tdata}}" if digits else f"{p}_tdata",
+            gate=f" && {p}_frames < released" if is_gated else "",
+        )
 
-    unpaused = sum(plan.cycles(n + 1) for n in periods) + sum(
-        len(lines[port.name]) for port in ports if port.is_input
-    )
+    unpaused = sum(plan.cycles(n + 1) for n in periods) + pieces
     ending = _ENDING.format(
         done=" && ".join(f"{name}_done" for name in lines),
         quiet=_QUIET_CYCLES,
-        checked=sum(len(lines[port.name]) for port in ports if not port.is_input),
+        checked=checked,
         limit=_MOST_SLOWDOWN * (unpaused + _QUIET_CYCLES) + most_held(plan.graph, sum(periods)),
     )
     # Nothing may fill a receiver's FIFO before the core can drain it.
-    is_fed = plan.graph.packet_source is not None
-    bench = _HEAD + bench_module(
-        rtl, f"{rtl.name}_bench", moving, ending, half_period=5, weights_first=is_fed
-    )
-    return {BENCH: bench} | {f"bench/{name}.hex": "".join(beats) for name, beats in lines.items()}
+    ready = ["!loading"] * bool(weights) + ["released != 0"] * bool(rtl.registers)
+    waits = {p.name: " && ".join(ready) for p in ports if isinstance(p, PacketPort) and ready}
+    if weights and waits:
+        master += "  wire loading;\n"
+        ending = f"  assign loading = !{weights.name}_done;\n{ending}"
+    name = f"{rtl.name}_bench"
+    bench = bench_module(rtl, name, moving, ending, half_period=5, waits=waits, declared=master)
+    return {BENCH: _HEAD + bench} | {f"bench/{n}.hex": "".join(each) for n, each in lines.items()}
 
 
-def _lines(port: Port, frames: Sequence[bytes]) -> list[str]:
-    lines = []
+def _keep_digits(port: AxiPort) -> int:
+    """A packet is whole beats, so its file needs no `tkeep`."""
+    return 0 if port.tkeep is None or isinstance(port, PacketPort) else -(-len(port.tkeep) // 4)
+
+
+def _pieces(rtl: Rtl, port: AxiPort) -> int:
+    """The cycles that the design may take over one beat of `port`."""
+    (inner,) = (each for each in rtl.top.axi_ports if each.name == port.name)
+    return port.format.beat_bytes // math.gcd(port.format.beat_bytes, inner.format.beat_bytes)
+
+
+def _lines(port: AxiPort, frames: Sequence[bytes]) -> list[str]:
+    lines, size, digits = [], port.format.beat_bytes, _keep_digits(port)
     for frame in frames:
-        beats = np.frombuffer(frame, np.uint8).reshape(-1, port.beat_bytes)[:, ::-1]
-        lines += [
-            f"{n == len(beats):d}_{beat.tobytes().hex()}\n" for n, beat in enumerate(beats, 1)
-        ]
+        for start in range(0, len(frame), size):
+            beat = frame[start : start + size]
+            keep = f"{2 ** len(beat) - 1:0{digits}x}_" * bool(digits)
+            data = beat.ljust(size, b"\0")[::-1].hex()
+            lines.append(f"{start + size >= len(frame):d}_{keep}{data}\n")
     return lines

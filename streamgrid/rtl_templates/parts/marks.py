@@ -21,7 +21,8 @@ class Mark:
     period: int
     init: int = 0
 
-    def _age(self, cycle: int, offset: int) -> int:
+    def age(self, cycle: int, offset: int = 0) -> int:
+        """The strobes since that of period p + offset, by `cycle` of period p; -1 in its own."""
         return -((self.cycle - cycle) // self.period) - 1 - offset
 
     def is_known(self, cycle: int, offset: int = 0) -> bool:
@@ -29,7 +30,7 @@ class Mark:
 
     def taps(self, m: Module, cycle: int, offsets: Sequence[int]) -> list[Value]:
         """Gives the bits of periods p + offset, which are right only in `cycle` of period p."""
-        ages = [self._age(cycle, offset) for offset in offsets]
+        ages = [self.age(cycle, offset) for offset in offsets]
         length = max(ages, default=-1) + 1
         history = Signal(length, init=self.init * (2**length - 1))
         if length:

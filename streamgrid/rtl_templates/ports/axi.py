@@ -17,7 +17,7 @@ from streamgrid.rtl_templates.parts.basics import elements
 class AxiPort:
     """One port of the top module, whose beats are laid out as `format` says."""
 
-    def __init__(self, format: Port) -> None:
+    def __init__(self, format: Port, *, has_keep: bool = False) -> None:
         self.format, self.name = format, format.name
         self.is_input = self.name.startswith("s_")
         self.tdata = Signal(8 * format.beat_bytes, name=f"{self.name}_tdata")
@@ -25,6 +25,10 @@ class AxiPort:
         self.tready = Signal(name=f"{self.name}_tready")
         self.tlast = Signal(name=f"{self.name}_tlast")
         self.pins = [self.tdata, self.tvalid, self.tready, self.tlast]
+        self.tkeep: Signal | None = None
+        if has_keep:
+            self.tkeep = Signal(format.beat_bytes, name=f"{self.name}_tkeep")
+            self.pins.append(self.tkeep)
         self.transfers = self.tvalid & self.tready
 
     def places(self, tokens: Sequence[View]) -> Iterator[tuple[Value, Value, Value]]:
@@ -43,9 +47,10 @@ class AxiPort:
 class PacketPort(AxiPort):
     """`s_axis_packets`, with the pins by which a receiver is flushed and watched."""
 
+    tkeep: Signal
+
     def __init__(self, bus_bytes: int) -> None:
-        super().__init__(RawPort(f"s_axis_{PACKETS}", bus_bytes))
-        self.tkeep = Signal(bus_bytes, name=f"{self.name}_tkeep")
+        super().__init__(RawPort(f"s_axis_{PACKETS}", bus_bytes), has_keep=True)
         self.flush, self.room = (Signal(name=f"{PACKETS}_{name}") for name in ("flush", "room"))
         self.counters = {name: Signal(COUNTER_BITS, name=f"{PACKETS}_{name}") for name in Count}
-        self.pins += [self.tkeep, self.flush, self.room, *self.counters.values()]
+        self.pins += [self.flush, self.room, *self.counters.values()]

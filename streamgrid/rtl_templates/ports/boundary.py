@@ -20,6 +20,7 @@ from streamgrid.rtl_templates.parts.marks import FrameMarks, Mark
 from streamgrid.rtl_templates.parts.queue import Queue
 from streamgrid.rtl_templates.parts.sequencer import strobe_at
 from streamgrid.rtl_templates.ports.axi import AxiPort
+from streamgrid.rtl_templates.ports.latched import ParameterLatch
 from streamgrid.rtl_templates.receiver.receiver import Receiver
 from streamgrid.rtl_templates.site import Link, ReadPort
 
@@ -33,18 +34,31 @@ class Inlet:
 
     Logic in `ungated` runs in every cycle, and logic in `on_advance` only when the design advances.
     A frame `begins` in the first cycle of a period in which `start` is set and the last frame's
-    beats are all in.
+    beats are all in. A `latch` takes the place of the port and its queue.
     """
 
     def __init__(
-        self, ungated: Module, on_advance: Module, stage: Stage, timing: Timing, link: Link
+        self,
+        ungated: Module,
+        on_advance: Module,
+        stage: Stage,
+        timing: Timing,
+        link: Link,
+        latch: ParameterLatch | None = None,
     ) -> None:
         operator = stage.operator
         self.receiver = Receiver(ungated, operator) if isinstance(operator, PacketSource) else None
-        self.axi = self.receiver.axi if self.receiver else AxiPort(port_of(stage))
-        self.queue = self.receiver.queue if self.receiver else self._queue(ungated, link)
-        self.start = Signal()
-        self.has_beat = self.queue.level != 0
+        self.axi: AxiPort | None = None
+        self.queue: Queue | ParameterLatch
+        if self.receiver:
+            self.axi, self.queue = self.receiver.axi, self.receiver.queue
+        elif latch:
+            self.queue = latch
+        else:
+            self.axi = AxiPort(port_of(stage))
+            self.queue = _input_queue(ungated, self.axi, link)
+        self.start = Signal(name=f"{link.name}_start")
+        self.has_beat = wire(ungated, self.queue.level != 0, name=f"{link.name}_has_beat")
         has_taken = Signal(name="has_taken")
         self.offered = self.has_beat | has_taken if is_held(stage) else self.has_beat
 
@@ -52,17 +66,21 @@ class Inlet:
         tick = strobe_at(on_advance, timing)
         word = counter(on_advance, tick, words, "word")
         first, last = (
-            wire(on_advance, tick & (word == 0)),
-            wire(on_advance, tick & (word == words - 1)),
+            wire(on_advance, tick & (word == 0), name=f"{link.name}_opening"),
+            wire(on_advance, tick & (word == words - 1), name=f"{link.name}_closing"),
         )
         in_frame = Signal()
-        self.between_frames = wire(on_advance, first & ~in_frame)
-        begins = wire(on_advance, self.between_frames & self.start)
-        self.takes = wire(on_advance, begins | (tick & in_frame))
+        self.between_frames = wire(
+            on_advance, first & ~in_frame, name=f"{link.name}_between_frames"
+        )
+        begins = wire(on_advance, self.between_frames & self.start, name=f"{link.name}_begins")
+        self.takes = wire(on_advance, begins | (tick & in_frame), name=f"{link.name}_takes")
         # A frame of fixed chunks ends with its period; beats beyond it start the next frame.
         ends = self.queue.head[-1] | (last & (not stage.operator.type.open_frames))
         one_beat = stage.operator.once_a_frame
-        stays = wire(on_advance, C(0) if one_beat else Mux(self.takes, ~ends, in_frame))
+        stays = wire(
+            on_advance, C(0) if one_beat else Mux(self.takes, ~ends, in_frame), name="stays"
+        )
         on_advance.d.sync += [in_frame.eq(stays), link.strobe.eq(tick)]
         self.pops = self.takes & self.has_beat if is_held(stage) else self.takes
         with on_advance.If(self.pops):
@@ -72,22 +90,23 @@ class Inlet:
                 on_advance.d.sync += [token[VALID].eq(0) for token in link.lanes]
 
         self.begins = Mark(first, begins, timing.at(0), timing.period)
-        shown = [Signal(name=name) for name in ("opens", "real", "closes", "is_last")]
+        shown = [Signal(name=f"{link.name}_{n}") for n in ("opens", "real", "closes", "is_last")]
         on_advance.d.sync += Cat(shown).eq(Cat(first, self.takes, last, ~stays))
         self.real = Mark(shown[0], shown[1], timing.at(0), timing.period)
         self.ends = Mark(shown[2], shown[3], timing.at(timing.tokens - 1), timing.period, init=1)
 
-    def _queue(self, m: Module, link: Link) -> Queue:
-        beat = Link(link.fields, len(link.lanes), "beat")
-        m.d.comb += [number.eq(data) for number, data, _ in self.axi.places(beat.lanes)]
-        queue = Queue(INPUT_QUEUE, len(Value.cast(beat.word)) + 1)
-        m.submodules += queue
-        m.d.comb += [
-            self.axi.tready.eq(queue.level < INPUT_QUEUE),
-            queue.push.eq(self.axi.transfers),
-            queue.pushed.eq(Cat(beat.word, self.axi.tlast)),
-        ]
-        return queue
+
+def _input_queue(m: Module, axi: AxiPort, link: Link) -> Queue:
+    beat = Link(link.fields, len(link.lanes), "beat")
+    m.d.comb += [number.eq(data) for number, data, _ in axi.places(beat.lanes)]
+    queue = Queue(INPUT_QUEUE, len(Value.cast(beat.word)) + 1)
+    m.submodules[axi.name] = queue
+    m.d.comb += [
+        axi.tready.eq(queue.level < INPUT_QUEUE),
+        queue.push.eq(axi.transfers),
+        queue.pushed.eq(Cat(beat.word, axi.tlast)),
+    ]
+    return queue
 
 
 class Outlet:
@@ -113,17 +132,18 @@ class Outlet:
         is_real = marks.real.taps(core, timing.at(0), [0])[0]
         if comes_once_a_frame(stage):
             is_real &= marks.is_last(core, timing.at(0), [0])[0]
-        real = wire(core, Mux(word == 0, is_real, was_real))
+        real = wire(core, Mux(word == 0, is_real, was_real), name=f"{self.axi.name}_in_frame")
         with core.If(port.strobe):
             core.d.sync += was_real.eq(real)
         last = word == words - 1
         if stage.operator.type.open_frames:
             last &= marks.is_last(core, timing.at(timing.tokens - 1), [0])[0]
+        last = wire(core, last, name=f"{self.axi.name}_is_last")
 
         beat = Link(self.axi.format.fields, len(port.lanes), "beat")
         queue = Queue(OUTPUT_QUEUE, len(Value.cast(beat.word)) + 1)
-        ungated.submodules += queue
-        self.has_room = queue.level <= OUTPUT_QUEUE - 2
+        ungated.submodules[self.axi.name] = queue
+        self.has_room = wire(ungated, queue.level <= OUTPUT_QUEUE - 2, name=f"{self.axi.name}_room")
         if is_compact(stage):
             token = self._as_sent(core, stage, port, last | ~real)
             arrives = enable & port.strobe & real & (token[VALID] | last)
@@ -143,7 +163,7 @@ class Outlet:
 
     def _as_sent(self, core: Module, stage: Stage, port: ReadPort, restarts: Value) -> View:
         """The token that `port` shows, with its place in the frame if that is sent."""
-        given, token = stage.operator.type, Link(self.axi.format.fields, 1, "placed").token
+        given, token = stage.operator.type, Link(self.axi.format.fields, 1, self.axi.name).token
         own = (name for name in (VALID, *stage.fields) if name != SLOT)
         core.d.comb += [token[name].eq(port.token[name]) for name in own]
         if not has_pixels(stage):

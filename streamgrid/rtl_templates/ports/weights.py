@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from amaranth import C, Cat, Module, Signal, Value
 
-from streamgrid.dataflow.graph import Graph
+from streamgrid.dataflow.graph import Graph, identifier
 from streamgrid.dataflow.table import Table
 from streamgrid.driver.weight_image import BEAT_BYTES, WEIGHTS_PORT, beats_per_word, loaded_tables
-from streamgrid.rtl_templates.parts.basics import delayed, strobe_after, wire
+from streamgrid.rtl_templates.parts.basics import register, wire
 from streamgrid.rtl_templates.parts.memories import Access
 from streamgrid.rtl_templates.ports.axi import AxiPort
 
@@ -18,11 +18,13 @@ class WeightPort:
     """Takes the image at a beat a cycle, in `ungated`, while the core waits for `loaded`.
 
     Beats gather in one register that all memories share. With nothing to load it builds nothing.
+    After a `restart` it takes the image again.
     """
 
     def __init__(self, ungated: Module, graph: Graph) -> None:
         self.axi: AxiPort | None = None
         self.loaded: Value = C(1)
+        self.restart = Signal(name="table_restart")
         self.writes: dict[tuple[str, str], Access] = {}
         if tables := loaded_tables(graph):
             self._load(ungated, tables)
@@ -33,10 +35,10 @@ class WeightPort:
         beat = Signal(range(max(sizes) + 1))
         word = Signal(range(max(table.depth for _, table in tables) + 1))
         filling = Signal(len(tables) + 1, init=1)
-        gathered = Signal(max(sizes) * _BEAT_BITS, reset_less=True)
+        gathered = Signal(max(sizes) * _BEAT_BITS, reset_less=True, name="table_word")
         self.loaded = filling[-1]
         m.d.comb += axi.tready.eq(~self.loaded)
-        taking, address = wire(m, axi.transfers), delayed(m, word)
+        taking, address = wire(m, axi.transfers), register(m, word, name="table_address")
         with m.If(taking):
             m.d.sync += [gathered.eq(Cat(gathered[_BEAT_BITS:], axi.tdata)), beat.eq(beat + 1)]
         for i, ((stage, table), size) in enumerate(zip(tables, sizes, strict=True)):
@@ -46,4 +48,8 @@ class WeightPort:
                 with m.If(word == table.depth - 1):
                     m.d.sync += [word.eq(0), filling.eq(2 << i)]
             data = gathered[-size * _BEAT_BITS :]
-            self.writes[stage, table.name] = Access(strobe_after(m, complete), address, data)
+            writes = Signal(name=f"{identifier(stage)}_{identifier(table.name)}_writes")
+            m.d.sync += writes.eq(complete)
+            self.writes[stage, table.name] = Access(writes, address, data)
+        with m.If(self.restart):
+            m.d.sync += [beat.eq(0), word.eq(0), filling.eq(1)]

@@ -75,7 +75,7 @@ class RtlBackend(Backend):
                 rtl = emit(plan, self.top)
                 rtl.test_parts()
                 monitor = Monitor(rtl.top)
-                files = harness_files(rtl, monitor) | rtl.sources
+                files = harness_files(rtl, monitor) | rtl.probed_sources
             self._benches[plan] = _Bench(rtl, files, monitor.messages)
         return self._benches[plan].rtl
 

@@ -103,6 +103,7 @@ def _moving(port: AxiPort) -> str:
 
 def harness_files(rtl: Rtl, monitor: Monitor) -> dict[str, str]:
     inputs = [p.name for p in rtl.top.axi_ports if p.is_input and p is not rtl.top.weights.axi]
+    loaded = f"!{rtl.top.weights.axi.name}_tready" if rtl.top.weights.axi else "1"
     outputs = [port.name for port in rtl.top.axi_ports if not port.is_input]
     taken = [f"{port}_tvalid" for port in inputs]
     has_sensor = rtl.top.plan.graph.packet_source is not None
@@ -118,6 +119,8 @@ def harness_files(rtl: Rtl, monitor: Monitor) -> dict[str, str]:
         close=" ".join(f"$fclose({port}_file);" for port in outputs) + sensor.CLOSING * has_sensor,
     )
     # The weights go first, so that loading them changes no count of cycles.
-    body = bench_module(rtl, HARNESS, _moving, ending, half_period=1, weights_first=True)
+    body = bench_module(
+        rtl, HARNESS, _moving, ending, half_period=1, waits=dict.fromkeys(inputs + outputs, loaded)
+    )
     watching = convert(monitor, MONITOR, [monitor.probes, monitor.faults, monitor.counts])
     return watched_by_cocotb(HARNESS) | {f"{HARNESS}.sv": body, f"{MONITOR}.v": watching}

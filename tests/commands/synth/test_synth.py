@@ -2,6 +2,7 @@ import json
 import shutil
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -111,7 +112,9 @@ def test_a_latch_or_a_loop_is_blamed_on_its_stage(fault, verilog, tmp_path):
     text = f"""module faulty(input a, input b, output y); {verilog} endmodule
         module {rtl.name}(input a, input b, output y); faulty s0_points(a, b, y); endmodule"""
     with pytest.raises(CheckError, match=f"{fault} in stage 'points'"):
-        yosys.inspect(replace(rtl, files={"top.v": text}), tmp_path)
+        yosys.inspect(
+            SimpleNamespace(name=rtl.name, top=rtl.top, sources={"top.v": text}), tmp_path
+        )
 
 
 @pytest.mark.parametrize(
