@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 _PASSED_ON = (
     *("preset", "exact", "init", "epochs", "batch_size", "learning_rate", "seed"),
     *("validation", "device", "workers", "resume", "overwrite", "points", "weight_bits"),
+    "delayed",
 )
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
@@ -36,6 +37,7 @@ def add_train_command(commands: Commands) -> None:
     add("-o", "--output", metavar="DIR", required=True, help="the model's folder")
     add("--data", metavar="PATH", help=".npz, ModelNet or ShapeNet-Part (default: generated)")
     add("--preset", choices=["small", "standard"], help="the network's size (default: small)")
+    add("--delayed", action="store_true", help="run each level's MLP once for each point")
     add("--model", metavar="FILE.py:CLASS", help="convert and train this module instead")
     add(
         "--points", metavar="N", type=int, help="points of a shape (default: 1024, 2048 to segment)"

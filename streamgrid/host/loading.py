@@ -108,7 +108,7 @@ def _from_network(path: Path) -> Loaded:
     network = Network.load(path)
     task = network.searches.description.task
     kind = plugins.find("pipeline", task, BUNDLED)
-    pipeline = kind(network=network, approximation=network.searches.approximation)
+    pipeline = kind(network=network, approximation=network.searches.of_the_source)
     return Loaded(pipeline, task, NETWORK, {NETWORK: path})
 
 

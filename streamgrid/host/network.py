@@ -11,18 +11,29 @@ from typing import ClassVar, Literal, Self
 import numpy as np
 
 from streamgrid.cloud.approximation import AUTO, Approximation
+from streamgrid.cloud.lazy import Lazy
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.dataflow.graph import Graph
+from streamgrid.dataflow.operators.packets import INTENSITY, MOST_LOAD
+from streamgrid.dataflow.schedule.cadence import DEFAULT_CLOCK
+from streamgrid.driver.decoding import FrameArrays
 from streamgrid.errors import InputError
+from streamgrid.host.packing import packed
 from streamgrid.host.pipeline import Frames, Pipeline
 from streamgrid.settings import Settings
-from streamgrid.sim.backend import Backend
+from streamgrid.sim.backend import Arrays, Backend
 from streamgrid.training.datasets.generated import CLASSES, PARTS, generated
 from streamgrid.training.datasets.shapes import normalized, passes
-from streamgrid.training.network.approximations import IMPLIED, approximation_for, changed
+from streamgrid.training.network.approximations import (
+    GRIDS,
+    IMPLIED,
+    approximation_for,
+    changed,
+    changed_for_open_frames,
+)
 from streamgrid.training.network.architecture import Architecture, described
 from streamgrid.training.network.balancing import FOLDINGS, multiply_accumulates
-from streamgrid.training.network.description import Description
+from streamgrid.training.network.description import SOURCE, Dense, Description
 from streamgrid.training.network.formats import LOGIT_STEP
 from streamgrid.training.network.neighborhoods import checked_points
 from streamgrid.training.network.searches import Searches
@@ -31,6 +42,11 @@ from streamgrid.training.network.stored import Network, untrained
 # `multipliers=auto` aims at a frame in this many cycles, up to the most multipliers.
 _FRAME_CYCLES = 2**15
 _MOST_MULTIPLIERS = 2048
+# On open frames it aims at a point in this many, or in this share of those that a sensor leaves.
+_POINT_CYCLES = 32
+_SENSOR_SHARE = 0.75
+# Attributes that are answers, and so never a network's channels by default.
+_TRUTHS = ("label", "part", "semantic")
 _PROFILED_FRAMES = 32
 _POINT_BYTES = 12
 
@@ -39,15 +55,19 @@ _POINT_BYTES = 12
 class NetworkPipeline(Pipeline):
     """Runs a `network`, or else the seeded, untrained weights of `preset`, on each frame.
 
+    A `delayed` preset runs each level's layers once for each point.
     A subclass names its `task`, and gives a `host` that makes its outputs from `answers`.
     `deadlines` are those of the searches in turn, once a share has been profiled. `features` names
     the attributes that are a converted network's channels after x, y and z. `sort` says who makes
     an `axis` split, the `chip` or the `host`, and `folding` how the layers share multipliers; on
     `auto`, both are as the network has them.
+
+    A converted network that pools nothing over the frame has `open_frames` while `chunks` is None.
     """
 
     network: Network | None = None
     preset: str = "small"
+    delayed: bool = False
     multipliers: int | Literal["auto"] | None = "auto"
     weights: str = "preset"
     deadlines: tuple[int | float | None, ...] | None = None
@@ -65,7 +85,7 @@ class NetworkPipeline(Pipeline):
             self.network or untrained(searches), searches=searches, folding=self._folding()
         )
         multipliers = None if self.multipliers == "auto" else self.multipliers
-        return network.graph(multipliers, self.weights == "stream")
+        return network.graph(multipliers, self.weights == "stream", self._packet_features())
 
     def graphs(self) -> Mapping[str, Graph]:
         if self.network is None:
@@ -94,7 +114,7 @@ class NetworkPipeline(Pipeline):
         if self.network:
             return self.network.architecture
         outputs = len(CLASSES if self.task == "classify" else PARTS)
-        return Architecture.preset(self.task, self.preset, outputs)
+        return replace(Architecture.preset(self.task, self.preset, outputs), delayed=self.delayed)
 
     @property
     def description(self) -> Description:
@@ -104,37 +124,63 @@ class NetworkPipeline(Pipeline):
         assert self.architecture is not None
         return described(self.architecture)
 
+    @property
+    def _is_local(self) -> bool:
+        return self.architecture is None and self.description.is_local
+
+    @property
+    def open_frames(self) -> bool:
+        """Whether frames of any length stream through whole. `labelled` then gives the outputs."""
+        return self._is_local and self.approximation.chunks is None
+
     def reading(self) -> Settings:
         """A converted network takes arrays of shapes, as its module did, and never an image."""
         return {} if self.architecture else {"layout": "batch"}
 
     def settings(self) -> Settings:
-        hidden = ["network", *(["preset"] if self.network else [])]
+        hidden = ["network", *(["preset", "delayed"] if self.network else [])]
         hidden += ["features"] if self.description.channels == 3 else []
-        return {name: value for name, value in super().settings().items() if name not in hidden}
+        shown = {name: value for name, value in super().settings().items() if name not in hidden}
+        of_scans = Pipeline(approximation=self.approximation).settings() if self._is_local else {}
+        return shown | {name: value for name, value in of_scans.items() if name != "resolution"}
 
     def with_settings(self, settings: Settings) -> Self:
         self._check_known(settings)
         shared = {n: v for n, v in settings.items() if n in Approximation.__dataclass_fields__}
         own = {name: value for name, value in settings.items() if name not in shared}
-        chosen = changed(self.approximation, self.description.points, shared, self.task)
+        chosen = self._changed(shared)
         if chosen != self.approximation:
             own.setdefault("deadlines", None)
         return Pipeline.with_settings(replace(self, approximation=chosen), own)
+
+    def _changed(self, settings: Settings) -> Approximation:
+        given, points = self.approximation, self.description.points
+        if self.network is None or not self._is_local:
+            return changed(given, points, settings, self.task)
+        trained = self.network.searches.approximation
+        wanted = replace(given, lidar=settings.get("lidar", given.lidar))
+        gridded = settings.get("split", given.split) in GRIDS
+        if wanted.sensor or (settings.get("chunks", given.chunks) is None and not gridded):
+            return changed_for_open_frames(given, trained, settings)
+        if settings.get("min_range") or settings.get("max_range"):
+            raise InputError("min_range and max_range are for open frames. Add --set chunks=none.")
+        fixed = {name: value for name, value in settings.items() if name not in IMPLIED}
+        return changed(given if given.chunks else trained, points, fixed, self.task)
 
     def resolved(self, frames: Frames) -> Self:
         searches = self._searches()
         chosen = replace(self, sort=searches.sort, folding=self._folding())
         if isinstance(self.approximation.deadline, float):
-            sample = [frames[i] for i in range(min(len(frames), _PROFILED_FRAMES))]
-            searches = searches.profiled([shape for *_, shape in self._passes(sample)])
+            if self.open_frames:
+                searches = searches.profiled([self.usable_points(frames[0])])
+            else:
+                sample = [frames[i] for i in range(min(len(frames), _PROFILED_FRAMES))]
+                searches = searches.profiled([shape for *_, shape in self._passes(sample)])
             steps = tuple(searches.deadlines().values())
             approximation = replace(self.approximation, deadline=steps[0] if steps else None)
             chosen = replace(chosen, approximation=approximation, deadlines=steps)
         if self.multipliers == "auto":
-            work = sum(multiply_accumulates(searches).values())
-            count = min(math.ceil(work / _FRAME_CYCLES), _MOST_MULTIPLIERS)
-            chosen = replace(chosen, multipliers=count)
+            chosen = replace(chosen, multipliers=min(_enough(searches), _MOST_MULTIPLIERS))
         return chosen
 
     def _folding(self) -> str:
@@ -147,10 +193,13 @@ class NetworkPipeline(Pipeline):
 
     def _approximated(self) -> Searches:
         """The searches as they were trained, unless another approximation replaces them all."""
-        trained = self.network.searches if self.network else None
-        if self.deadlines is None and trained and trained.approximation == self.approximation:
-            return trained
+        trained = replace(self.network.searches, open_frames=False) if self.network else None
         searches = Searches(self.description, self.approximation, architecture=self.architecture)
+        if trained and self.open_frames:
+            trained = searches = trained.opened(self.approximation)
+        chosen = searches.approximation
+        if self.deadlines is None and trained and trained.approximation == chosen:
+            return trained
         if self.deadlines is None:
             return searches
         names = [search.name for search in searches.with_engines()]
@@ -158,11 +207,10 @@ class NetworkPipeline(Pipeline):
             raise InputError(f"deadlines needs a number of steps for each of {', '.join(names)}.")
         # Deadlines alone leave a layer the rest of its own approximation.
         kept: Mapping[str, Approximation] = {}
-        deadline = self.approximation.deadline
-        if trained and replace(trained.approximation, deadline=deadline) == self.approximation:
+        if trained and replace(trained.approximation, deadline=chosen.deadline) == chosen:
             kept = trained.own
         own = {
-            name: replace(kept.get(name, self.approximation), deadline=steps)
+            name: replace(kept.get(name, chosen), deadline=steps)
             for name, steps in zip(names, self.deadlines, strict=True)
         }
         return replace(searches, own=own)
@@ -171,6 +219,8 @@ class NetworkPipeline(Pipeline):
         return [] if self.network else ["the labels mean nothing: the weights are untrained."]
 
     def scene(self, seed: int) -> Frames:
+        if self.open_frames:
+            return self._street(seed)
         shapes = generated(len(CLASSES), self.description.points, (3, seed))
         assert shapes.parts is not None
         labelled = self.network and self.network.labels.names in (CLASSES, PARTS)
@@ -186,12 +236,27 @@ class NetworkPipeline(Pipeline):
             for points, label, parts in zip(shapes.points, shapes.labels, shapes.parts, strict=True)
         ]
 
+    def _street(self, seed: int) -> Frames:
+        scans, further = super().scene(seed), self.description.channels - 3
+        if self.approximation.sensor or not further:
+            return scans
+        return [
+            PointCloud(scan.points, None, {"features": np.zeros((len(scan.points), further))})
+            for scan in scans
+        ]
+
     def _passes(self, frames: Frames) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
         """For each pass through the hardware: its frame's number, its rows, and the shape."""
         for number, frame in enumerate(frames):
             points = np.asarray(frame.points)
             usable = np.flatnonzero(self.approximation.usable(points))
             draws = passes(len(usable), self.description.points)
+            if len(draws) > 1 and self._is_local:
+                warnings.warn(
+                    f"the network takes {self.description.points:,} points at a time, so the host "
+                    "drew several passes from a frame. --set chunks=none streams frames whole.",
+                    stacklevel=1,
+                )
             for draw in draws if self.task == "segment" else draws[:1]:
                 rows = usable[draw]
                 if not len(rows):
@@ -206,9 +271,10 @@ class NetworkPipeline(Pipeline):
         """The attributes that give a point's further channels. A colour counts from 0 to 1."""
         wanted = self.description.channels - 3
         names = str(self.features).split(",")
-        offered = [name for name in frame.attributes if name not in ("label", "part")]
+        offered = [name for name in frame.attributes if name not in _TRUTHS]
         if names == [AUTO] or not wanted:
-            names = ["normal"] if wanted == 3 and "normal" in frame else offered if wanted else []
+            usual = {1: INTENSITY, 3: "normal"}.get(wanted, "")
+            names = [usual] if usual in offered else offered if wanted else []
         columns = [frame[n] / 255 if n == "color" else frame[n] for n in names if n in frame]
         widths = [math.prod(each.shape[1:]) for each in columns]
         # A reader may reorder attributes of unlike widths, so those must be named.
@@ -220,6 +286,36 @@ class NetworkPipeline(Pipeline):
                 "with --set features=NAME,NAME."
             )
         return columns
+
+    def _packet_features(self) -> list[str]:
+        if self.description.channels == 3:
+            return []
+        return [INTENSITY] if self.features == AUTO else str(self.features).split(",")
+
+    def labelled(self, backend: Backend, frames: Frames, graph: Graph) -> Arrays:
+        """The chip's `labels` and `logits` for open frames, with -1 and NaN where it gave none."""
+
+        def results() -> Iterator[FrameArrays]:
+            given = frames if graph.packet_source else Lazy(frames, self._whole)
+            for number, arrays in enumerate(backend.stream(graph, given)):
+                answered = arrays.pop("labels_valid", None)
+                if arrays.pop("logits_valid", None) is None:
+                    answered = self.approximation.usable(frames[number].points)
+                arrays["logits"] = arrays["logits"] * LOGIT_STEP
+                arrays["labels"][~answered], arrays["logits"][~answered] = -1, np.nan
+                yield arrays
+
+        return packed(graph, results())
+
+    def _whole(self, frame: PointCloud) -> PointCloud:
+        """A frame as the source takes it, with a row for each of its own."""
+        assert self.network is not None
+        shape = np.column_stack([frame.points, *self._features_of(frame)])
+        usable = self.approximation.usable(frame.points)
+        if usable.any():
+            checked_points(self._searches(), [shape[usable]])
+        shape[~usable, 3:] = 0
+        return self.network.frame(shape)
 
     def answers(
         self, backend: Backend, frames: Frames, graph: Graph
@@ -236,6 +332,18 @@ class NetworkPipeline(Pipeline):
         results = backend.stream(graph, [framed(shape) for *_, shape in work])
         for (number, rows, _), arrays in zip(work, results, strict=True):
             logits = arrays["logits"] * LOGIT_STEP
-            if self.task == "segment":
+            if self.task == "segment" and "logits_valid" in arrays:
                 logits[~arrays["logits_valid"]] = np.nan
             yield number, rows, logits
+
+
+def _enough(searches: Searches) -> int:
+    """The multipliers that `auto` aims at."""
+    work = sum(multiply_accumulates(searches).values())
+    if not searches.open_frames:
+        return math.ceil(work / _FRAME_CYCLES)
+    cycles: float = _POINT_CYCLES * searches.tokens(SOURCE)
+    if lidar := searches.approximation.image:
+        cycles = min(cycles, _SENSOR_SHARE * MOST_LOAD * lidar.turn_seconds * DEFAULT_CLOCK)
+    # Each layer rounds its share up.
+    return math.ceil(work / cycles) + len(searches.description.all(Dense))

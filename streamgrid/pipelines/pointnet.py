@@ -53,6 +53,8 @@ class Segment(NetworkPipeline):
     task: ClassVar[str] = "segment"
 
     def host(self, backend: Backend, frames: Frames, *graphs: Graph) -> Arrays:
+        if self.open_frames:
+            return self.labelled(backend, frames, *graphs)
         logits = [np.full((len(f.points), self.description.outputs), np.nan) for f in frames]
         for number, rows, answer in self.answers(backend, frames, *graphs):
             logits[number][rows] = answer

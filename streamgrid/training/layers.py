@@ -15,15 +15,17 @@ from streamgrid.training import operators
 from streamgrid.training.clouds import CloudTensors
 from streamgrid.training.dense import mlp
 from streamgrid.training.functional import group
-from streamgrid.training.gathering import members, refilled
+from streamgrid.training.gathering import members, refilled, snapped, taken
 from streamgrid.training.network.architecture import Level
-from streamgrid.training.network.formats import offset_step
+from streamgrid.training.network.formats import POSITION_STEP, offset_step
 
 
 class SetAbstraction(nn.Module):
     """Samples `centers` points, and pools an MLP over the `k` nearest within `radius` of each.
 
-    The MLP's inputs are a neighbour's offset, in radii, and then its `channels` features.
+    The MLP's inputs are a neighbour's offset, in radii, and then its `channels` features. If it
+    is `delayed`, it runs once on each point's position and features instead, and a centre gets its
+    ball's maximum less its own result.
     """
 
     def __init__(
@@ -35,12 +37,13 @@ class SetAbstraction(nn.Module):
         radius: float,
         k: int,
         approximation: Approximation | None = None,
+        delayed: bool = False,
     ) -> None:
         super().__init__()
         level = Level(centers, radius, k, tuple(widths))
         self.centers, self.radius, self.k = level.centers, level.radius, level.k
-        self.approximation, self.quantized = approximation, False
-        self.mlp = mlp((3 + channels, *level.widths), pooled=True)
+        self.approximation, self.delayed, self.quantized = approximation, delayed, False
+        self.mlp = mlp((3 + channels, *level.widths), pooled=not delayed)
 
     def forward(
         self, points: Points, features: Tensor | None = None, batch: Tensor | None = None
@@ -56,7 +59,7 @@ class SetAbstraction(nn.Module):
             *packed, centers, None, offsets, self.k, self.radius, "nearest", settings, "empty"
         )
         features = None if features is None else given.per_point(features, "features")
-        pooled = self._pool(packed.points, centers, ball, features)
+        pooled = self._pool(packed.points, picks[picked], ball, features)
         if not given.is_dense():
             return PointCloud(centers, offsets), pooled
         # A frame with too few centres repeats its first, and one with none gets zeros.
@@ -64,14 +67,16 @@ class SetAbstraction(nn.Module):
         places = torch.where(picked[:, :1], places, -1)
         return group(centers, places), group(pooled, places)
 
-    def _pool(
-        self, points: Tensor, centers: Tensor, ball: Tensor, features: Tensor | None
-    ) -> Tensor:
+    def _pool(self, points: Tensor, picks: Tensor, ball: Tensor, features: Tensor | None) -> Tensor:
         """On packed rows, with the index work done. A centre with no neighbour gets zeros."""
         rows, found = refilled(ball)
         features = points[:, :0].detach() if features is None else features
+        if self.delayed:
+            positions = snapped(points, POSITION_STEP if self.quantized else 0.0)
+            own = self.mlp(torch.cat([positions.to(features.dtype), features], -1))
+            return (taken(own, rows).amax(1) - taken(own, picks)).relu() * found
         step = offset_step(self.radius) if self.quantized else 0.0
-        return self.mlp(members(points, centers, rows, features, self.radius, step)) * found
+        return self.mlp(members(points, points[picks], rows, features, self.radius, step)) * found
 
 
 class FeaturePropagation(nn.Module):

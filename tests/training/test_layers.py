@@ -1,4 +1,5 @@
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,7 +8,14 @@ from torch.autograd import gradcheck
 from torch.func import functional_call
 
 from streamgrid import Approximation, InputError, PointCloud
-from streamgrid.training import FeaturePropagation, PointNet2, SetAbstraction
+from streamgrid.training import (
+    FeaturePropagation,
+    PointNet2,
+    SetAbstraction,
+    ball_query,
+    farthest_point_sample,
+    group,
+)
 from streamgrid.training.network.approximations import approximation_for
 from streamgrid.training.pooling import pooled_linear
 from tests.training import tiny
@@ -31,6 +39,20 @@ def test_set_abstraction_agrees_with_finite_differences(moving):
     points, features = inputs()
     points.requires_grad_(moving)
     assert gradcheck(lambda *given: layer(*given)[1], (points, features), fast_mode=True)
+
+
+def test_a_delayed_level_gives_its_balls_maximum_less_its_centres_own_result():
+    model = PointNet2(replace(tiny.architecture("classify"), delayed=True)).eval()
+    points = (torch.rand(2, tiny.POINTS, 3) * 512).floor() / 1024
+    level, picks = model.levels[0], farthest_point_sample(points, 16)
+    own = level.mlp(points)
+    ball = ball_query(level.radius, level.k, points, group(points, picks))
+    expected = group(own, ball).amax(2) - group(own, picks)
+    torch.testing.assert_close(level(points)[1], expected)
+    done = model.float_pass(model.neighborhoods(points))
+    done.run()
+    torch.testing.assert_close(done.values["levels.0.excess"], expected.flatten(0, 1))
+    assert expected.any()
 
 
 def test_feature_propagation_agrees_with_finite_differences():

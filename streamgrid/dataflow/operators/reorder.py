@@ -39,10 +39,14 @@ class Reorder(Operator):
 
 
 class Restore(Operator):
-    """Writes each token to its slot in one of two chunks of memory, and reads them in order."""
+    """Writes each token to its slot in one of two chunks of memory, and reads them in order.
 
-    def __init__(self, tokens: Stream) -> None:
+    They leave at the pace at which they came, or in a `burst` of one a cycle.
+    """
+
+    def __init__(self, tokens: Stream, burst: bool = False) -> None:
         super().__init__(tokens=tokens)
+        self.burst = burst
         self.type = replace(
             tokens.type.only(tokens.names), order=replace(tokens.type.order, shuffle=None), lanes=1
         )
@@ -52,9 +56,10 @@ class Restore(Operator):
 
     def schedule(self, period: int, arriving: Mapping[str, Timing]) -> Schedule:
         reads = paced(arriving["tokens"], 1, self.type.chunk)
-        _, within = groups_of(reads, self.type.chunk)
+        starts, within = groups_of(reads, self.type.chunk)
+        writes = starts.each((self.type.chunk, 1)) if self.burst else reads
         return Schedule(
-            {"tokens": Read.in_order("tokens", reads)}, reads.delayed(span_of(within) + 3)
+            {"tokens": Read.in_order("tokens", reads)}, writes.delayed(span_of(within) + 3)
         )
 
     def memories(self, live: Set[str]) -> list[Memory]:

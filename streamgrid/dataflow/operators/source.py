@@ -15,9 +15,13 @@ from streamgrid.errors import GraphError, InputError
 
 
 class Source(Operator):
-    """Takes beats from an AXI4-Stream port at a steady rate, as a sensor gives them."""
+    """Takes beats from an AXI4-Stream port at a steady rate, as a sensor gives them.
+
+    One that `bursts` takes a period's beats at its start instead, one a cycle.
+    """
 
     lanes_free = False
+    bursts = False
 
     def foldings(self) -> Sequence[int]:
         return divisors(self.type.chunk) if self.lanes_free else ()
@@ -29,7 +33,10 @@ class Source(Operator):
         return self.type.tokens // self.type.lanes
 
     def schedule(self, period: int, arriving: Mapping[str, Timing]) -> Schedule:
-        return Schedule({}, Timing.even(period, self.type.tokens, self.type.lanes))
+        tokens, lanes = self.type.tokens, self.type.lanes
+        if self.bursts:
+            return Schedule({}, Timing(period, ((tokens // lanes, 1), (lanes, 0))))
+        return Schedule({}, Timing.even(period, tokens, lanes))
 
 
 class Parameters(Source):

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from amaranth import Module
 
-from streamgrid.dataflow.operators.splitting import Cut, Uncut
+from streamgrid.dataflow.operators.splitting import Cut, Regroup, Uncut
 from streamgrid.dataflow.types import VALID
 from streamgrid.rtl_templates.site import Site, hardware
 
 
 @hardware(Cut)
+@hardware(Regroup)
 @hardware(Uncut)
-def recut(op: Cut | Uncut, site: Site) -> Module:
+def recut(op: Cut | Regroup | Uncut, site: Site) -> Module:
     m = Module()
     tokens, result = site.ports["tokens"], site.output.token
     m.d.comb += [result[VALID].eq(tokens.token[VALID]), site.output.strobe.eq(tokens.strobe)]

@@ -21,7 +21,7 @@ from streamgrid.training.conversion.exact import exact_neighborhoods
 from streamgrid.training.conversion.forms import Evaluation, Form, folded
 from streamgrid.training.conversion.tracer import Constant, Result, Trace, traced
 from streamgrid.training.dense import RoundedLayer
-from streamgrid.training.network.approximations import for_frames
+from streamgrid.training.network.approximations import for_frames, leaves_frames_open
 from streamgrid.training.network.description import (
     SOURCE,
     Attributes,
@@ -29,6 +29,7 @@ from streamgrid.training.network.description import (
     Dense,
     Description,
     Mean,
+    Values,
 )
 from streamgrid.training.network.formats import CODES, MOST_FINER
 from streamgrid.training.network.model import FloatPass, Input, Model
@@ -48,6 +49,9 @@ def convert(
 
     `example` is one batch, (B, N, C) or (B, C, N), whose first three channels are x, y and z. With
     no `approximation` the index work is exact. The model has its own copy of the parameters.
+
+    A module that pools nothing over the frame gets open frames, if the approximation names a split
+    such as `azimuth` or `serial` and no `chunks`. The example is then a batch of pieces of them.
     """
     if not isinstance(module, nn.Module):
         raise InputError(f"{module!r} is not a torch.nn.Module. Give an instance of your class.")
@@ -65,15 +69,28 @@ def convert(
     shapes = shapes.swapaxes(1, 2) if channels_first else shapes
     if not np.isfinite(shapes).all():
         raise InputError("example holds NaN or infinity. Give a batch of real frames.")
-    chosen, own = for_frames(approximation, shapes[..., :3]), copy.deepcopy(module)
+    if not isinstance(approximation, Approximation | None):
+        raise InputError(f"{approximation!r} is not a streamgrid.Approximation, or None.")
+    own = copy.deepcopy(module)
     modes = {each: each.training for each in own.modules()}
     trace = traced(own.eval(), shapes.shape[1], shapes.shape[2], channels_first)
-    model = Converted(own, trace, chosen, channels_first).train(module.training)
+    is_open = leaves_frames_open(approximation) and _description(trace).is_local
+    chosen = for_frames(approximation, shapes[..., :3], is_open)
+    model = Converted(own, trace, chosen, channels_first, is_open).train(module.training)
     model.is_exact = approximation is None
     for each, was_training in modes.items():
         each.training = was_training
     model.profile(list(shapes))
     return model
+
+
+def _other_results(trace: Trace) -> list[Form]:
+    """The logits come from the last layer, and any other result from its form."""
+    return [each.form for each in trace.results if isinstance(each, Result)][1:]
+
+
+def _description(trace: Trace) -> Description:
+    return trace.steps.needed_for(name for form in _other_results(trace) for name in form.steps)
 
 
 class Converted(Model):
@@ -85,18 +102,20 @@ class Converted(Model):
     is_exact = False
 
     def __init__(
-        self, module: nn.Module, trace: Trace, approximation: Approximation, channels_first: bool
+        self,
+        module: nn.Module,
+        trace: Trace,
+        approximation: Approximation,
+        channels_first: bool,
+        open_frames: bool,
     ) -> None:
         super().__init__()
         weight = next(module.parameters(), None)
         if weight is None:
             raise InputError(f"{type(module).__name__} has no parameters, so nothing to convert.")
         self.module, self.approximation, self.channels_first = module, approximation, channels_first
-        self.trace = trace
-        # The logits come from the last layer, and any other result from its form.
-        self.others = [each.form for each in trace.results if isinstance(each, Result)][1:]
-        description = trace.steps.needed_for(name for form in self.others for name in form.steps)
-        self._linker = Linker(Searches(description, approximation))
+        self.trace, self.others, description = trace, _other_results(trace), _description(trace)
+        self._linker = Linker(Searches(description, approximation, open_frames=open_frames))
         self.rounding = nn.ModuleList(
             _FoldedLayer(step, description, trace.steps.forms[step.name], module)
             for step in description.all(Dense)
@@ -161,7 +180,17 @@ class Converted(Model):
 
     def calibrate(self, peaks: Mapping[str, Tensor]) -> None:
         super().calibrate(peaks)
-        self.peaks.copy_(torch.cat([peaks[step.name] for step in self._ranged]))
+        self.peaks.copy_(torch.cat([peaks[step.name] * self._read(step) for step in self._ranged]))
+
+    def _read(self, step: Values) -> Tensor:
+        """Which of its channels count. A height must not get the coarse step of an unused x."""
+        description = self._linker.searches.description
+        readers = [each for each in description.all(Values) if step.name in each.reads]
+        if not isinstance(step, Coordinates) or not all(isinstance(r, Dense) for r in readers):
+            return self.peaks.new_ones(step.width)
+        forms = [*self.others, *(self.trace.steps.forms[reader.name] for reader in readers)]
+        read = sum((form.channels_read(step.name, step.width) for form in forms), np.zeros(3, bool))
+        return self.peaks.new_tensor(read)
 
     def description(self) -> Description:
         plain, layers = self._linker.searches.description, self.layers()

@@ -63,6 +63,14 @@ class Form:
         each = ((s,) if isinstance(s, str) else s.given.steps for s in self.blocks)
         return tuple(dict.fromkeys(name for names in each for name in names))
 
+    def channels_read(self, step: str, width: int) -> np.ndarray:
+        """Which of the `width` channels of `step` it may depend on."""
+        read = self.blocks[step].any(0) if step in self.blocks else np.zeros(width, bool)
+        for call in self.blocks:
+            if isinstance(call, Call) and step in call.given.steps:
+                read = read | call.given.channels_read(step, width)
+        return read
+
     @property
     def key(self) -> tuple[object, ...]:
         """Equal for equal forms."""

@@ -61,6 +61,7 @@ def train(
     output: Folder = None,
     *,
     preset: str | Architecture | None = None,
+    delayed: bool = False,
     model: OwnModel | None = None,
     points: int | None = None,
     weight_bits: int = WEIGHT_BITS,
@@ -97,11 +98,14 @@ def train(
     whole("workers", workers, 0, 256)
     start, head = ({}, {}) if init is None else stored_model(init)
     earlier = Searches.from_json(head["searches"]) if start else None
-    if model is not None and preset is not None:
-        raise InputError("--model and --preset contradict each other. Give one.")
+    if model is not None and (preset is not None or delayed):
+        other = "--delayed" if delayed else "--preset"
+        raise InputError(f"--model and {other} contradict each other. Give one.")
     if earlier and (earlier.architecture is None) == (model is None):
         raise InputError("give --model with --init if, and only if, that was trained with one.")
-    architecture = chosen_architecture(task, preset, earlier.architecture if earlier else None)
+    architecture = chosen_architecture(
+        task, preset, delayed, earlier.architecture if earlier else None
+    )
     if points is None:
         points = earlier.description.points if earlier else architecture.points
     shapes = load_data(data, task, points)

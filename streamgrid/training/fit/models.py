@@ -25,13 +25,17 @@ OwnModel = nn.Module | Callable[..., nn.Module]
 
 
 def chosen_architecture(
-    task: str, preset: str | Architecture | None, start: Architecture | None
+    task: str, preset: str | Architecture | None, delayed: bool, start: Architecture | None
 ) -> Architecture:
     if isinstance(preset, Architecture):
         chosen = preset
     else:
         chosen = Architecture.preset(task, "small" if preset is None else preset)
+    if delayed or (start is not None and start.delayed):
+        chosen = replace(chosen, delayed=True)
     if start is not None:
+        if delayed and not start.delayed:
+            raise InputError("the --init model is not delayed. Train a delayed one from scratch.")
         if preset is not None and replace(start, outputs=chosen.outputs) != chosen:
             raise InputError("the --init model is not of this preset. Leave the preset out.")
         chosen = start

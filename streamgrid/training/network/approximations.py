@@ -11,6 +11,7 @@ import numpy as np
 from streamgrid.checks import whole
 from streamgrid.cloud.approximation import AUTO, Approximation, pinned, split_of, window_of
 from streamgrid.cloud.grids import Grid
+from streamgrid.dataflow.operator import divisors
 from streamgrid.dataflow.operators.source import overridden
 from streamgrid.errors import InputError
 from streamgrid.settings import Settings
@@ -22,7 +23,7 @@ DEFAULT: Settings = {"split": "axis", "window": 3, "leaf": 4, "bits": 12}
 CHUNKS = {"classify": 16, "segment": 4}
 EXACT: Settings = {"split": "serial", "chunks": 1, "window": 1, "deadline": None, "leaf": 16}
 PAPER = {"split": "grid", "grid": (3, 3, 1), "window": (2, 2), "engine": "kdtree", "deadline": 0.25}
-_GRIDS = ("grid", "balanced")
+GRIDS = ("grid", "balanced")
 # Room in an even grid's cells for shapes that are more lopsided than those at hand.
 _HEADROOM = 1.2
 
@@ -44,7 +45,7 @@ def approximation_for(
     if "chunk" in given and given.get("chunks") is None:
         given["chunks"] = math.ceil(points / whole("chunk", given["chunk"]))
     chosen = {**DEFAULT, "chunks": CHUNKS[task], "chunk": 1, **given}
-    if chosen["split"] in _GRIDS and settings.get("chunks") in (None, AUTO):
+    if chosen["split"] in GRIDS and settings.get("chunks") in (None, AUTO):
         chosen["chunks"] = None
     approximation = pinned(overridden(Approximation(), chosen))
     chunk = approximation.chunk if "chunk" in given else _capacity(approximation, points, shapes)
@@ -70,24 +71,34 @@ def for_unit_ball(approximation: Approximation, points: int) -> Approximation:
     return replace(approximation, chunks=chunks, resolution=step, min_range=None, max_range=None)
 
 
-def for_frames(approximation: Approximation | None, shapes: np.ndarray) -> Approximation:
+def leaves_frames_open(approximation: Approximation | None) -> bool:
+    """Whether it gives no count of chunks, and has a split that needs none."""
+    return (
+        approximation is not None
+        and approximation.chunks is None
+        and approximation.split not in (AUTO, "axis", *GRIDS)
+    )
+
+
+def for_frames(
+    approximation: Approximation | None, shapes: np.ndarray, are_pieces: bool = False
+) -> Approximation:
     """Fixes the chunks and the step for frames like the (B, N, 3) `shapes`, taken as they are.
 
-    With no `approximation` the index work is exact. Coordinates get about twice the room they take.
+    With no `approximation` the index work is exact. Coordinates get about twice the room they take,
+    or four times if the shapes `are_pieces` of longer frames.
     """
     given = overridden(Approximation(), EXACT) if approximation is None else approximation
-    if not isinstance(given, Approximation):
-        raise InputError(f"{given!r} is not a streamgrid.Approximation, or None.")
     if given.lidar or given.min_range or given.max_range:
-        raise InputError("a network takes every point of a frame. Leave out lidar and the ranges.")
+        raise InputError("lidar and the ranges are settings of a run. Leave them out here.")
     points, given = shapes.shape[1], pinned(given)
-    if given.chunk == Approximation.chunk:
+    if given.chunk == Approximation.chunk and not are_pieces:
         given = replace(given, chunks=given.chunks or math.ceil(points / given.chunk))
         given = replace(given, chunk=_capacity(given, points, shapes))
     chosen = for_unit_ball(given, points)
     if given.resolution != AUTO:
         return replace(chosen, resolution=given.resolution)
-    radius = 2.0 ** round(math.log2(np.abs(shapes).max() or 1))
+    radius = 2.0 ** (round(math.log2(np.abs(shapes).max() or 1)) + are_pieces)
     return replace(chosen, resolution=float(chosen.resolution) * radius)
 
 
@@ -98,7 +109,7 @@ def changed(
     kept = settings_of(approximation)
     moved = {name for name, value in settings.items() if kept[name] != value}
     if moved & {"split", "grid", "chunks", "chunk"}:
-        gridded = approximation.grid or settings.get("grid") or settings.get("split") in _GRIDS
+        gridded = approximation.grid or settings.get("grid") or settings.get("split") in GRIDS
         freed = ["chunk", *(["chunks"] if gridded or "chunk" in moved else [])]
         if "split" in moved and approximation.grid:
             freed += ["grid", "window"]
@@ -108,6 +119,28 @@ def changed(
     chosen = approximation_for(points, {**kept, **settings}, task=task)
     if approximation.resolution == AUTO:
         return chosen
+    finer = 2.0 ** (chosen.bits - approximation.bits)
+    return replace(chosen, resolution=float(approximation.resolution) / finer)
+
+
+def changed_for_open_frames(
+    approximation: Approximation, trained: Approximation, settings: Settings
+) -> Approximation:
+    """Applies `settings`, of which those on `auto` are as `trained`, and suits a sensor's turns."""
+    given = {n: getattr(trained, n) if v == AUTO else v for n, v in settings.items()}
+    chosen = overridden(approximation, given | {"chunks": None})
+    if given.get("chunks") is not None or chosen.split in GRIDS:
+        raise InputError(
+            "a count of chunks and a grid are for frames of a fixed size. Leave them out, or use "
+            "--set lidar=none --set chunks=N."
+        )
+    if lidar := chosen.image:
+        if settings.get("split", AUTO) == AUTO:
+            chosen = replace(chosen, split="serial")
+        if settings.get("chunk", AUTO) == AUTO:
+            fitting = [n for n in divisors(lidar.pixels, 2 * chosen.chunk) if n % chosen.leaf == 0]
+            near = min(fitting, key=lambda n: abs(n - chosen.chunk), default=chosen.chunk)
+            chosen = replace(chosen, chunk=near)
     finer = 2.0 ** (chosen.bits - approximation.bits)
     return replace(chosen, resolution=float(approximation.resolution) / finer)
 

@@ -16,6 +16,7 @@ from streamgrid.training.network.description import (
     Coordinates,
     Dense,
     Description,
+    Excess,
     Gather,
     Maximum,
     Sample,
@@ -56,6 +57,8 @@ class Architecture:
     head: the hidden layers before the `outputs` logits.
     positions: whether a point's own coordinates are its first features.
     dropout: after each hidden layer of the head.
+    delayed: whether a level's MLP runs once for each point, on its position and its features, and
+        not for each neighbour. A centre then gets its ball's maximum less its own result.
     """
 
     points: int
@@ -66,6 +69,7 @@ class Architecture:
     outputs: int
     positions: bool = False
     dropout: float = 0.0
+    delayed: bool = False
 
     def __post_init__(self) -> None:
         whole("points", self.points, 2)
@@ -78,6 +82,8 @@ class Architecture:
         object.__setattr__(self, "head", _widths(self.head) if self.head else ())
         if positive("dropout", self.dropout, or_zero=True) >= 1:
             raise InputError(f"dropout={self.dropout} is impossible. Use a number below 1.")
+        if not isinstance(self.delayed, bool):
+            raise InputError(f"delayed={self.delayed} is impossible. Use true or false.")
         counts = [self.points, *(level.centers for level in self.levels)]
         if not self.levels or counts != sorted(counts, reverse=True):
             raise InputError(
@@ -126,12 +132,23 @@ def described(architecture: Architecture, levels: Sequence[Level] | None = None)
     def positions(block: str, rows: str) -> Values:
         return add(Coordinates(f"{block}.positions", rows, 3, step=POSITION_STEP))
 
+    def delayed(name: str, centers: str, own: Values) -> Values:
+        near = add(Gather(f"{name}.features", name, own.width, own.name))
+        most = add(Maximum(f"{name}.pool", centers, own.width, near.name))
+        center = add(Gather(f"{name}.centers", centers, own.width, own.name))
+        return add(Excess(f"{name}.excess", centers, own.width, most.name, center.name))
+
     points = [SOURCE]
     features: list[Values] = []
     for i, level in enumerate(levels or architecture.levels):
         name, radius = f"levels.{i}", level.radius
         points.append(add(Sample(f"{name}.sample", points[i], level.centers)).name)
         add(Search(name, points[i + 1], points[i], level.k, radius))
+        if architecture.delayed:
+            given = [positions(name, points[i]), *features[-1:]]
+            last = mlp(name, points[i], given, architecture.levels[i].widths)
+            features.append(delayed(name, points[-1], last))
+            continue
         inputs: list[Values] = [
             add(Coordinates(f"{name}.offsets", name, 3, True, offset_step(radius), radius))
         ]

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from streamgrid.checks import whole
 from streamgrid.dataflow.operators.dense import MAX_MULTIPLIERS
 from streamgrid.dataflow.operators.tiling import MAX_ROWS
-from streamgrid.training.network.description import Dense
+from streamgrid.training.network.description import FRAME, Dense
 from streamgrid.training.network.searches import Searches
 
 FOLDINGS = ("balanced", "proportional")
@@ -17,6 +18,8 @@ FOLDINGS = ("balanced", "proportional")
 _REUSE = 4
 # Each row has a requantiser, which shorter rows would not repay.
 _LEAST_COLUMNS = 8
+# A cycle of the period weighs as much as this many of latency.
+_BATCH = 16
 
 
 class Folding(NamedTuple):
@@ -25,6 +28,12 @@ class Folding(NamedTuple):
     multipliers: int | None = None
     rows: int | None = None
     reuse: int = 1
+
+
+class _Array(NamedTuple):
+    multipliers: int
+    rows: int
+    cycles: int
 
 
 def multiply_accumulates(searches: Searches) -> dict[str, int]:
@@ -63,29 +72,60 @@ def foldings(searches: Searches, multipliers: int | None, how: str) -> dict[str,
 
 
 def _balanced(searches: Searches, multipliers: int) -> dict[str, Folding]:
-    """The least time for the slowest layer, and for each layer the fewest that keep up with it."""
+    """Each layer gets the fewest that keep to a period, and the layers after the pooling the rest.
+
+    Those work one after another, so all their time is latency. The period is the one that takes a
+    batch of frames through soonest.
+    """
     options = {layer.name: _options(searches, layer) for layer in searches.description.all(Dense)}
 
-    def within(cycles: int) -> dict[str, tuple[int, int, int]]:
-        return {name: next(o for o in own if o[2] <= cycles) for name, own in options.items()}
+    def within(cycles: int) -> dict[str, _Array]:
+        return {name: next(o for o in own if o.cycles <= cycles) for name, own in options.items()}
 
     fastest = max(min(cycles for *_, cycles in own) for own in options.values())
     times = sorted({cycles for own in options.values() for *_, cycles in own if cycles >= fastest})
     place = bisect_left(
-        times, True, key=lambda t: sum(o[0] for o in within(t).values()) <= multipliers
+        times, True, key=lambda t: sum(o.multipliers for o in within(t).values()) <= multipliers
     )
-    chosen = within(times[min(place, len(times) - 1)])
-    return {name: Folding(count, rows) for name, (count, rows, _) in chosen.items()}
+    head = [layer.name for layer in searches.description.all(Dense) if layer.rows == FRAME]
+
+    def batch_cycles(chosen: Mapping[str, _Array]) -> int:
+        period = max(array.cycles for array in chosen.values())
+        return _BATCH * period + sum(chosen[name].cycles for name in head)
+
+    least = times[min(place, len(times) - 1)]
+    near = (t for t in times if least <= t <= least * (1 + len(head) / _BATCH))
+    chosen = min(
+        (_with_spare(within(t), options, head, multipliers) for t in near), key=batch_cycles
+    )
+    return {name: Folding(array.multipliers, array.rows) for name, array in chosen.items()}
 
 
-def _options(searches: Searches, layer: Dense) -> list[tuple[int, int, int]]:
-    """Each array's multipliers, rows and cycles a frame, the least hardware first."""
+def _with_spare(
+    chosen: dict[str, _Array],
+    options: Mapping[str, Sequence[_Array]],
+    head: Sequence[str],
+    multipliers: int,
+) -> dict[str, _Array]:
+    """Gives what is left of `multipliers` to the slowest layer of the `head`, a step at a time."""
+    while head:
+        name = max(head, key=lambda each: chosen[each].cycles)
+        others = sum(array.multipliers for each, array in chosen.items() if each != name)
+        faster = next((o for o in options[name] if o.cycles < chosen[name].cycles), None)
+        if faster is None or others + faster.multipliers > multipliers:
+            break
+        chosen[name] = faster
+    return chosen
+
+
+def _options(searches: Searches, layer: Dense) -> list[_Array]:
+    """The arrays that it can have, the least hardware first."""
     inputs, tokens = searches.description.input_width(layer), searches.tokens(layer.rows)
     heights, widths = (
         {-(-size // n) for n in range(1, size + 1)} for size in (layer.width, inputs)
     )
     return sorted(
-        (rows * columns, rows, tokens * -(-layer.width // rows) * -(-inputs // columns))
+        _Array(rows * columns, rows, tokens * -(-layer.width // rows) * -(-inputs // columns))
         for rows in heights
         for columns in widths
         if rows <= MAX_ROWS and rows * columns <= MAX_MULTIPLIERS

@@ -134,6 +134,17 @@ class Blend(Derived):
 
 
 @dataclass(frozen=True)
+class Excess(Derived):
+    """By how much each value is above that of the step `over`, which counts alike; or else zero."""
+
+    over: str
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return self.of, self.over
+
+
+@dataclass(frozen=True)
 class Dropout(Derived):
     """Drops values in training, and is only a wire in hardware."""
 
@@ -141,7 +152,17 @@ class Dropout(Derived):
 
 
 Step = (
-    Sample | Search | Attributes | Coordinates | Dense | Gather | Maximum | Mean | Blend | Dropout
+    Sample
+    | Search
+    | Attributes
+    | Coordinates
+    | Dense
+    | Gather
+    | Maximum
+    | Mean
+    | Blend
+    | Excess
+    | Dropout
 )
 Kind = TypeVar("Kind")
 
@@ -184,6 +205,11 @@ class Description:
     @property
     def task(self) -> str:
         return "classify" if self.values(self.logits).rows == FRAME else "segment"
+
+    @property
+    def is_local(self) -> bool:
+        """Whether nothing is pooled over the frame, so that a frame may have any length."""
+        return all(step.rows != FRAME for step in self.all(Values))
 
     def scales(self, step_of: Callable[[Dense], float]) -> dict[str, list[float]]:
         """What one count of each channel stands for, given that of each layer's output."""

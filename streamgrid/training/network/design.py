@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 
 from streamgrid.dataflow.graph import Graph
 from streamgrid.dataflow.operators.dense import dense
 from streamgrid.dataflow.operators.gather import Unroll, gather
-from streamgrid.dataflow.operators.inputs import source
 from streamgrid.dataflow.operators.interpolate import interpolate
 from streamgrid.dataflow.operators.reorder import unshuffled
 from streamgrid.dataflow.operators.rounding import WEIGHT_FRACTION, rounded_shift
-from streamgrid.dataflow.operators.splitting import in_input_order, split_on_chip
+from streamgrid.dataflow.operators.splitting import in_chunks, in_input_order
 from streamgrid.dataflow.operators.window_search import nearest_features
 from streamgrid.dataflow.stream import Computed, Stream
-from streamgrid.dataflow.tracing.expressions import Record, Vector, where
+from streamgrid.dataflow.tracing.expressions import Record, Vector, balanced, maximum, where
 from streamgrid.dataflow.tracing.values import Value, as_value
-from streamgrid.dataflow.types import XYZ, fixed
+from streamgrid.dataflow.types import XYZ
 from streamgrid.training.network.balancing import Folding, foldings, pace
 from streamgrid.training.network.description import (
     FRAME,
@@ -27,6 +25,7 @@ from streamgrid.training.network.description import (
     Coordinates,
     Dense,
     Derived,
+    Excess,
     Gather,
     Maximum,
     Mean,
@@ -34,17 +33,14 @@ from streamgrid.training.network.description import (
     Values,
 )
 from streamgrid.training.network.formats import (
-    BITS,
     CODES,
     MEAN_FRACTION,
     Integers,
     coded,
     output_format,
 )
+from streamgrid.training.network.inlet import FEATURES, network_points
 from streamgrid.training.network.searches import IndexStreams, Searches
-
-# The attribute that has each point's further channels.
-FEATURES = "features"
 
 
 def network_graph(
@@ -53,26 +49,21 @@ def network_graph(
     multipliers: int | None,
     folding: str,
     load: bool,
+    features: Sequence[str],
 ) -> Graph:
-    points = _points(searches)
+    """`features` name the attributes of a sensor's packets that are a point's further channels."""
+    searches = searches.opened(searches.approximation) if searches.open_frames else searches
+    points = network_points(searches, features)
     folded = foldings(searches, multipliers, folding)
     # A stored PointNet2 has buffers for the indices that its samples carry.
-    carried = searches.architecture is not None
-    index = IndexStreams(searches, points, carried, pace(searches, multipliers, folding))
+    carried = searches.gathers_whole_points
+    index = IndexStreams(searches, points, pace(searches, multipliers, folding), carried)
     logits = _Design(searches, index, blocks, folded, load)[searches.description.logits]
+    if searches.open_frames:
+        return Graph(logits=logits, labels=logits.map(_greatest_place, name="label"))
     if searches.splits_on_chip and searches.description.task == "segment":
         logits = in_input_order(logits, points)
     return Graph(logits=logits)
-
-
-def _points(searches: Searches) -> Stream:
-    """The source's points, split."""
-    chosen, further = searches.approximation, searches.description.channels - 3
-    attributes = {FEATURES: fixed(BITS, signed=True, count=further)} if further else {}
-    if not searches.splits_on_chip:
-        return source(SOURCE, chosen, attributes=attributes | searches.index_attributes())
-    whole_frame = replace(chosen, split="serial", chunk=searches.tokens(SOURCE), chunks=1)
-    return split_on_chip(source(SOURCE, whole_frame, attributes=attributes), chosen)
 
 
 class _Design(dict[str, Stream]):
@@ -91,8 +82,21 @@ class _Design(dict[str, Stream]):
         self._description, self._index = searches.description, index
 
     def __missing__(self, name: str) -> Stream:
-        self[name] = self._built(self._description.values(name))
+        step = self._description.values(name)
+        self[name] = self._in_chunks_of(step.rows, self._built(step), name)
         return self[name]
+
+    def _in_chunks_of(self, rows: str, stream: Stream, name: str) -> Stream:
+        chunks = self._searches.chunks(rows)
+        if stream.type.chunks == chunks or stream.type.tokens == 1:
+            return stream
+        if (name := f"{name}.in_{chunks}") not in self:
+            self[name] = in_chunks(stream, chunks, name)
+        return self[name]
+
+    def _for(self, rows: str, name: str) -> Stream:
+        """The values of step `name`, in the chunks of the `rows` that take them."""
+        return self._in_chunks_of(rows, self[name], name)
 
     def _built(self, step: Values) -> Stream:
         match step:
@@ -108,9 +112,12 @@ class _Design(dict[str, Stream]):
                 return self[step.of].reduce("max", self._run(step), name=step.name)
             case Mean():
                 return _mean(self[step.of], self._run(step), step)
+            case Excess():
+                return self[step.of].map(_excess, self[step.over], name=step.name)
             case Blend():
                 found = self._index.blended(step)
-                return interpolate(found, self[step.of], fraction=WEIGHT_FRACTION, name=step.name)
+                given = self._for(step.search, step.of)
+                return interpolate(found, given, fraction=WEIGHT_FRACTION, name=step.name)
         return self[step.reads[0]]
 
     def _run(self, step: Derived) -> int | str:
@@ -127,11 +134,12 @@ class _Design(dict[str, Stream]):
             return [coded(each.steps(), resolution, step.step) for each in lengths]
 
         if search and step.relative:
-            return points.map(code, self._index[search.queries][XYZ].broadcast(), name=step.name)
+            queries = self._index.at(search.queries, search.name)
+            return points.map(code, queries.broadcast(), name=step.name)
         return points.map(code, name=step.name)
 
     def _dense(self, step: Dense) -> Stream:
-        streams = [self[name] for name in step.inputs]
+        streams = [self._for(step.rows, name) for name in step.inputs]
         own = [self._description.values(name).rows == step.rows for name in step.inputs]
         inputs = [
             each if is_own else each.broadcast() for each, is_own in zip(streams, own, strict=True)
@@ -153,18 +161,19 @@ class _Design(dict[str, Stream]):
 
     def _gather(self, step: Gather) -> Stream:
         search = self._description.search(step.rows)
-        if search is None:
-            return gather(self._index[step.rows].index, self[step.of], name=step.name)
-        if self._searches.architecture:
+        if search and self._searches.gathers_whole_points:
             return self._neighbours(search)[FEATURES]
-        return gather(self._slots(search), self[step.of], name=step.name)
+        indices = self._slots(search) if search else self._index[step.rows].index
+        return gather(indices, self._for(step.rows, step.of), name=step.name)
 
     def _neighbours(self, search: Search) -> Stream:
-        """Their positions. A `PointNet2`'s come in one gather with their features."""
+        """Their positions, and with `gathers_whole_points` their features too."""
         name = f"{search.name}.gather"
         if name not in self:
-            points = self._index[search.references][XYZ]
-            for step in self._description.all(Gather) if self._searches.architecture else ():
+            points = self._index.at(search.references, search.name)
+            for step in (
+                self._description.all(Gather) if self._searches.gathers_whole_points else ()
+            ):
                 if step.rows == search.name:
                     points = points.map(_with_features, self[step.of], name=f"{search.name}.points")
             self[name] = gather(self._slots(search), points, name=name)
@@ -200,6 +209,19 @@ def _mean(values: Stream, run: int | str, step: Mean) -> Stream:
         return [rounded_shift(total * share, shift).clip(*CODES) for total in sums.total]
 
     return counted.reduce("sum", run, name=f"{step.name}.sum").map(mean, name=step.name)
+
+
+def _greatest_place(logits: Vector) -> Value:
+    """The place of the greatest logit, and of equal ones the first."""
+
+    def better(a: tuple[Value, Value], b: tuple[Value, Value]) -> tuple[Value, Value]:
+        return maximum(a[0], b[0]), where(a[0] >= b[0], a[1], b[1])
+
+    return balanced(better, [(logit, as_value(place)) for place, logit in enumerate(logits)])[1]
+
+
+def _excess(values: Vector, over: Vector) -> Computed:
+    return maximum(values - over, 0)
 
 
 def _with_features(point: Record, features: Vector) -> Computed:

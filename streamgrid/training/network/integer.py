@@ -24,13 +24,20 @@ def integer_forward(
 ) -> Tensor:
     """int64 logits with 8 bits after the point: a row for each shape, or to segment each point.
 
-    `shapes` are (B, N, C), and for a `PointNet2` in the unit ball. Where the hardware gives no
-    answer, the logits are zero. The work is done on `device`, by default that of `shapes`.
+    `shapes` are (B, N, C), and for a `PointNet2` in the unit ball. On open frames N is any length.
+    Where the hardware gives no answer, the logits are zero. The work is done on `device`, by
+    default that of `shapes`.
     """
     given = shapes.points if isinstance(shapes, PointCloud) else shapes
     device = device or (given.device if isinstance(given, Tensor) else "cpu")
-    near = shapes if isinstance(shapes, Neighborhoods) else Linker(network.searches)(shapes)
-    return integer_answers(network, near, device)[0]
+    if isinstance(shapes, Neighborhoods):
+        return integer_answers(network, shapes, device)[0]
+    linker = Linker(network.searches)
+    if not network.searches.open_frames or not isinstance(shapes, Sequence | PointCloud):
+        return integer_answers(network, linker(shapes), device)[0]
+    # An open frame ends with its own last chunk, which a batch's longest would move.
+    frames = [each.points for each in shapes.frames()] if isinstance(shapes, PointCloud) else shapes
+    return torch.cat([integer_answers(network, linker([each]), device)[0] for each in frames])
 
 
 def integer_answers(

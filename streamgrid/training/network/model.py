@@ -33,6 +33,9 @@ from streamgrid.training.network.neighborhoods import Linker, Neighborhoods
 from streamgrid.training.network.passes import Pass, on_device
 from streamgrid.training.network.searches import Searches
 
+# A scan has stray returns, such as reflections far below the road, which must not set a range.
+_STRAYS = 0.002
+
 Input = Neighborhoods | PointCloud | Tensor | np.ndarray
 
 
@@ -90,13 +93,15 @@ class Model(nn.Module):
         layers, was_training, was_quantized = self.layers(), self.training, self.quantized
         self.set_weight_bits(weight_bits)
         peaks: dict[str, Tensor] = {}
+        strays = _STRAYS if self.linker().searches.open_frames else 0
         self.eval().set_quantized(False)
         try:
             for batch in batches:
                 done = self.float_pass(self.neighborhoods(batch))
                 done.run()
                 for name, values in done.values.items():
-                    peak = (values.abs() * done.valid[name][..., None]).flatten(0, -2).amax(0)
+                    sizes = (values.abs() * done.valid[name][..., None]).flatten(0, -2)
+                    peak = sizes.topk(int(strays * len(sizes)) + 1, 0).values[-1]
                     peaks[name] = torch.maximum(peak, peaks.get(name, peak))
         finally:
             self.train(was_training).set_quantized(was_quantized)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -78,6 +79,10 @@ class Linker:
             shapes = [frame.points for frame in shapes.frames()]
         frames = [to_numpy(shape) for shape in shapes]
         points = checked_points(self.searches, frames)
+        if self.searches.open_frames:
+            chunks = max(math.ceil(max(map(len, frames)) / self.searches.approximation.chunk), 1)
+            if chunks != self.searches.chunks(SOURCE):
+                return Linker(self.searches.resized(chunks))(frames)
         step = float(self.searches.approximation.resolution)
         steps = np.floor(np.divide(points[:, :3], step, dtype=np.float64)).astype(np.int32)
         # The chip's sort is the host's, but of the points once they are quantised.
@@ -149,9 +154,12 @@ def checked_points(searches: Searches, frames: Sequence[np.ndarray]) -> np.ndarr
         raise InputError(
             "a PointNet++ takes finite shapes in the unit ball. Use training.normalized()."
         )
+    way_out = "Prepare them as its training data was, or convert with a wider example."
+    if searches.open_frames:
+        way_out += f" A command skips far points with --set max_range={0.99 * reach:g}."
     raise InputError(
         f"this network takes finite points with coordinates within ±{reach:g}, and neither centres "
-        "nor scales them. Prepare them as its training data was, or convert with a wider example."
+        f"nor scales them. {way_out}"
     )
 
 

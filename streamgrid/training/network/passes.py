@@ -22,6 +22,7 @@ from streamgrid.training.network.description import (
     Derived,
     Description,
     Dropout,
+    Excess,
     Gather,
     Maximum,
     Mean,
@@ -55,8 +56,9 @@ class Pass:
         self.valid: dict[str, Tensor] = {}
         self.pooled: list[str] = []
         self._lists = dict(near.lists)
-        # Each level's coordinates, in steps of the resolution.
+        # The coordinates of each level and of each search's neighbours, in steps of the resolution.
         self._points = {SOURCE: near.steps}
+        self._paddings: dict[str, tuple[Tensor, Tensor]] = {}
 
     def attributes(self, step: Attributes, given: Tensor) -> Tensor:
         raise NotImplementedError
@@ -93,8 +95,8 @@ class Pass:
                 self.values[step.name], self.valid[step.name] = self._computed(step)
             elif step.among is not None:
                 given = self.values[step.among].detach(), self.valid[step.among]
-                slots, (window, chunks) = self.near.slots[step.queries], self._window_of(step)
-                slots = slots.unflatten(1, (chunks, -1))
+                slots, (window, chunk) = self.near.slots[step.queries], self._window_of(step)
+                slots = slots.unflatten(1, (-1, chunk))
                 self._lists[step.name] = nearest_in_windows(*given, slots, window, step.k)
         answered = self.valid[self.description.logits]
         return self.values[self.description.logits] * answered[:, None], answered
@@ -118,6 +120,8 @@ class Pass:
         values, valid = self.values[step.of], self.valid[step.of]
         if isinstance(step, Dropout):
             return self.dropout(step, values), valid
+        if isinstance(step, Excess):
+            return (values - self.values[step.over]).relu(), valid & self.valid[step.over]
         if isinstance(step, Gather):
             rows, filled = self._padded(step.rows)
             return taken(values, rows), valid[rows] & filled
@@ -134,16 +138,20 @@ class Pass:
 
     def _padded(self, name: str) -> tuple[Tensor, Tensor]:
         """The rows that a sample or a search lists. An empty slot repeats its list's first."""
-        rows = self._lists[name]
-        rows = torch.where(rows < 0, rows[:, :1], rows) if rows.ndim == 2 else rows
-        return rows.clamp(min=0), rows >= 0
+        if name not in self._paddings:
+            rows = self._lists[name]
+            rows = torch.where(rows < 0, rows[:, :1], rows) if rows.ndim == 2 else rows
+            self._paddings[name] = rows.clamp(min=0), rows >= 0
+        return self._paddings[name]
 
     def _coordinates(self, step: Coordinates) -> tuple[Tensor, Tensor]:
         search = self.description.search(step.rows)
         if search is None:
             return self.coordinates(step, self._points[step.rows]), self.near.frames[step.rows] >= 0
         rows, filled = self._padded(step.rows)
-        steps = taken(self._points[search.references], rows)
+        if step.rows not in self._points:
+            self._points[step.rows] = taken(self._points[search.references], rows)
+        steps = self._points[step.rows]
         steps = steps - self._points[search.queries][:, None] if step.relative else steps
         return self.coordinates(step, steps), filled
 

@@ -49,6 +49,7 @@ class PointNet2(Model):
                 centers=each.centers,
                 radius=each.radius,
                 k=each.k,
+                delayed=architecture.delayed,
             )
             for i, each in enumerate(architecture.levels)
         )

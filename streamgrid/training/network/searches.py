@@ -10,14 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from streamgrid.cloud.approximation import Approximation, window_of
+from streamgrid.cloud.approximation import Approximation, pinned, window_of
 from streamgrid.cloud.windows import MAX_WINDOW, Window
 from streamgrid.dataflow.graph import Graph
+from streamgrid.dataflow.operator import divisors
 from streamgrid.dataflow.operators.inputs import source
 from streamgrid.dataflow.operators.map import Map
 from streamgrid.dataflow.operators.sample import sample
+from streamgrid.dataflow.operators.scan import scan
 from streamgrid.dataflow.operators.search import knn, range_search
-from streamgrid.dataflow.operators.splitting import ROW
+from streamgrid.dataflow.operators.splitting import ROW, in_chunks
 from streamgrid.dataflow.operators.window_search import first_in_ball
 from streamgrid.dataflow.stream import Stream
 from streamgrid.dataflow.tracing.functions import sqrt
@@ -29,6 +31,11 @@ from streamgrid.training.network.architecture import Architecture, Level, descri
 from streamgrid.training.network.description import SOURCE, Blend, Description, Sample, Search
 
 _ROOT_FRACTION = 4
+# Fewer picks than this from each slab of a sample cover a shape badly.
+_LEAST_PICKS = 16
+_OPEN_ROW_BITS = 24
+# Settings that say how frames come in, and leave the searches as they are.
+_OF_THE_INPUT = ("split", "lidar", "packets", "min_range", "max_range")
 
 
 @dataclass(frozen=True)
@@ -37,6 +44,8 @@ class Searches:
 
     A `PointNet2` also has the `architecture` from which its description came. With `sort="chip"`,
     the hardware makes an `axis` split itself. Any other split is the host's.
+
+    With `open_frames` a frame may have any number of chunks, each like those of `approximation`.
     """
 
     description: Description
@@ -44,41 +53,103 @@ class Searches:
     own: Mapping[str, Approximation] = field(default_factory=dict)
     architecture: Architecture | None = None
     sort: str = "chip"
+    open_frames: bool = False
 
     @property
     def splits_on_chip(self) -> bool:
-        return self.sort == "chip" and self.approximation.split == "axis"
+        return self.sort == "chip" and self.approximation.split == "axis" and not self.open_frames
+
+    @property
+    def gathers_whole_points(self) -> bool:
+        """Whether one gather fetches a neighbour's position and features, as stored designs do."""
+        return self.architecture is not None and not self.architecture.delayed
+
+    @property
+    def of_the_source(self) -> Approximation:
+        """The approximation as `source` takes it: with no count of chunks if frames are open."""
+        return replace(self.approximation, chunks=None) if self.open_frames else self.approximation
+
+    def chunks(self, rows: str) -> int:
+        """The chunks into which a frame's `rows` fall.
+
+        A converted network's sample of a sample joins chunks until each gives enough picks, as long
+        as they stay no larger than the source's.
+        """
+        step, whole = self.description.steps.get(rows), self.approximation
+        if isinstance(step, Search):
+            return math.gcd(self.chunks(step.queries), self.chunks(step.references))
+        if not isinstance(step, Sample):
+            return (whole.chunks or 1) if rows == SOURCE else 1
+        given = self.chunks(step.of)
+        if self.architecture or self.open_frames or whole.grid:
+            return given
+        fitting = [n for n in divisors(given, given) if self.tokens(step.of) <= n * whole.chunk]
+        return max((n for n in fitting if step.count >= n * _LEAST_PICKS), default=fitting[0])
 
     def chunk(self, level: str) -> int:
         """A chunk's share of the source's points or a sample's, in whole leaves if it is uneven."""
         step, leaf = self.description.steps.get(level), self.approximation.leaf
         if not isinstance(step, Sample):
             return self.approximation.chunk
-        count, uneven = divmod(step.count, self.approximation.chunks or 1)
-        if uneven:
-            count = count + 1 if count < leaf else math.ceil((count + 1) / leaf) * leaf
-        return min(count, self.chunk(step.of))
+        count, uneven = divmod(step.count, self.chunks(level))
+        count = _rounded_up(count + 1, leaf) if uneven else count
+        return min(count, self.tokens(step.of) // self.chunks(level))
 
     def tokens(self, rows: str) -> int:
         """How many of `rows` the hardware has in a frame."""
         if search := self.description.search(rows):
             return self.tokens(search.queries) * search.k
         is_level = rows == SOURCE or rows in self.description.steps
-        return self.chunk(rows) * (self.approximation.chunks or 1) if is_level else 1
+        return self.chunk(rows) * self.chunks(rows) if is_level else 1
+
+    def resized(self, chunks: int, chunk: int | None = None) -> Searches:
+        """For open frames, in `chunks` of `chunk` points. Each sample keeps its share of them."""
+        chunk, given = chunk or self.approximation.chunk, replace(self, open_frames=True)
+
+        def picks(sample: Sample) -> int:
+            count, uneven = divmod(given.chunk(sample.name) * chunk, self.approximation.chunk)
+            return _rounded_up(count + 1, self.approximation.leaf) if uneven else count
+
+        steps = [
+            replace(step, count=picks(step) * chunks) if isinstance(step, Sample) else step
+            for step in self.description.steps.values()
+        ]
+        return replace(
+            given,
+            description=Description(chunks * chunk, steps, self.description.logits),
+            approximation=replace(self.approximation, chunks=chunks, chunk=chunk),
+        )
+
+    def opened(self, chosen: Approximation) -> Searches:
+        """For one period of open frames under `chosen`: a chunk, or a turn of its sensor."""
+        chosen = replace(chosen, chunks=pinned(replace(chosen, chunks=None)).chunks or 1)
+        incoming = {name: getattr(chosen, name) for name in (*_OF_THE_INPUT, "chunks")}
+        own = self.own if replace(self.approximation, **incoming) == chosen else {}
+        return replace(
+            self.resized(chosen.chunks or 1, chosen.chunk),
+            approximation=chosen,
+            own={name: replace(each, split=chosen.split) for name, each in own.items()},
+        )
 
     def approximation_of(self, search: Search) -> Approximation:
-        own, chunk = self.own.get(search.name), self.chunk(search.references)
+        own, chunks = self.own.get(search.name), self.chunks(search.name)
+        chunk = self.tokens(search.references) // chunks
         if own and (own.split, own.grid) != (self.approximation.split, self.approximation.grid):
             raise InputError(
                 f"layer {search.name}: all layers share the frame's one split and grid."
             )
         chosen = own or thinned(self.approximation, chunk, search.k)
-        chosen = with_common_leaf(chosen, self.chunk(search.queries), chunk)
-        return chosen if own or self.architecture else _widened(chosen, chunk, search.k)
+        chosen = with_common_leaf(chosen, self.tokens(search.queries) // chunks, chunk)
+        if own or self.architecture:
+            return chosen
+        if chunks == 1 and not self.open_frames and not chosen.grid:
+            chosen = replace(chosen, window=1)
+        return _widened(chosen, chunk, search.k, MAX_WINDOW if self.open_frames else chunks)
 
     def window(self, search: Search) -> tuple[Window, int]:
-        """The chunks that `search` sees, and those of a frame."""
-        return window_of(self.approximation_of(search)), self.approximation.chunks or 1
+        """The chunks that `search` sees, and the references in each."""
+        chunk = self.tokens(search.references) // self.chunks(search.name)
+        return window_of(self.approximation_of(search)), chunk
 
     def with_engines(self) -> list[Search]:
         """The searches that have a deadline."""
@@ -105,23 +176,28 @@ class Searches:
         unhurried: Approximation,
         backend: Backend,
     ) -> None:
-        streams = IndexStreams(
-            replace(self, own={search.name: unhurried}), source(SOURCE, self.approximation)
-        )
+        points = source(SOURCE, replace(self.of_the_source, lidar=None))
+        streams = IndexStreams(replace(self, own={search.name: unhurried}), points)
         backend.run(Graph(found=streams[search.name].index), shapes)
 
     def index_attributes(self) -> dict[str, Field]:
         """What the searches need of each point besides its position."""
         if any(each.first and each.references == SOURCE for each in self.description.all(Search)):
-            return {ROW: fixed(self.tokens(SOURCE).bit_length())}
+            bits = _OPEN_ROW_BITS if self.open_frames else self.tokens(SOURCE).bit_length()
+            return {ROW: fixed(bits)}
         return {}
 
     def to_json(self) -> dict[str, Any]:
         """A `PointNet2` is given by its architecture, and any other network by its description."""
         own = {name: asdict(each) for name, each in self.own.items()}
         shared = {"approximation": asdict(self.approximation), "own": own, "sort": self.sort}
+        shared |= {"open_frames": True} if self.open_frames else {}
         if self.architecture:
-            return {"architecture": asdict(self.architecture), **shared}
+            sizes = asdict(self.architecture)
+            # A checkpoint from before that option must still match its run.
+            if not self.architecture.delayed:
+                del sizes["delayed"]
+            return {"architecture": sizes, **shared}
         return {"description": self.description.to_json(), **shared}
 
     @classmethod
@@ -136,30 +212,40 @@ class Searches:
             description = Description.from_json(**stored["description"])
         own = {name: Approximation(**each) for name, each in stored["own"].items()}
         approximation = Approximation(**stored["approximation"])
-        return cls(description, approximation, own, architecture, stored.get("sort", "host"))
+        sort, is_open = stored.get("sort", "host"), stored.get("open_frames", False)
+        return cls(description, approximation, own, architecture, sort, is_open)
 
 
 class IndexStreams(dict[str, Stream]):
     """The split `points`, and each sample and search among positions, built when it is asked for.
 
-    A sample of a sample has the `index` of its own input, unless that of the source is `carried`.
-    Each gets more distance units if it would otherwise take more than `cycles` a frame.
+    Each gets more distance units if it would otherwise take more than `cycles` a period. A sample
+    of a sample has the `index` of its own input, unless that of the source is `carried`.
     """
 
     def __init__(
-        self, searches: Searches, points: Stream, carried: bool = False, cycles: int | None = None
+        self, searches: Searches, points: Stream, cycles: int | None = None, carried: bool = False
     ) -> None:
         super().__init__({SOURCE: points})
-        self._searches, self._carried, self._cycles = searches, carried, cycles
+        self._searches, self._cycles, self._carried = searches, cycles, carried
 
     def __missing__(self, name: str) -> Stream:
         step = self._searches.description.steps[name]
         if isinstance(step, Sample):
-            below = self[step.of] if self._carried and step.of != SOURCE else self[step.of][XYZ]
+            below = self[step.of] if self._carried and step.of != SOURCE else self.at(step.of, name)
             self[name] = self.paced(sample(below, self._searches.chunk(name), name=name))
         else:
             assert isinstance(step, Search) and step.among is None
             self[name] = self.paced(self._found(step))
+        return self[name]
+
+    def at(self, level: str, rows: str) -> Stream:
+        """The positions of `level`, in the chunks of `rows`."""
+        chunks = self._searches.chunks(rows)
+        if chunks == self._searches.chunks(level):
+            return self[level][XYZ]
+        if (name := f"{level}.in_{chunks}") not in self:
+            self[name] = in_chunks(self[level][XYZ], chunks, name)
         return self[name]
 
     def paced(self, stream: Stream) -> Stream:
@@ -176,17 +262,31 @@ class IndexStreams(dict[str, Stream]):
 
     def _found(self, step: Search) -> Stream:
         chosen, name = self._searches.approximation_of(step), f"{step.name}.search"
-        queries = self[step.queries][XYZ]
-        references = queries if step.references == step.queries else self[step.references][XYZ]
+        queries = self.at(step.queries, step.name)
+        same = step.references == step.queries
+        references = queries if same else self.at(step.references, step.name)
         if step.radius is None:
             return knn(queries, references, k=step.k, approximation=chosen, name=name)
         if step.first:
-            rank = ROW if step.references == SOURCE else None
-            ranked = self[SOURCE][(*XYZ, ROW)] if rank else references
+            ranked = self._ranked(step)
+            rank = ROW if ROW in ranked.names else None
             return first_in_ball(queries, ranked, step.radius, step.k, rank, chosen, name)
         return range_search(
             queries, references, radius=step.radius, k=step.k, approximation=chosen, name=name
         )
+
+    def _ranked(self, step: Search) -> Stream:
+        """Its references, with a `row` unless their places in their chunks can stand for that."""
+        points, chunks = self[step.references], self._searches.chunks(step.name)
+        if step.references == SOURCE:
+            return in_chunks(points[(*XYZ, ROW)], chunks)
+        if chunks == points.type.chunks:
+            return points[XYZ]
+        turns = scan(points.x, lambda turn, _: turn + 1, 0, name=f"{step.name}.turns")
+        ranked = points[XYZ].map(
+            lambda p, turn: {**p, ROW: turn}, turns, name=f"{step.name}.ranked"
+        )
+        return in_chunks(ranked, chunks, f"{step.name}.regroup")
 
     def blended(self, step: Blend) -> Stream:
         """The lists of its search, with the divisor of each weight as `distance2`."""
@@ -208,13 +308,17 @@ def _least_deadline(search: Search, chosen: Approximation) -> int:
     return math.ceil(search.k / chosen.leaf) * chosen.leaf
 
 
-def _widened(chosen: Approximation, chunk: int, k: int) -> Approximation:
-    """Grows the deadline, and a sliding window over chunks of `chunk`, until they can find `k`."""
+def _rounded_up(picks: int, leaf: int) -> int:
+    return picks if picks < leaf else math.ceil(picks / leaf) * leaf
+
+
+def _widened(chosen: Approximation, chunk: int, k: int, chunks: int) -> Approximation:
+    """Grows the deadline, and a sliding window over `chunks` of `chunk`, until they find `k`."""
     if isinstance(chosen.deadline, int):
         chosen = replace(
             chosen, deadline=max(chosen.deadline, math.ceil(k / chosen.leaf) * chosen.leaf)
         )
-    needed = min(math.ceil(k / chunk), chosen.chunks or 1)
+    needed = min(math.ceil(k / chunk), chunks)
     if chosen.grid or window_of(chosen).span >= needed:
         return chosen
     return replace(chosen, window=min(needed | 1, MAX_WINDOW))

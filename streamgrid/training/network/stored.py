@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
@@ -20,9 +20,10 @@ from streamgrid.dataflow.operators.splitting import ROW
 from streamgrid.errors import InputError
 from streamgrid.training.network.architecture import Architecture
 from streamgrid.training.network.description import Attributes, Dense
-from streamgrid.training.network.design import FEATURES, network_graph
+from streamgrid.training.network.design import network_graph
 from streamgrid.training.network.folder import json_text
 from streamgrid.training.network.formats import Integers, coded_attributes
+from streamgrid.training.network.inlet import FEATURES
 from streamgrid.training.network.searches import Searches
 
 FORMAT = 2
@@ -81,13 +82,16 @@ class Network:
             attributes[FEATURES] = coded_attributes(shape[:, 3:], step.steps)
         return PointCloud(shape[:, :3], attributes=attributes)
 
-    def graph(self, multipliers: int | None = None, load: bool = False) -> Graph:
+    def graph(
+        self, multipliers: int | None = None, load: bool = False, features: Sequence[str] = ()
+    ) -> Graph:
         """From what `frame` gives to integer `logits`, with 8 bits after the point.
 
         The layers share `multipliers`; with None, each is left to a target. With
-        `load`, the weights come in through a port.
+        `load`, the weights come in through a port. On open frames it gives `labels` too, and from
+        packets it takes the attributes `features`.
         """
-        return network_graph(self.searches, self.blocks, multipliers, self.folding, load)
+        return network_graph(self.searches, self.blocks, multipliers, self.folding, load, features)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Writes an `.npz` file, which every command takes as a pipeline."""

@@ -143,6 +143,18 @@ def test_mesorasi(layer):
     assert row["dram_bits"] == 2 * 16 * BEAT + 2 * 16 * 4 * 4
 
 
+def test_mesorasi_runs_no_layer_more_often_for_a_sample_that_is_gathered():
+    def thinned():
+        cloud = points()
+        centres = sg.sample(cloud, 4)
+        own = sg.gather(centres.index, cloud).map(lambda p: p.xyz.steps())
+        found = sg.knn(centres, cloud, k=2, leaf=4, units=4).distance2
+        return sg.Graph(found=found, features=sg.dense(own, np.ones((6, 3), np.int8)))
+
+    row = compare(thinned, on_a_line((0, 16)), designs="mesorasi").report["designs"]["mesorasi"]
+    assert row["activity"]["multiply_accumulates"] == 4 * 3 * 6
+
+
 def test_gscore_and_an_unsplit_sort():
     def ordered():
         seen = points().filter(lambda p: p.x.steps() < 512)

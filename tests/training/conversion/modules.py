@@ -171,4 +171,23 @@ class Delayed(nn.Module):
         return self.out(torch.avg_pool1d(torch.multiply(x, 2), 16))
 
 
+class Local(nn.Module):
+    """Labels points from their height, their intensity and their surroundings alone."""
+
+    shape = (POINTS, 4)
+
+    def __init__(self):
+        super().__init__()
+        self.down, self.up, self.out = nn.Linear(4, 4), nn.Linear(6, 4), nn.Linear(4, 3)
+
+    def forward(self, x):
+        xyz = x[..., :3]
+        centers = group(xyz, farthest_point_sample(xyz, xyz.shape[1] // 8))
+        near = group(x, ball_query(1.5, 3, xyz, centers, select="first"))
+        near[..., :3] -= centers.unsqueeze(2)
+        features = self.down(near).relu().amax(2)
+        nearest = group(features, knn(centers, 2, queries=xyz)).amax(2)
+        return self.out(self.up(torch.cat([nearest, x[..., 2:]], 2)).relu())
+
+
 ALL = (Delayed, WithNormals, EdgeConv, Residual, Propagation, Plain)

@@ -129,6 +129,20 @@ def test_each_level_gets_a_window_and_a_deadline_that_can_find_its_k():
     assert (lists["knn"] >= 0).all() and (lists["ball"] >= 0).sum(1).max() == 4
 
 
+def test_a_sample_of_a_small_sample_picks_and_searches_among_all_of_it():
+    model, shapes = quantized(modules.WithNormals, SLABS)
+    near = model.linker()(channels_last(shapes))
+    steps = torch.as_tensor(near.steps[near.lists["sample"]]).view(4, 16, 3).double()
+    picks = training.farthest_point_sample(steps, 4)
+    assert np.array_equal(near.lists["sample_2"].reshape(4, 4) % 16, picks)
+    # The first in a ball still count by their turn in the chunks that they were picked from.
+    turns = torch.arange(16).view(4, 4).T.flatten()
+    radius = 0.9 / model.approximation.resolution
+    first = turns[ball_query(radius, 4, steps[:, turns], group(steps, picks), select="first")]
+    found = torch.as_tensor(near.lists["ball_3"]).view(4, 4, 4)
+    assert torch.equal(torch.where(found < 0, found[..., :1], found) % 16, first)
+
+
 def test_weights_may_have_other_widths_in_each_layer():
     model, shapes = quantized(modules.Plain, None, weight_bits={"first": 3})
     assert model.weight_bits() == {"first": 3, "out": 8}

@@ -132,6 +132,18 @@ def test_balanced_layers_keep_their_multipliers_busy(preset):
     assert work > 0.9 * multipliers * max(layer.busy_cycles() for layer in layers)
 
 
+@pytest.mark.parametrize("task", TASKS)
+def test_a_delayed_network_trains_and_its_kernels_equal_the_integers(task, tmp_path):
+    trained = tiny.trained(task, tmp_path, delayed=True)
+    result = sg.run(tmp_path, frames(), backend="cycle", target=HASTY)
+    expected = counts(trained.network, frames())
+    assert np.array_equal(result.outputs["logits"] * 256, expected) and len(np.unique(expected)) > 8
+    rounded = load_model(tmp_path)(normalized(tiny.data().test.points)).flatten(0, -2).detach()
+    assert np.abs(rounded.numpy() - expected / 256).mean() < 0.02 * expected.std() / 256
+    layers = result.plans[0].graph.stages
+    assert [layers[f"levels.{i}.0"].operator.type.tokens for i in (0, 1)] == [tiny.POINTS, 16]
+
+
 def test_frames_of_any_size_and_with_skipped_rows_are_segmented(models):
     points = np.concatenate([frame.points for frame in frames()[:2]])[:100] * 50 + 7
     points[3] = np.nan

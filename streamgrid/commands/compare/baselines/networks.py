@@ -130,12 +130,13 @@ class Mesorasi(_Array):
 
 
 def delayed_steps(steps: Mapping[str, Step]) -> dict[str, str]:
-    """The maps and layers that follow each gather, if there is a layer, with the gather's name."""
+    """The maps and layers that follow each gather of lists, if there is a layer, with its name."""
     gathers: dict[str, str] = {}
     for name, step in steps.items():
         if isinstance(step.operator, Map | Dense):
             for link in step.links.values():
-                if isinstance(steps[link.writer].operator, Gather):
+                writer = steps[link.writer].operator
+                if isinstance(writer, Gather) and writer.type.order.fanout > 1:
                     gathers[name] = link.writer
                 elif link.writer in gathers:
                     gathers[name] = gathers[link.writer]

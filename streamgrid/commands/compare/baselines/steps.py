@@ -13,13 +13,14 @@ from streamgrid.dataflow.operators.reorder import Reorder, Restore
 from streamgrid.dataflow.operators.sample import Sample
 from streamgrid.dataflow.operators.sort import KeySorter
 from streamgrid.dataflow.operators.source import Source
-from streamgrid.dataflow.operators.splitting import Cut, Uncut
+from streamgrid.dataflow.operators.splitting import Cut, Regroup, Uncut
 from streamgrid.dataflow.schedule.plan import Plan
 from streamgrid.dataflow.search import Search
 from streamgrid.dataflow.stream import Stream
 from streamgrid.dataflow.types import SLOT, XYZ, Field
 
 _ROLES = {Source: "port", Output: "port", Sample: "sample", KeySorter: "sort", Dense: "dense"}
+_REORDERING = Reorder | Restore | Cut | Regroup | Uncut
 _LOADED_PORTS = {"search": "references", "sample": "points", "sort": "keys"}
 
 
@@ -139,7 +140,7 @@ def _stage_behind(graph: Graph, stage: Stage, stream: Stream) -> str:
 
 def _unordered(graph: Graph, name: str) -> str:
     """The stage `name`, or that before its reordering: only our engines and our split shuffle."""
-    while isinstance(operator := graph.stages[name].operator, Reorder | Restore | Cut | Uncut):
+    while isinstance(operator := graph.stages[name].operator, _REORDERING):
         name = graph.stages[name].producers["tokens"]
         if isinstance(operator, Cut):
             name = graph.stages[name].producers["tokens"]
