@@ -8,6 +8,7 @@ from torch import Tensor
 from streamgrid.training.functional import ball_query, farthest_point_sample, group, knn
 from streamgrid.training.network.description import SOURCE, Blend, Description, Sample, Search
 from streamgrid.training.network.neighborhoods import Neighborhoods
+from streamgrid.training.network.passes import kept_slots
 
 
 def exact_neighborhoods(description: Description, shapes: Tensor) -> Neighborhoods:
@@ -26,11 +27,8 @@ def exact_neighborhoods(description: Description, shapes: Tensor) -> Neighborhoo
             add(step.name, farthest_point_sample(points[step.of], step.count), points[step.of])
             points[step.name] = group(points[step.of], found[step.name])
         elif isinstance(step, Search) and step.among is None:
-            add(
-                step.name,
-                _listed(step, points[step.references], points[step.queries]),
-                points[step.references],
-            )
+            listed = _listed(step, points[step.references], points[step.queries])
+            add(step.name, kept_slots(listed, step), points[step.references])
         elif isinstance(step, Blend) and (search := description.search(step.search)):
             offsets = (
                 group(points[search.references], found[step.search]) - points[step.rows][:, :, None]
@@ -45,6 +43,6 @@ def exact_neighborhoods(description: Description, shapes: Tensor) -> Neighborhoo
 
 def _listed(search: Search, references: Tensor, queries: Tensor) -> Tensor:
     if search.radius is None:
-        return knn(references, search.k, queries=queries, pad="empty")
+        return knn(references, search.depth, queries=queries, pad="empty")
     select = "first" if search.first else "nearest"
-    return ball_query(search.radius, search.k, references, queries, select=select)
+    return ball_query(search.radius, search.depth, references, queries, select=select)

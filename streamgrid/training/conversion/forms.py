@@ -142,9 +142,11 @@ class Product(Call):
     weight: Held
     bias: Held | None
     transposed: bool = False
+    groups: int = 1
 
     def __call__(self, evaluation: Evaluation) -> Tensor:
         weight = self.weight(evaluation.module).flatten(1)
+        weight = torch.block_diag(*weight.chunk(self.groups)) if self.groups > 1 else weight
         product = evaluation.mixed(self.given, weight.T if self.transposed else weight)
         return product if self.bias is None else product + self.bias(evaluation.module)
 

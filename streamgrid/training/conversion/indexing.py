@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 from torch import Tensor
 
@@ -68,7 +70,7 @@ class Indexing:
         return self._tags.made(Distances(found.rows, found.rows), found.rows, found.places), indices
 
     def group(self, values: Tensor, indices: Tensor) -> Tensor:
-        form, found = self._frames(values), self._tags.read(indices, ())
+        form, found = self._frames(values), self._tags.read(self._of_own_search(indices), ())
         step = self._steps.steps.get(found.rows)
         if not isinstance(found.meaning, Indices) or not isinstance(step, Sample | Search):
             raise Unconvertible("its indices must be those of a sample or a search, as they are")
@@ -78,6 +80,21 @@ class Indexing:
             raise Unconvertible("its values do not belong to the points that its indices are of")
         gathered = self._steps.gathered(form, found.rows)
         return self._tags.made(gathered, found.rows, found.places[..., None], np.arange(form.width))
+
+    def _of_own_search(self, indices: Tensor) -> Tensor:
+        """A slice of each list of a search, as the indices of a search that gives just that."""
+        meaning, places = self._tags.uniform(indices)
+        search = self._steps.search(meaning.rows) if isinstance(meaning, Indices) else None
+        if search is None:
+            return indices
+        queries, slots = np.divmod(places, search.k)
+        kept = np.unique(slots)
+        if len(kept) == search.k:
+            return indices
+        is_start = kept[-1] < len(kept)
+        sliced = replace(search, k=len(kept), slots=() if is_start else tuple(kept.tolist()))
+        name = self._steps.add(sliced)
+        return self._tags.made(Indices(name), name, queries * len(kept) + kept.searchsorted(slots))
 
     def _lists(self, search: Search) -> Tensor:
         if search.k > MAX_K:

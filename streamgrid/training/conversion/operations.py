@@ -80,6 +80,7 @@ class Operations:
         for n in (1, 2):
             handlers[f"conv{n}d"] = self.convolution
             handlers[f"max_pool{n}d"] = partial(self.window_pool, Maximum, n)
+            handlers[f"max_pool{n}d_with_indices"] = partial(self.window_pool_with_winners, n)
             handlers[f"avg_pool{n}d"] = partial(self.window_pool, Mean, n)
             handlers[f"adaptive_avg_pool{n}d"] = partial(self.adaptive_pool, Mean)
             handlers[f"adaptive_max_pool{n}d"] = lambda x, sizes: self._with_winners(
@@ -94,14 +95,14 @@ class Operations:
         bias: Tensor | None = None,
         axis: int = -1,
         transposed: bool = False,
+        groups: int = 1,
     ) -> Tensor:
         given, held = self._tags.read(x, (axis,)), self._state.held(weight)
         outputs, inputs = weight.shape[::-1][:2] if transposed else weight.shape[:2]
-        if weight.numel() != outputs * inputs or inputs != given.form.width:
+        if weight.numel() != outputs * inputs or inputs * groups != given.form.width:
             raise Unconvertible("it must be a linear layer or a 1×1 convolution on all channels")
-        call = Product(
-            given.form, held, None if bias is None else self._state.held(bias), transposed
-        )
+        held_bias = None if bias is None else self._state.held(bias)
+        call = Product(given.form, held, held_bias, transposed, groups)
         shape = list(x.shape)
         shape[axis] = outputs
         return self._like(given, Form.of(call, outputs), shape)
@@ -113,11 +114,12 @@ class Operations:
         bias: Tensor | None,
         stride: list[int],
         padding: list[int] | str,
-        *_: object,
+        _dilation: list[int],
+        groups: int,
     ) -> Tensor:
         if set(stride) - {1} or (not isinstance(padding, str) and any(padding)):
             raise Unconvertible("it must have no stride and no padding")
-        return self.linear(x, weight, bias, axis=1 - weight.ndim)
+        return self.linear(x, weight, bias, axis=1 - weight.ndim, groups=groups)
 
     def batch_norm(
         self, x: Tensor, _gain: object, _bias: object, mean: Tensor | None, *_: object
@@ -254,6 +256,11 @@ class Operations:
         return self.adaptive_pool(
             kind, x, [1 if k == size else size if k == step == 1 else 0 for size, k, step in sizes]
         )
+
+    def window_pool_with_winners(
+        self, count: int, x: Tensor, *window: list[int]
+    ) -> tuple[Tensor, Tensor]:
+        return self._with_winners(self.window_pool(Maximum, count, x, *window))
 
     def adaptive_pool(self, kind: type[Maximum | Mean], x: Tensor, sizes: list[int]) -> Tensor:
         wanted = dict(enumerate(sizes, -len(sizes)))

@@ -142,6 +142,13 @@ class Tags:
         is_index = isinstance(meaning, Indices | Winners)
         return torch.from_numpy(np.ascontiguousarray(tags, np.int64 if is_index else np.float64))
 
+    def uniform(self, tensor: Tensor) -> tuple[Meaning | None, np.ndarray]:
+        """The one meaning of all its elements if they share one, and the row of each."""
+        tags = tensor.numpy().astype(np.int64) if is_tagged(tensor) else np.zeros(1, np.int64)
+        number, *others = np.unique(tags // _VALUE)
+        meaning = None if others or not number else self._meanings[number - 1]
+        return meaning, (tags & _ROWS) >> _CHANNEL_BITS
+
     def read(self, tensor: Tensor, channels: tuple[int, ...] | None = None) -> Traced:
         """What `tensor` means, given the axes of its `channels` or else finding them."""
         if not is_tagged(tensor):
@@ -168,8 +175,8 @@ class Tags:
                 raise Unconvertible("it joins values that belong to different points")
         if not np.bincount(lead, minlength=self.every(rows).size).all():
             raise Unconvertible(
-                "it takes only some of the points or neighbours. Slice channels alone, and choose "
-                "points with farthest_point_sample"
+                "it takes only some of the points or neighbours. Choose points with "
+                "farthest_point_sample, and neighbours by slicing their indices before group"
             )
         meaning = _joined([(each, kinds[a:b] % _VALUE) for each, a, b in runs])
         shape = [1 if axis in channels else size for axis, size in enumerate(tensor.shape)]

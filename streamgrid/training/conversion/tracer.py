@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import torch
@@ -32,6 +33,8 @@ _MOVES = [
     "concatenate",
     "stack",
     "hstack",
+    "vstack",
+    "column_stack",
     "dstack",
     "clone",
     "copy",
@@ -163,8 +166,8 @@ class _Tracer(TorchDispatchMode):
         written = schema.name.split("::")[1]
         name, first = written.removesuffix("_"), args[0]
         with _refusing(written.strip("_")):
-            if written != name and not is_tagged(first):
-                raise Unconvertible("it writes into a constant. Build the result with cat")
+            if written != name and not is_tagged(first) and not self._may_take_tags(first):
+                raise Unconvertible("it writes into a constant. Use cat, or start from zeros_like")
             if name in _CASTS:
                 return _cast(
                     first, [each for each in operands[1:] if isinstance(each, torch.dtype)]
@@ -182,6 +185,11 @@ class _Tracer(TorchDispatchMode):
         if written != name and isinstance(first, Tensor) and isinstance(result, Tensor):
             return first.copy_(result)
         return result
+
+    def _may_take_tags(self, target: object) -> bool:
+        """What `zeros_like` and its kin make of a tagged tensor has the dtype that holds tags."""
+        is_wide = isinstance(target, Tensor) and target.dtype == torch.float64
+        return is_wide and not self._state.holds(cast(Tensor, target))
 
 
 def _cast(value: object, dtypes: Sequence[torch.dtype]) -> object:

@@ -31,7 +31,7 @@ class Search:
     """The `k` nearest references of each query, within `radius` if there is one.
 
     With `first` they are the first in the ball instead. With `among`, distances are between the
-    features of that step.
+    features of that step. With `slots`, the `k` are those places of a longer list.
     """
 
     name: str
@@ -41,6 +41,12 @@ class Search:
     radius: float | None = None
     first: bool = False
     among: str | None = None
+    slots: tuple[int, ...] = ()
+
+    @property
+    def depth(self) -> int:
+        """The length of the list that is searched for."""
+        return max(self.slots) + 1 if self.slots else self.k
 
     @property
     def has_engine(self) -> bool:

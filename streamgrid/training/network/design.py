@@ -40,7 +40,7 @@ from streamgrid.training.network.formats import (
     output_format,
 )
 from streamgrid.training.network.inlet import FEATURES, network_points
-from streamgrid.training.network.searches import IndexStreams, Searches
+from streamgrid.training.network.searches import IndexStreams, Searches, in_slots
 
 
 def network_graph(
@@ -191,7 +191,8 @@ class _Design(dict[str, Stream]):
             lists = self._index[search.name].index
         else:
             chosen, name = self._searches.approximation_of(search), f"{search.name}.search"
-            lists = self._index.paced(nearest_features(self[search.among], search.k, chosen, name))
+            found = nearest_features(self[search.among], search.depth, chosen, name)
+            lists = in_slots(self._index.paced(found), search)
         averaged = (self._description.values(mean.of) for mean in self._description.all(Mean))
         if all(values.rows != search.name for values in averaged):
             return lists

@@ -97,7 +97,8 @@ class Pass:
                 given = self.values[step.among].detach(), self.valid[step.among]
                 slots, (window, chunk) = self.near.slots[step.queries], self._window_of(step)
                 slots = slots.unflatten(1, (-1, chunk))
-                self._lists[step.name] = nearest_in_windows(*given, slots, window, step.k)
+                found = nearest_in_windows(*given, slots, window, step.depth)
+                self._lists[step.name] = kept_slots(found, step)
         answered = self.valid[self.description.logits]
         return self.values[self.description.logits] * answered[:, None], answered
 
@@ -191,6 +192,13 @@ def side_by_side(inputs: list[Tensor]) -> Tensor:
         return inputs[0]
     shape = torch.broadcast_tensors(*(each[..., 0] for each in inputs))[0].shape
     return torch.cat([each.expand(*shape, each.shape[-1]) for each in inputs], -1)
+
+
+def kept_slots(lists: Tensor, search: Search) -> Tensor:
+    """The places of `lists` that `search` keeps. An empty one repeats its list's first entry."""
+    if not search.slots:
+        return lists
+    return torch.where(lists < 0, lists[..., :1], lists)[..., list(search.slots)]
 
 
 def on_device(near: Neighborhoods, device: torch.device | str) -> Neighborhoods:

@@ -21,7 +21,8 @@ from streamgrid.dataflow.operators.scan import scan
 from streamgrid.dataflow.operators.search import knn, range_search
 from streamgrid.dataflow.operators.splitting import ROW, in_chunks
 from streamgrid.dataflow.operators.window_search import first_in_ball
-from streamgrid.dataflow.stream import Stream
+from streamgrid.dataflow.stream import Computed, Stream
+from streamgrid.dataflow.tracing.expressions import Vector, where
 from streamgrid.dataflow.tracing.functions import sqrt
 from streamgrid.dataflow.types import XYZ, Field, fixed
 from streamgrid.errors import InputError
@@ -138,13 +139,13 @@ class Searches:
             raise InputError(
                 f"layer {search.name}: all layers share the frame's one split and grid."
             )
-        chosen = own or thinned(self.approximation, chunk, search.k)
+        chosen = own or thinned(self.approximation, chunk, search.depth)
         chosen = with_common_leaf(chosen, self.tokens(search.queries) // chunks, chunk)
         if own or self.architecture:
             return chosen
         if chunks == 1 and not self.open_frames and not chosen.grid:
             chosen = replace(chosen, window=1)
-        return _widened(chosen, chunk, search.k, MAX_WINDOW if self.open_frames else chunks)
+        return _widened(chosen, chunk, search.depth, MAX_WINDOW if self.open_frames else chunks)
 
     def window(self, search: Search) -> tuple[Window, int]:
         """The chunks that `search` sees, and the references in each."""
@@ -236,7 +237,7 @@ class IndexStreams(dict[str, Stream]):
             self[name] = self.paced(sample(below, self._searches.chunk(name), name=name))
         else:
             assert isinstance(step, Search) and step.among is None
-            self[name] = self.paced(self._found(step))
+            self[name] = in_slots(self.paced(self._found(step)), step)
         return self[name]
 
     def at(self, level: str, rows: str) -> Stream:
@@ -266,13 +267,13 @@ class IndexStreams(dict[str, Stream]):
         same = step.references == step.queries
         references = queries if same else self.at(step.references, step.name)
         if step.radius is None:
-            return knn(queries, references, k=step.k, approximation=chosen, name=name)
+            return knn(queries, references, k=step.depth, approximation=chosen, name=name)
         if step.first:
             ranked = self._ranked(step)
             rank = ROW if ROW in ranked.names else None
-            return first_in_ball(queries, ranked, step.radius, step.k, rank, chosen, name)
+            return first_in_ball(queries, ranked, step.radius, step.depth, rank, chosen, name)
         return range_search(
-            queries, references, radius=step.radius, k=step.k, approximation=chosen, name=name
+            queries, references, radius=step.radius, k=step.depth, approximation=chosen, name=name
         )
 
     def _ranked(self, step: Search) -> Stream:
@@ -301,11 +302,20 @@ class IndexStreams(dict[str, Stream]):
         )
 
 
+def in_slots(found: Stream, search: Search) -> Stream:
+    """The places of the lists that `search` keeps. An empty one repeats its list's first entry."""
+
+    def kept(index: Vector) -> Computed:
+        return {"index": [where(index[n].is_empty(), index[0], index[n]) for n in search.slots]}
+
+    return found.index.map(kept, name=f"{search.name}.kept") if search.slots else found
+
+
 def _least_deadline(search: Search, chosen: Approximation) -> int:
     """The fewest steps allowed: whole leaves that hold k, but a tree may cut a ball short."""
     if chosen.engine == "kdtree":
-        return 1 if search.radius else search.k
-    return math.ceil(search.k / chosen.leaf) * chosen.leaf
+        return 1 if search.radius else search.depth
+    return math.ceil(search.depth / chosen.leaf) * chosen.leaf
 
 
 def _rounded_up(picks: int, leaf: int) -> int:

@@ -190,4 +190,27 @@ class Local(nn.Module):
         return self.out(self.up(torch.cat([nearest, x[..., 2:]], 2)).relu())
 
 
-ALL = (Delayed, WithNormals, EdgeConv, Residual, Propagation, Plain)
+class Sliced(nn.Module):
+    """Lists without their query, dilated and cut short; groups; and sums that start from zeros."""
+
+    shape = (POINTS, 3)
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.second, self.out = (
+            nn.Linear(3, 4),
+            nn.Conv1d(8, 6, 1, groups=2),
+            nn.Linear(6, 4),
+        )
+
+    def forward(self, xyz):
+        x = self.first(group(xyz, knn(xyz, 4)[:, :, 1:]) - xyz.unsqueeze(2)).relu().amax(2)
+        ball, total = ball_query(0.6, 5, xyz), torch.zeros_like(x)
+        for idx in (ball[..., :2], ball[..., 2:]):
+            total += group(x, idx).mean(2)
+        both = x.new_zeros(len(x), 8, POINTS)
+        both[:, :4], both[:, 4:] = total.mT, group(x, knn(x, 6)[..., ::2]).amax(2).mT
+        return self.out(F.max_pool1d(self.second(both), POINTS, return_indices=True)[0][..., 0])
+
+
+ALL = (Delayed, Sliced, WithNormals, EdgeConv, Residual, Propagation, Plain)

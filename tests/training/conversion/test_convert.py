@@ -200,7 +200,7 @@ REFUSED = {
     "ball_query.*first three channels": lambda m, x: group(x, ball_query(1, 2, 2 * x)),
     "ball_query.*pad=": lambda m, x: group(x, ball_query(1, 2, x, pad="empty")),
     "index.*only training.group": lambda m, x: x[torch.arange(2)[:, None, None], knn(x, 2)],
-    "group.*only some": lambda m, x: group(x, knn(x, 3)[..., 1:]),
+    "group.*only some": lambda m, x: group(x, knn(x, 3)[:, 1:]),
     "add.*different searches": lambda m, x: group(x, knn(x, 2)) + group(x, ball_query(1, 2, x)),
     "copy.*into a constant": lambda m, x: torch.zeros(2, POINTS, 3).copy_(x),
     "gt.*no such operation": lambda m, x: x if x[0, 0, 0] > 0 else -x,
