@@ -33,7 +33,7 @@ from streamgrid.training.network.approximations import (
 )
 from streamgrid.training.network.architecture import Architecture, described
 from streamgrid.training.network.balancing import FOLDINGS, multiply_accumulates
-from streamgrid.training.network.description import SOURCE, Dense, Description
+from streamgrid.training.network.description import SOURCE, LinearLayer, NetworkDescription
 from streamgrid.training.network.formats import LOGIT_STEP
 from streamgrid.training.network.neighborhoods import checked_points
 from streamgrid.training.network.searches import Searches
@@ -117,7 +117,7 @@ class NetworkPipeline(Pipeline):
         return replace(Architecture.preset(self.task, self.preset, outputs), delayed=self.delayed)
 
     @property
-    def description(self) -> Description:
+    def description(self) -> NetworkDescription:
         """Its steps, with the `points` of a frame and the count of `outputs`."""
         if self.network:
             return self.network.searches.description
@@ -346,4 +346,4 @@ def _enough(searches: Searches) -> int:
     if lidar := searches.approximation.image:
         cycles = min(cycles, _SENSOR_SHARE * MOST_LOAD * lidar.turn_seconds * DEFAULT_CLOCK)
     # Each layer rounds its share up.
-    return math.ceil(work / cycles) + len(searches.description.all(Dense))
+    return math.ceil(work / cycles) + len(searches.description.all(LinearLayer))

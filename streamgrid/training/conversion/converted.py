@@ -19,20 +19,20 @@ from streamgrid.cloud.arrays import to_numpy
 from streamgrid.errors import InputError
 from streamgrid.training.conversion.exact import exact_neighborhoods
 from streamgrid.training.conversion.forms import Evaluation, Form, folded
-from streamgrid.training.conversion.tracer import Constant, Result, Trace, traced
+from streamgrid.training.conversion.tracer import ModuleTrace, Returned, ReturnedConstant, traced
 from streamgrid.training.dense import RoundedLayer
 from streamgrid.training.network.approximations import for_frames, leaves_frames_open
 from streamgrid.training.network.description import (
     SOURCE,
     Attributes,
-    Coordinates,
-    Dense,
-    Description,
+    CodedPositions,
+    LinearLayer,
     Mean,
+    NetworkDescription,
     Values,
 )
 from streamgrid.training.network.formats import CODES, MOST_FINER
-from streamgrid.training.network.model import FloatPass, Input, Model
+from streamgrid.training.network.model import FloatPass, ModelInput, NetworkModel
 from streamgrid.training.network.neighborhoods import Linker, Neighborhoods
 from streamgrid.training.network.passes import side_by_side
 from streamgrid.training.network.searches import Searches
@@ -84,16 +84,16 @@ def convert(
     return model
 
 
-def _other_results(trace: Trace) -> list[Form]:
+def _other_results(trace: ModuleTrace) -> list[Form]:
     """The logits come from the last layer, and any other result from its form."""
-    return [each.form for each in trace.results if isinstance(each, Result)][1:]
+    return [each.form for each in trace.results if isinstance(each, Returned)][1:]
 
 
-def _description(trace: Trace) -> Description:
+def _description(trace: ModuleTrace) -> NetworkDescription:
     return trace.steps.needed_for(name for form in _other_results(trace) for name in form.steps)
 
 
-class Converted(Model):
+class Converted(NetworkModel):
     """Follows a module's description with the parameters of `module`, its copy of that.
 
     One that `is_exact` does not even quantise the points, until it is `quantized`.
@@ -104,7 +104,7 @@ class Converted(Model):
     def __init__(
         self,
         module: nn.Module,
-        trace: Trace,
+        trace: ModuleTrace,
         approximation: Approximation,
         channels_first: bool,
         open_frames: bool,
@@ -118,18 +118,18 @@ class Converted(Model):
         self._linker = Linker(Searches(description, approximation, open_frames=open_frames))
         self.rounding = nn.ModuleList(
             _FoldedLayer(step, description, trace.steps.forms[step.name], module)
-            for step in description.all(Dense)
+            for step in description.all(LinearLayer)
         )
-        self._ranged: list[Attributes | Coordinates | Mean] = [
+        self._ranged: list[Attributes | CodedPositions | Mean] = [
             *description.all(Attributes),
-            *description.all(Coordinates),
+            *description.all(CodedPositions),
             *description.all(Mean),
         ]
         self.register_buffer("peaks", torch.zeros(sum(step.width for step in self._ranged)))
         self.rounding.to(weight.device)
         self.peaks: Tensor = self.peaks.to(weight.device)
 
-    def forward(self, shapes: Input) -> object:
+    def forward(self, shapes: ModelInput) -> object:
         """Given `Neighborhoods`, it gives the logits alone, as packed rows."""
         done = _ConvertedPass(self, self.neighborhoods(shapes))
         logits = done.run()[0]
@@ -138,8 +138,8 @@ class Converted(Model):
         frames = len(done.near.slots[SOURCE])
         values = [logits, *map(done.evaluation.mixed, self.others)]
 
-        def leaf(result: Result | Constant) -> object:
-            if isinstance(result, Constant):
+        def leaf(result: Returned | ReturnedConstant) -> object:
+            if isinstance(result, ReturnedConstant):
                 kept = result.value
                 return kept[[0] * frames] if isinstance(kept, Tensor) and result.per_frame else kept
             own = values.pop(0)
@@ -149,7 +149,7 @@ class Converted(Model):
 
         return _pytree.tree_unflatten(map(leaf, self.trace.results), self.trace.structure)
 
-    def neighborhoods(self, shapes: Input) -> Neighborhoods:
+    def neighborhoods(self, shapes: ModelInput) -> Neighborhoods:
         if isinstance(shapes, Neighborhoods):
             return shapes
         description, given = self._linker.searches.description, torch.as_tensor(shapes)
@@ -186,22 +186,24 @@ class Converted(Model):
         """Which of its channels count. A height must not get the coarse step of an unused x."""
         description = self._linker.searches.description
         readers = [each for each in description.all(Values) if step.name in each.reads]
-        if not isinstance(step, Coordinates) or not all(isinstance(r, Dense) for r in readers):
+        if not isinstance(step, CodedPositions) or not all(
+            isinstance(r, LinearLayer) for r in readers
+        ):
             return self.peaks.new_ones(step.width)
         forms = [*self.others, *(self.trace.steps.forms[reader.name] for reader in readers)]
         read = sum((form.channels_read(step.name, step.width) for form in forms), np.zeros(3, bool))
         return self.peaks.new_tensor(read)
 
-    def description(self) -> Description:
+    def description(self) -> NetworkDescription:
         plain, layers = self._linker.searches.description, self.layers()
-        ranged = Description(plain.points, plain.steps.values(), plain.logits)
+        ranged = NetworkDescription(plain.points, plain.steps.values(), plain.logits)
         resolution = float(self.approximation.resolution)
         peaks = self.peaks.clamp(min=_LEAST_PEAK).split([step.width for step in self._ranged])
         for step, peak in zip(self._ranged, peaks, strict=True):
             fitting = peak.cpu().double().numpy() / CODES[1]
             if isinstance(step, Attributes):
                 step = replace(step, steps=tuple(fitting.tolist()))
-            elif isinstance(step, Coordinates):
+            elif isinstance(step, CodedPositions):
                 shift = max(math.ceil(math.log2(fitting.max() / _SATURATION / resolution)), 0)
                 step = replace(step, step=resolution * 2**shift)
             else:
@@ -215,7 +217,7 @@ class Converted(Model):
 
 class _FoldedLayer(RoundedLayer):
     def __init__(
-        self, step: Dense, description: Description, form: Form, module: nn.Module
+        self, step: LinearLayer, description: NetworkDescription, form: Form, module: nn.Module
     ) -> None:
         widths = [description.values(name).width for name in step.inputs]
         super().__init__(sum(widths), step.slope, step.name == description.logits)
@@ -239,7 +241,7 @@ class _ConvertedPass(FloatPass):
         else:
             self._points[SOURCE] = self.near.points[:, :3] / float(model.approximation.resolution)
 
-    def dense(self, step: Dense, inputs: list[Tensor]) -> Tensor:
+    def dense(self, step: LinearLayer, inputs: list[Tensor]) -> Tensor:
         if self._quantized:
             return self._layers[step.name].in_integers(
                 side_by_side(inputs), step.name in self.pooled

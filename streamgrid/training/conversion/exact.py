@@ -6,12 +6,18 @@ import torch
 from torch import Tensor
 
 from streamgrid.training.functional import ball_query, farthest_point_sample, group, knn
-from streamgrid.training.network.description import SOURCE, Blend, Description, Sample, Search
+from streamgrid.training.network.description import (
+    SOURCE,
+    Blend,
+    NeighborSearch,
+    NetworkDescription,
+    Sampling,
+)
 from streamgrid.training.network.neighborhoods import Neighborhoods
 from streamgrid.training.network.passes import kept_slots
 
 
-def exact_neighborhoods(description: Description, shapes: Tensor) -> Neighborhoods:
+def exact_neighborhoods(description: NetworkDescription, shapes: Tensor) -> Neighborhoods:
     """For (B, N, C) `shapes`. Nothing is quantised, so it has no `steps`."""
     points = {SOURCE: shapes[..., :3].detach()}
     found: dict[str, Tensor] = {}
@@ -23,10 +29,10 @@ def exact_neighborhoods(description: Description, shapes: Tensor) -> Neighborhoo
         found[name], lists[name] = indices, rows.masked_fill(indices < 0, -1).flatten(0, 1)
 
     for step in description.steps.values():
-        if isinstance(step, Sample):
+        if isinstance(step, Sampling):
             add(step.name, farthest_point_sample(points[step.of], step.count), points[step.of])
             points[step.name] = group(points[step.of], found[step.name])
-        elif isinstance(step, Search) and step.among is None:
+        elif isinstance(step, NeighborSearch) and step.among is None:
             listed = _listed(step, points[step.references], points[step.queries])
             add(step.name, kept_slots(listed, step), points[step.references])
         elif isinstance(step, Blend) and (search := description.search(step.search)):
@@ -41,7 +47,7 @@ def exact_neighborhoods(description: Description, shapes: Tensor) -> Neighborhoo
     return Neighborhoods(slots[SOURCE][:0], shapes.flatten(0, 1), slots, frames, lists)
 
 
-def _listed(search: Search, references: Tensor, queries: Tensor) -> Tensor:
+def _listed(search: NeighborSearch, references: Tensor, queries: Tensor) -> Tensor:
     if search.radius is None:
         return knn(references, search.depth, queries=queries, pad="empty")
     select = "first" if search.first else "nearest"

@@ -20,14 +20,14 @@ from torch.nn import functional
 class Form:
     """The sum of `bias`, and of each source's channels times its block of (outputs, channels).
 
-    A source is a step's name, or a `Call` on another form.
+    A source is a step's name, or a `AffineCall` on another form.
     """
 
-    blocks: Mapping[str | Call, np.ndarray]
+    blocks: Mapping[str | AffineCall, np.ndarray]
     bias: np.ndarray
 
     @classmethod
-    def of(cls, source: str | Call, width: int) -> Form:
+    def of(cls, source: str | AffineCall, width: int) -> Form:
         return cls({source: np.eye(width, dtype=np.float32)}, np.zeros(width, np.float32))
 
     @classmethod
@@ -47,7 +47,7 @@ class Form:
         return len(self.bias)
 
     @cached_property
-    def whole(self) -> str | Call | None:
+    def whole(self) -> str | AffineCall | None:
         """Its one source, if it leaves that as it is."""
         (source, block), *others = self.blocks.items()
         return None if others or self.bias.any() or not _is_identity(block) else source
@@ -67,7 +67,7 @@ class Form:
         """Which of the `width` channels of `step` it may depend on."""
         read = self.blocks[step].any(0) if step in self.blocks else np.zeros(width, bool)
         for call in self.blocks:
-            if isinstance(call, Call) and step in call.given.steps:
+            if isinstance(call, AffineCall) and step in call.given.steps:
                 read = read | call.given.channels_read(step, width)
         return read
 
@@ -101,7 +101,7 @@ class Form:
         return sum(parts, Form({}, self.bias))
 
 
-def _without_zeros(blocks: Mapping[str | Call, np.ndarray], bias: np.ndarray) -> Form:
+def _without_zeros(blocks: Mapping[str | AffineCall, np.ndarray], bias: np.ndarray) -> Form:
     return Form({source: block for source, block in blocks.items() if block.any()}, bias)
 
 
@@ -128,7 +128,7 @@ class Held:
 
 
 @dataclass(frozen=True, eq=False)
-class Call:
+class AffineCall:
     """An operation on the form `given`, which is affine when the module is evaluating."""
 
     given: Form
@@ -138,7 +138,7 @@ class Call:
 
 
 @dataclass(frozen=True, eq=False)
-class Product(Call):
+class Product(AffineCall):
     weight: Held
     bias: Held | None
     transposed: bool = False
@@ -152,7 +152,7 @@ class Product(Call):
 
 
 @dataclass(frozen=True, eq=False)
-class Norm(Call):
+class Norm(AffineCall):
     """The batch norm layer at `path`."""
 
     path: str
@@ -172,7 +172,7 @@ class Norm(Call):
 
 
 @dataclass(frozen=True, eq=False)
-class Elementwise(Call):
+class Elementwise(AffineCall):
     """Multiplies or adds to each channel the element of `held` that `places` gives."""
 
     held: Held
@@ -188,7 +188,7 @@ class Elementwise(Call):
 
 
 @dataclass(frozen=True, eq=False)
-class Dropped(Call):
+class Dropped(AffineCall):
     rate: float
 
     def __call__(self, evaluation: Evaluation) -> Tensor:
@@ -211,7 +211,7 @@ class Evaluation:
         ),
     ) -> None:
         self.module, self.training, self._values, self._spread = module, training, values, spread
-        self._called: dict[Call, Tensor] = {}
+        self._called: dict[AffineCall, Tensor] = {}
 
     def mixed(self, form: Form, weight: Tensor | None = None) -> Tensor:
         """The form's values, or their product with `weight`, which is done before any repeat."""
@@ -235,7 +235,7 @@ class Evaluation:
             )
         return sum(terms[1:], terms[0])
 
-    def _source(self, source: str | Call) -> Tensor:
+    def _source(self, source: str | AffineCall) -> Tensor:
         if isinstance(source, str):
             return self._values[source]
         if source not in self._called:

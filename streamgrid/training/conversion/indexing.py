@@ -12,7 +12,7 @@ from streamgrid.training.conversion.forms import Form
 from streamgrid.training.conversion.operations import Handler
 from streamgrid.training.conversion.steps import Steps, Unconvertible
 from streamgrid.training.conversion.tags import FRAMES, Distances, Indices, Tags
-from streamgrid.training.network.description import BLENDED, Sample, Search
+from streamgrid.training.network.description import BLENDED, NeighborSearch, Sampling
 
 
 class Indexing:
@@ -37,7 +37,7 @@ class Indexing:
         level = self._level(points)
         if count > self._steps.count(level):
             raise Unconvertible(f"it asks for {count} of only {self._steps.count(level)} points")
-        name = self._steps.add(Sample("sample", level, count))
+        name = self._steps.add(Sampling("sample", level, count))
         return self._tags.made(Indices(name), name, self._tags.every(name))
 
     def search(
@@ -55,27 +55,31 @@ class Indexing:
             return self.feature_knn(points, queries, k)
         asking = self._level(points if queries is None else queries)
         kind, first = "ball" if radius else "knn", select == "first"
-        return self._lists(Search(kind, asking, self._level(points), k, radius, first))
+        return self._lists(NeighborSearch(kind, asking, self._level(points), k, radius, first))
 
     def feature_knn(self, points: Tensor, queries: Tensor | None, k: int) -> Tensor:
         form = self._frames(points)
         if queries is not None and self._frames(queries).key != form.key:
             raise Unconvertible("among features, the points must be their own queries")
         rows = self._steps.rows_of(form.steps)
-        return self._lists(Search("knn", rows, rows, k, among=self._steps.features(form)))
+        return self._lists(NeighborSearch("knn", rows, rows, k, among=self._steps.features(form)))
 
     def three_nn(self, points: Tensor, queries: Tensor) -> tuple[Tensor, Tensor]:
-        indices = self._lists(Search("knn", self._level(queries), self._level(points), BLENDED))
+        indices = self._lists(
+            NeighborSearch("knn", self._level(queries), self._level(points), BLENDED)
+        )
         found = self._tags.read(indices)
         return self._tags.made(Distances(found.rows, found.rows), found.rows, found.places), indices
 
     def group(self, values: Tensor, indices: Tensor) -> Tensor:
         form, found = self._frames(values), self._tags.read(self._of_own_search(indices), ())
         step = self._steps.steps.get(found.rows)
-        if not isinstance(found.meaning, Indices) or not isinstance(step, Sample | Search):
+        if not isinstance(found.meaning, Indices) or not isinstance(
+            step, Sampling | NeighborSearch
+        ):
             raise Unconvertible("its indices must be those of a sample or a search, as they are")
         frames = found.places.reshape(FRAMES, -1) // self._steps.count(found.rows)
-        searched = step.of if isinstance(step, Sample) else step.references
+        searched = step.of if isinstance(step, Sampling) else step.references
         if self._steps.rows_of(form.steps) != searched or (np.arange(FRAMES) != frames.T).any():
             raise Unconvertible("its values do not belong to the points that its indices are of")
         gathered = self._steps.gathered(form, found.rows)
@@ -96,7 +100,7 @@ class Indexing:
         name = self._steps.add(sliced)
         return self._tags.made(Indices(name), name, queries * len(kept) + kept.searchsorted(slots))
 
-    def _lists(self, search: Search) -> Tensor:
+    def _lists(self, search: NeighborSearch) -> Tensor:
         if search.k > MAX_K:
             raise Unconvertible(f"a list holds at most {MAX_K} neighbours")
         name = self._steps.add(search)

@@ -11,14 +11,14 @@ import torch
 from torch import Tensor
 
 from streamgrid.training.conversion.forms import Elementwise, Form, Norm, Product
-from streamgrid.training.conversion.state import State
+from streamgrid.training.conversion.state import ModuleState
 from streamgrid.training.conversion.steps import Steps, Unconvertible
 from streamgrid.training.conversion.tags import (
     Distances,
     Meaning,
     Softmax,
+    TaggedTensor,
     Tags,
-    Traced,
     Weighted,
     Winners,
     channel_axes,
@@ -38,14 +38,14 @@ _ALIASES = {
     "clip": "clamp",
     "mm": "matmul",
 }
-Operand = Tensor | float
+TensorOrNumber = Tensor | float
 Handler = Callable[..., Tensor | tuple[Tensor, ...]]
 
 
 class Operations:
     """Its methods take an operator's arguments in the order of its schema."""
 
-    def __init__(self, steps: Steps, tags: Tags, state: State) -> None:
+    def __init__(self, steps: Steps, tags: Tags, state: ModuleState) -> None:
         self._steps, self._tags, self._state = steps, tags, state
 
     def by_name(self) -> dict[str, Handler]:
@@ -148,7 +148,7 @@ class Operations:
         given = self._tags.read(x)
         return self._like(given, self._steps.dropped(given.form, rate), x.shape) if rate else x
 
-    def add(self, a: Operand, b: Operand, alpha: float = 1.0) -> Tensor:
+    def add(self, a: TensorOrNumber, b: TensorOrNumber, alpha: float = 1.0) -> Tensor:
         if isinstance(a, Tensor) and isinstance(b, Tensor) and is_tagged(a) and is_tagged(b):
             first, second, both, shape = self._pair(a, b)
             total = self._steps.with_offsets(first.form + second.form.scaled(alpha))
@@ -161,7 +161,7 @@ class Operations:
             return self.multiply(self.add(self.multiply(a, 1 / alpha), b), alpha)
         return self._with_constant(a, b, multiplies=False)
 
-    def multiply(self, a: Operand, b: Operand) -> Tensor:
+    def multiply(self, a: TensorOrNumber, b: TensorOrNumber) -> Tensor:
         a, b = (a, b) if is_tagged(a) else (b, a)
         assert isinstance(a, Tensor)
         if not isinstance(b, Tensor) or not is_tagged(b):
@@ -178,7 +178,7 @@ class Operations:
             )
         return self._like(both, Weighted(first.form, round(-weights.power)), shape)
 
-    def divide(self, a: Operand, b: Operand, rounding: str | None = None) -> Tensor:
+    def divide(self, a: TensorOrNumber, b: TensorOrNumber, rounding: str | None = None) -> Tensor:
         if rounding is None and not is_tagged(b):
             return self.multiply(a, 1 / (self._state.constant(b) if isinstance(b, Tensor) else b))
         if isinstance(a, Tensor) and isinstance(b, Tensor) and (parts := self._distances(a)):
@@ -213,7 +213,7 @@ class Operations:
         form, (rows, places) = given.form, self._groups(given, axes)
         while self._steps.rows_of(form.steps) != rows:
             form = self._steps.pooled(form, kind)
-        pooled = self._like(Traced(form, rows, places, given.channels), form, x.shape)
+        pooled = self._like(TaggedTensor(form, rows, places, given.channels), form, x.shape)
         return pooled if keep else pooled.squeeze(tuple(axes or ()))
 
     def sum(
@@ -232,7 +232,7 @@ class Operations:
             meaning = self._steps.blended(meaning.form, search, meaning.power)
         else:
             meaning = replace(meaning, rows=rows)
-        total = self._like(Traced(meaning, rows, places, given.channels), meaning, x.shape)
+        total = self._like(TaggedTensor(meaning, rows, places, given.channels), meaning, x.shape)
         return total if keep else total.squeeze(tuple(axes or ()))
 
     def window_pool(
@@ -273,7 +273,7 @@ class Operations:
         given = self._tags.read(x, (axis,))
         return self._like(given, Softmax(given.form, log), x.shape)
 
-    def _like(self, given: Traced, meaning: Meaning, shape: Sequence[int]) -> Tensor:
+    def _like(self, given: TaggedTensor, meaning: Meaning, shape: Sequence[int]) -> Tensor:
         """A tensor of `meaning` with the rows of `given`, and the channels of `shape`."""
         channels = numbered_channels(tuple(shape), given.channels)
         if isinstance(meaning, Distances):
@@ -287,7 +287,9 @@ class Operations:
         meaning = self._tags.read(x).meaning if is_tagged(x) else None
         return meaning if isinstance(meaning, Distances) else None
 
-    def _pair(self, a: Tensor, b: Tensor) -> tuple[Traced, Traced, Traced, Sequence[int]]:
+    def _pair(
+        self, a: Tensor, b: Tensor
+    ) -> tuple[TaggedTensor, TaggedTensor, TaggedTensor, Sequence[int]]:
         """Two operands that meet element by element, the one with more rows, and their shape."""
         a, b = torch.broadcast_tensors(a, b)
         axes = channel_axes(a, b)
@@ -298,7 +300,7 @@ class Operations:
             raise Unconvertible("it joins values that belong to different points")
         return first, second, fine, a.shape
 
-    def _with_constant(self, x: Tensor, other: Operand, multiplies: bool) -> Tensor:
+    def _with_constant(self, x: Tensor, other: TensorOrNumber, multiplies: bool) -> Tensor:
         """With a number or a tensor that does not depend on the input, one for each channel."""
         other = other if isinstance(other, Tensor) else torch.tensor(other)
         x = x.expand(torch.broadcast_shapes(x.shape, other.shape))
@@ -317,7 +319,7 @@ class Operations:
             raise Unconvertible("its constant differs from point to point, and may only by channel")
         return self._like(given, form, x.shape)
 
-    def _groups(self, given: Traced, axes: Sequence[int] | None) -> tuple[str, np.ndarray]:
+    def _groups(self, given: TaggedTensor, axes: Sequence[int] | None) -> tuple[str, np.ndarray]:
         """The rows that are left once `axes` are pooled, and their places."""
         axes = [axis % given.places.ndim for axis in axes or ()]
         if axes and not set(axes) & set(given.channels):

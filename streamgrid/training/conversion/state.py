@@ -11,7 +11,7 @@ from streamgrid.training.conversion.forms import Held
 from streamgrid.training.conversion.steps import Unconvertible
 
 
-class State:
+class ModuleState:
     def __init__(self, module: nn.Module) -> None:
         tensors = chain(module.named_parameters(), module.named_buffers())
         self._held = {_storage(each): (name, each) for name, each in tensors if each.numel()}

@@ -9,23 +9,23 @@ import numpy as np
 
 from streamgrid.dataflow.operators.layer import MAX_CHANNELS
 from streamgrid.errors import InputError
-from streamgrid.training.conversion.forms import Call, Dropped, Form, Product
+from streamgrid.training.conversion.forms import AffineCall, Dropped, Form, Product
 from streamgrid.training.network.description import (
     FRAME,
     SOURCE,
     Attributes,
     Blend,
-    Coordinates,
-    Dense,
+    CodedPositions,
     Derived,
-    Description,
     Dropout,
-    Gather,
+    Gathering,
+    LinearLayer,
     Maximum,
     Mean,
-    Sample,
-    Search,
-    Step,
+    NeighborSearch,
+    NetworkDescription,
+    NetworkStep,
+    Sampling,
     Values,
 )
 
@@ -34,7 +34,7 @@ class Unconvertible(InputError):
     """Says why the operation that is being traced has no hardware, and what to use instead."""
 
 
-class Steps(Description):
+class Steps(NetworkDescription):
     """A description that grows. `forms` has what each of its layers computes."""
 
     def __init__(self, points: int) -> None:
@@ -42,7 +42,7 @@ class Steps(Description):
         self.forms: dict[str, Form] = {}
         self._known: dict[Hashable, str] = {}
 
-    def add(self, step: Step, key: Hashable = None) -> str:
+    def add(self, step: NetworkStep, key: Hashable = None) -> str:
         """Adds `step` under a name of its own that starts as its name does, unless it is there."""
         key = replace(step, name=""), key
         if key not in self._known:
@@ -53,16 +53,16 @@ class Steps(Description):
             self.steps[name], self._known[key] = replace(step, name=name), name
         return self._known[key]
 
-    def form(self, step: Step) -> Form:
+    def form(self, step: NetworkStep) -> Form:
         name = self.add(step)
         return Form.of(name, self.values(name).width)
 
     def count(self, rows: str) -> int:
         """How many of `rows` the module has in a frame."""
         step = self.steps.get(rows)
-        if isinstance(step, Search):
+        if isinstance(step, NeighborSearch):
             return self.count(step.queries) * step.k
-        return step.count if isinstance(step, Sample) else self.points if rows == SOURCE else 1
+        return step.count if isinstance(step, Sampling) else self.points if rows == SOURCE else 1
 
     def serving(self, rows: str) -> list[str]:
         """`rows`, and those that can be repeated to join them: their queries and the frame."""
@@ -86,13 +86,15 @@ class Steps(Description):
 
     def positions(self, rows: str, relative: bool = False) -> str:
         return self.add(
-            Coordinates(f"{rows}.{'offsets' if relative else 'positions'}", rows, 3, relative)
+            CodedPositions(f"{rows}.{'offsets' if relative else 'positions'}", rows, 3, relative)
         )
 
     def level(self, form: Form) -> str | None:
         """The source or the sample whose x, y and z `form` is, if it is just those."""
         step = self.steps.get(form.whole) if isinstance(form.whole, str) else None
-        return step.rows if isinstance(step, Coordinates) and not self.search(step.rows) else None
+        return (
+            step.rows if isinstance(step, CodedPositions) and not self.search(step.rows) else None
+        )
 
     def layer(self, form: Form, slope: float = 1.0, last: bool = False) -> str:
         """A layer that computes `form`, and then a ReLU of `slope`."""
@@ -100,7 +102,7 @@ class Steps(Description):
         if max(width, form.width) > MAX_CHANNELS:
             raise Unconvertible(f"a layer may have at most {MAX_CHANNELS:,} inputs and outputs")
         rows = self.rows_of(form.steps)
-        step = Dense(_weight_name(form) or "mix", rows, form.width, form.steps, slope)
+        step = LinearLayer(_weight_name(form) or "mix", rows, form.width, form.steps, slope)
         name = self.add(step, (form.key, last))
         self.forms[name] = form
         return name
@@ -120,9 +122,9 @@ class Steps(Description):
         def gather(step: Values) -> str:
             if step.rows == FRAME:
                 return step.name
-            if isinstance(step, Coordinates):
+            if isinstance(step, CodedPositions):
                 return self.positions(rows)
-            return self.add(Gather(f"{rows}.features", rows, step.width, step.name))
+            return self.add(Gathering(f"{rows}.features", rows, step.width, step.name))
 
         return self._through(form, form.is_fixed, gather)
 
@@ -140,13 +142,13 @@ class Steps(Description):
 
         return self._through(form, form.is_fixed and (kind is Mean or picks_channels), pool)
 
-    def blended(self, form: Form, search: Search, power: int) -> Form:
+    def blended(self, form: Form, search: NeighborSearch, power: int) -> Form:
         def blend(step: Values) -> str:
             if step.rows != search.name:
                 return step.name
-            if isinstance(step, Coordinates) and not step.relative:
+            if isinstance(step, CodedPositions) and not step.relative:
                 of = self.positions(search.references)
-            elif isinstance(step, Gather):
+            elif isinstance(step, Gathering):
                 of = step.of
             else:
                 raise Unconvertible("only the neighbours' own features can be weighted by distance")
@@ -157,7 +159,7 @@ class Steps(Description):
         return self._through(form, form.is_fixed, blend)
 
     def dropped(self, form: Form, rate: float) -> Form:
-        if not form.is_fixed or any(isinstance(self.steps[s], Coordinates) for s in form.steps):
+        if not form.is_fixed or any(isinstance(self.steps[s], CodedPositions) for s in form.steps):
             return Form.of(Dropped(form, rate), form.width)
 
         def drop(step: Values) -> str:
@@ -170,12 +172,12 @@ class Steps(Description):
         """Takes neighbours less their queries before either is rounded, which keeps more bits."""
         for name in form.steps:
             step = self.steps[name]
-            if not isinstance(step, Coordinates) or step.relative or name not in form.blocks:
+            if not isinstance(step, CodedPositions) or step.relative or name not in form.blocks:
                 continue
             if search := self.search(step.rows):
                 own, block = self.positions(search.queries), form.blocks[name]
                 paired = np.where(block == -form.blocks.get(own, 0 * block), block, 0)
-                change: dict[str | Call, np.ndarray] = {
+                change: dict[str | AffineCall, np.ndarray] = {
                     self.positions(step.rows, relative=True): paired,
                     name: -paired,
                     own: paired,
@@ -191,7 +193,7 @@ class Steps(Description):
 
 def _weight_name(form: Form) -> str | None:
     """The path of the last linear layer in `form`."""
-    for call in (source for source in form.blocks if isinstance(source, Call)):
+    for call in (source for source in form.blocks if isinstance(source, AffineCall)):
         if isinstance(call, Product):
             return call.weight.name.removesuffix(".weight")
         if name := _weight_name(call.given):

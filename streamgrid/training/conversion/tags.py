@@ -76,7 +76,7 @@ _NAMES = {
 
 
 @dataclass(frozen=True)
-class Traced:
+class TaggedTensor:
     """A tensor as what it means, and the row at each of its places.
 
     `places` has the tensor's axes, with size 1 along the `channels` axes.
@@ -149,7 +149,7 @@ class Tags:
         meaning = None if others or not number else self._meanings[number - 1]
         return meaning, (tags & _ROWS) >> _CHANNEL_BITS
 
-    def read(self, tensor: Tensor, channels: tuple[int, ...] | None = None) -> Traced:
+    def read(self, tensor: Tensor, channels: tuple[int, ...] | None = None) -> TaggedTensor:
         """What `tensor` means, given the axes of its `channels` or else finding them."""
         if not is_tagged(tensor):
             raise Unconvertible("it is given a constant in place of the input's values")
@@ -181,7 +181,7 @@ class Tags:
         meaning = _joined([(each, kinds[a:b] % _VALUE) for each, a, b in runs])
         shape = [1 if axis in channels else size for axis, size in enumerate(tensor.shape)]
         own = self.rows_of(meaning)
-        return Traced(meaning, own, self.serving(lead, rows, own).reshape(shape), channels)
+        return TaggedTensor(meaning, own, self.serving(lead, rows, own).reshape(shape), channels)
 
 
 def numbered_channels(shape: tuple[int, ...], channels: tuple[int, ...]) -> np.ndarray:

@@ -21,7 +21,7 @@ from streamgrid.errors import InputError
 from streamgrid.training.conversion.forms import Form
 from streamgrid.training.conversion.indexing import Indexing
 from streamgrid.training.conversion.operations import Operations
-from streamgrid.training.conversion.state import State
+from streamgrid.training.conversion.state import ModuleState
 from streamgrid.training.conversion.steps import Steps, Unconvertible
 from streamgrid.training.conversion.tags import FRAMES, Softmax, Tags, is_tagged, numbered_channels
 from streamgrid.training.network.description import FRAME, SOURCE, Attributes
@@ -74,7 +74,7 @@ _SUPPORTED = (
 
 
 @dataclass(frozen=True)
-class Result:
+class Returned:
     """A tensor that the module returns: `form`, perhaps under a softmax.
 
     A frame's part of it has the elements `places` of that frame's rows by channels. `shape` has -1
@@ -88,7 +88,7 @@ class Result:
 
 
 @dataclass(frozen=True)
-class Constant:
+class ReturnedConstant:
     """Something that the module returns whatever its input. A tensor may be one for each frame."""
 
     value: object
@@ -96,15 +96,15 @@ class Constant:
 
 
 @dataclass(frozen=True)
-class Trace:
-    """The module's `steps`, and the leaves of what it returns. The first `Result` is the logits."""
+class ModuleTrace:
+    """The module's `steps`, and the leaves of what it returns. The first tensor is the logits."""
 
     steps: Steps
-    results: list[Result | Constant]
+    results: list[Returned | ReturnedConstant]
     structure: _pytree.TreeSpec
 
 
-def traced(module: nn.Module, points: int, channels: int, channels_first: bool) -> Trace:
+def traced(module: nn.Module, points: int, channels: int, channels_first: bool) -> ModuleTrace:
     """`module` must be evaluating."""
     steps = Steps(points)
     tags, parts = Tags(steps), [Form.of(steps.positions(SOURCE), 3)]
@@ -116,20 +116,20 @@ def traced(module: nn.Module, points: int, channels: int, channels_first: bool) 
             Form.joined(parts), SOURCE, tags.every(SOURCE)[..., None], np.arange(channels)
         )
         given = given.transpose(1, 2).contiguous() if channels_first else given
-        with _Tracer(steps, tags, State(module)):
+        with _Tracer(steps, tags, ModuleState(module)):
             leaves, structure = _pytree.tree_flatten(module(given))
         with _refusing(f"what {type(module).__name__} returns"):
             results = [_result(steps, tags, leaf) for leaf in leaves]
-            logits = next((each for each in results if isinstance(each, Result)), None)
+            logits = next((each for each in results if isinstance(each, Returned)), None)
             if logits is None:
                 raise Unconvertible("it has no logits that come from the input")
             steps.logits = steps.layer(logits.form, last=True)
-    return Trace(steps, results, structure)
+    return ModuleTrace(steps, results, structure)
 
 
-def _result(steps: Steps, tags: Tags, leaf: object) -> Result | Constant:
+def _result(steps: Steps, tags: Tags, leaf: object) -> Returned | ReturnedConstant:
     if not isinstance(leaf, Tensor) or not is_tagged(leaf):
-        return Constant(leaf, isinstance(leaf, Tensor) and leaf.shape[:1] == (FRAMES,))
+        return ReturnedConstant(leaf, isinstance(leaf, Tensor) and leaf.shape[:1] == (FRAMES,))
     given = tags.read(leaf)
     softmax = given.meaning if isinstance(given.meaning, Softmax) else None
     form = softmax.form if softmax else given.form
@@ -139,12 +139,12 @@ def _result(steps: Steps, tags: Tags, leaf: object) -> Result | Constant:
     if len(leaf) % FRAMES == 0:
         first, second = places.reshape(FRAMES, -1)
         if (second - first == steps.count(given.rows) * form.width).all():
-            return Result(form, softmax.log if softmax else None, first, (-1, *leaf.shape[1:]))
+            return Returned(form, softmax.log if softmax else None, first, (-1, *leaf.shape[1:]))
     raise Unconvertible("its first axis must go through the frames")
 
 
 class _Tracer(TorchDispatchMode):
-    def __init__(self, steps: Steps, tags: Tags, state: State) -> None:
+    def __init__(self, steps: Steps, tags: Tags, state: ModuleState) -> None:
         super().__init__()
         self._state = state
         self._handlers = Operations(steps, tags, state).by_name() | Indexing(steps, tags).by_name()

@@ -39,18 +39,18 @@ from streamgrid.training.network.approximations import EXACT, settings_of
 from streamgrid.training.network.architecture import Architecture
 from streamgrid.training.network.exporting import export
 from streamgrid.training.network.integer import integer_answers
-from streamgrid.training.network.model import Model
+from streamgrid.training.network.model import NetworkModel
 from streamgrid.training.network.searches import Searches
 from streamgrid.training.network.stored import Labels, Network
 
-Folder = str | PathLike[str] | None
+ModelPath = str | PathLike[str] | None
 
 
 @dataclass(frozen=True)
 class Trained:
     """The torch model, its integers, and the content of `report.json`."""
 
-    model: Model
+    model: NetworkModel
     network: Network
     report: Report
 
@@ -58,7 +58,7 @@ class Trained:
 def train(
     task: str,
     data: Data = None,
-    output: Folder = None,
+    output: ModelPath = None,
     *,
     preset: str | Architecture | None = None,
     delayed: bool = False,
@@ -67,7 +67,7 @@ def train(
     weight_bits: int = WEIGHT_BITS,
     exact: bool = False,
     settings: Settings | None = None,
-    init: Folder = None,
+    init: ModelPath = None,
     epochs: int | None = None,
     batch_size: int | None = None,
     learning_rate: float | None = None,
@@ -135,7 +135,7 @@ def train(
         team.seed(int(seed))
         drawn = shapes.train.points[:, passes(shapes.train.points.shape[1], points)[0]]
         chosen, outputs = EXACT if exact else settings or {}, len(labels.names)
-        learner: Model
+        learner: NetworkModel
         if model is None:
             learner = pointnet(replace(architecture, points=points, outputs=outputs), chosen, drawn)
         else:
@@ -176,7 +176,7 @@ def train(
     return result
 
 
-def _take_over(model: Model, start: Mapping[str, Tensor], outputs: int) -> None:
+def _take_over(model: NetworkModel, start: Mapping[str, Tensor], outputs: int) -> None:
     if outputs != model.description().outputs:
         raise InputError(
             f"the --init model has {outputs} outputs, but the data set has "

@@ -24,7 +24,7 @@ from streamgrid.training.fit.processes import Processes
 from streamgrid.training.fit.recipe import Recipe
 from streamgrid.training.fit.weights import load_tensors, save_tensors
 from streamgrid.training.network.folder import json_text
-from streamgrid.training.network.model import Model
+from streamgrid.training.network.model import NetworkModel
 
 WEIGHT_DECAY = 0.05
 SMOOTHING = {"classify": 0.2, "segment": 0.0}
@@ -35,7 +35,9 @@ _SETTLING_BATCHES = 32
 class Trainer:
     """Random choices follow from the seed and the epoch, so a checkpoint needs no generator."""
 
-    def __init__(self, model: Model, shapes: Shapes, recipe: Recipe, team: Processes) -> None:
+    def __init__(
+        self, model: NetworkModel, shapes: Shapes, recipe: Recipe, team: Processes
+    ) -> None:
         self.model = model.to(team.device)
         self.shapes, self.recipe, self.team = shapes, recipe, team
         self.history: list[dict[str, float]] = []

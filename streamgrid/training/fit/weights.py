@@ -20,7 +20,7 @@ from streamgrid.report.stored import CHECKPOINT
 from streamgrid.training.conversion.converted import convert
 from streamgrid.training.fit.models import laid_out
 from streamgrid.training.network.folder import WEIGHTS, json_text
-from streamgrid.training.network.model import Model
+from streamgrid.training.network.model import NetworkModel
 from streamgrid.training.network.pointnet import PointNet2
 from streamgrid.training.network.searches import Searches
 
@@ -60,7 +60,7 @@ def load_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
     return tensors, head
 
 
-def save_model(model: Model, folder: Path) -> None:
+def save_model(model: NetworkModel, folder: Path) -> None:
     head = {
         "searches": model.linker().searches.to_json(),
         "quantized": model.quantized,
@@ -69,14 +69,14 @@ def save_model(model: Model, folder: Path) -> None:
     save_tensors(folder / WEIGHTS, model.state_dict(), head)
 
 
-def load_model(folder: str | PathLike[str], module: nn.Module | None = None) -> Model:
+def load_model(folder: str | PathLike[str], module: nn.Module | None = None) -> NetworkModel:
     """The model that `train` wrote, on the CPU and ready to evaluate.
 
     A folder holds no code, so one that was trained with `--model` needs such a `module` again.
     """
     tensors, head = stored_model(folder)
     searches = Searches.from_json(head["searches"])
-    model: Model
+    model: NetworkModel
     if searches.architecture:
         with torch.random.fork_rng(devices=[]):
             model = PointNet2(searches.architecture, searches.approximation)
@@ -97,7 +97,7 @@ def load_model(folder: str | PathLike[str], module: nn.Module | None = None) -> 
     return model.eval()
 
 
-def load_weights(model: Model, tensors: Mapping[str, Tensor]) -> None:
+def load_weights(model: NetworkModel, tensors: Mapping[str, Tensor]) -> None:
     try:
         model.load_state_dict(tensors)
     except RuntimeError as error:

@@ -13,15 +13,15 @@ from streamgrid.training.network.description import (
     FRAME,
     SOURCE,
     Blend,
-    Coordinates,
-    Dense,
-    Description,
+    CodedPositions,
     Excess,
-    Gather,
+    Gathering,
+    LinearLayer,
     Maximum,
-    Sample,
-    Search,
-    Step,
+    NeighborSearch,
+    NetworkDescription,
+    NetworkStep,
+    Sampling,
     Values,
 )
 from streamgrid.training.network.formats import POSITION_STEP, offset_step
@@ -29,7 +29,7 @@ from streamgrid.training.network.formats import POSITION_STEP, offset_step
 TASKS = ("classify", "segment")
 PRESETS = ("small", "standard")
 Widths = tuple[int, ...]
-Made = TypeVar("Made", bound=Step)
+Added = TypeVar("Added", bound=NetworkStep)
 
 
 @dataclass(frozen=True)
@@ -114,11 +114,13 @@ def check_task(task: str) -> None:
         raise InputError(f"task={task} is unknown. Use {' or '.join(TASKS)}.")
 
 
-def described(architecture: Architecture, levels: Sequence[Level] | None = None) -> Description:
+def described(
+    architecture: Architecture, levels: Sequence[Level] | None = None
+) -> NetworkDescription:
     """Its steps. `levels` may give other centres, radii and k than its own."""
-    steps: list[Step] = []
+    steps: list[NetworkStep] = []
 
-    def add(step: Made) -> Made:
+    def add(step: Added) -> Added:
         steps.append(step)
         return step
 
@@ -126,35 +128,35 @@ def described(architecture: Architecture, levels: Sequence[Level] | None = None)
         for i, width in enumerate(widths):
             slope = float(block == "head" and i == len(widths) - 1)
             names = tuple(each.name for each in inputs)
-            inputs = [add(Dense(f"{block}.{i}", rows, width, names, slope))]
+            inputs = [add(LinearLayer(f"{block}.{i}", rows, width, names, slope))]
         return inputs[0]
 
     def positions(block: str, rows: str) -> Values:
-        return add(Coordinates(f"{block}.positions", rows, 3, step=POSITION_STEP))
+        return add(CodedPositions(f"{block}.positions", rows, 3, step=POSITION_STEP))
 
     def delayed(name: str, centers: str, own: Values) -> Values:
-        near = add(Gather(f"{name}.features", name, own.width, own.name))
+        near = add(Gathering(f"{name}.features", name, own.width, own.name))
         most = add(Maximum(f"{name}.pool", centers, own.width, near.name))
-        center = add(Gather(f"{name}.centers", centers, own.width, own.name))
+        center = add(Gathering(f"{name}.centers", centers, own.width, own.name))
         return add(Excess(f"{name}.excess", centers, own.width, most.name, center.name))
 
     points = [SOURCE]
     features: list[Values] = []
     for i, level in enumerate(levels or architecture.levels):
         name, radius = f"levels.{i}", level.radius
-        points.append(add(Sample(f"{name}.sample", points[i], level.centers)).name)
-        add(Search(name, points[i + 1], points[i], level.k, radius))
+        points.append(add(Sampling(f"{name}.sample", points[i], level.centers)).name)
+        add(NeighborSearch(name, points[i + 1], points[i], level.k, radius))
         if architecture.delayed:
             given = [positions(name, points[i]), *features[-1:]]
             last = mlp(name, points[i], given, architecture.levels[i].widths)
             features.append(delayed(name, points[-1], last))
             continue
         inputs: list[Values] = [
-            add(Coordinates(f"{name}.offsets", name, 3, True, offset_step(radius), radius))
+            add(CodedPositions(f"{name}.offsets", name, 3, True, offset_step(radius), radius))
         ]
         if features:
             inputs.append(
-                add(Gather(f"{name}.features", name, features[-1].width, features[-1].name))
+                add(Gathering(f"{name}.features", name, features[-1].width, features[-1].name))
             )
         elif architecture.positions:
             inputs.append(positions(name, name))
@@ -170,14 +172,14 @@ def described(architecture: Architecture, levels: Sequence[Level] | None = None)
     if architecture.ups:
         count, skipped = len(features), [positions("ups", SOURCE), *features]
         for i in range(count):
-            add(Search(f"ups.{count - i}", points[i], points[i + 1], BLENDED))
+            add(NeighborSearch(f"ups.{count - i}", points[i], points[i + 1], BLENDED))
         for number, widths in enumerate(architecture.ups):
             name, own = f"ups.{number}", skipped[count - number]
             if number:
                 last = add(Blend(f"{name}.blend", own.rows, last.width, last.name, name))
             last = mlp(name, own.rows, [last, own], widths)
     logits = mlp("head", last.rows, [last], (*architecture.head, architecture.outputs))
-    return Description(architecture.points, steps, logits.name)
+    return NetworkDescription(architecture.points, steps, logits.name)
 
 
 def _widths(given: Widths) -> Widths:

@@ -8,14 +8,15 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from streamgrid.checks import whole
-from streamgrid.dataflow.operators.dense import MAX_MULTIPLIERS
+from streamgrid.dataflow.operators.dense import MAX_MULTIPLIERS, MAX_REUSE
 from streamgrid.dataflow.operators.tiling import MAX_ROWS
-from streamgrid.training.network.description import FRAME, Dense
+from streamgrid.training.network.description import FRAME, LinearLayer
 from streamgrid.training.network.searches import Searches
 
 FOLDINGS = ("balanced", "proportional")
-# Tokens that share each read of a weight.
+# Tokens that share each read of a weight. Reads of a large memory cost enough to repay the most.
 _REUSE = 4
+_MANY_WEIGHTS = 2**17
 # Each row has a requantiser, which shorter rows would not repay.
 _LEAST_COLUMNS = 8
 # A cycle of the period weighs as much as this many of latency.
@@ -41,7 +42,7 @@ def multiply_accumulates(searches: Searches) -> dict[str, int]:
     description = searches.description
     return {
         layer.name: searches.tokens(layer.rows) * description.input_width(layer) * layer.width
-        for layer in description.all(Dense)
+        for layer in description.all(LinearLayer)
     }
 
 
@@ -54,7 +55,7 @@ def pace(searches: Searches, multipliers: int | None, how: str) -> int | None:
 
 def foldings(searches: Searches, multipliers: int | None, how: str) -> dict[str, Folding]:
     """With None, each layer's multipliers are left to a target."""
-    layers, work = searches.description.all(Dense), multiply_accumulates(searches)
+    layers, work = searches.description.all(LinearLayer), multiply_accumulates(searches)
     chosen = dict.fromkeys(work, Folding())
     if multipliers is not None and how == "balanced":
         chosen = _balanced(searches, whole("multipliers", multipliers))
@@ -64,11 +65,14 @@ def foldings(searches: Searches, multipliers: int | None, how: str) -> dict[str,
             name: Folding(min(math.ceil(count * own / total), MAX_MULTIPLIERS))
             for name, own in work.items()
         }
-    reuse = _REUSE if how == "balanced" else 1
-    return {
-        each.name: chosen[each.name]._replace(reuse=math.gcd(reuse, searches.tokens(each.rows)))
-        for each in layers
-    }
+    if how != "balanced":
+        return chosen
+    return {each.name: chosen[each.name]._replace(reuse=_reuse(searches, each)) for each in layers}
+
+
+def _reuse(searches: Searches, layer: LinearLayer) -> int:
+    is_large = searches.description.input_width(layer) * layer.width >= _MANY_WEIGHTS
+    return math.gcd(MAX_REUSE if is_large else _REUSE, searches.tokens(layer.rows))
 
 
 def _balanced(searches: Searches, multipliers: int) -> dict[str, Folding]:
@@ -77,7 +81,9 @@ def _balanced(searches: Searches, multipliers: int) -> dict[str, Folding]:
     Those work one after another, so all their time is latency. The period is the one that takes a
     batch of frames through soonest.
     """
-    options = {layer.name: _options(searches, layer) for layer in searches.description.all(Dense)}
+    options = {
+        layer.name: _options(searches, layer) for layer in searches.description.all(LinearLayer)
+    }
 
     def within(cycles: int) -> dict[str, _Array]:
         return {name: next(o for o in own if o.cycles <= cycles) for name, own in options.items()}
@@ -87,7 +93,7 @@ def _balanced(searches: Searches, multipliers: int) -> dict[str, Folding]:
     place = bisect_left(
         times, True, key=lambda t: sum(o.multipliers for o in within(t).values()) <= multipliers
     )
-    head = [layer.name for layer in searches.description.all(Dense) if layer.rows == FRAME]
+    head = [layer.name for layer in searches.description.all(LinearLayer) if layer.rows == FRAME]
 
     def batch_cycles(chosen: Mapping[str, _Array]) -> int:
         period = max(array.cycles for array in chosen.values())
@@ -118,7 +124,7 @@ def _with_spare(
     return chosen
 
 
-def _options(searches: Searches, layer: Dense) -> list[_Array]:
+def _options(searches: Searches, layer: LinearLayer) -> list[_Array]:
     """The arrays that it can have, the least hardware first."""
     inputs, tokens = searches.description.input_width(layer), searches.tokens(layer.rows)
     heights, widths = (

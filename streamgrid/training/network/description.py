@@ -1,8 +1,8 @@
 """The one description of a network. Its scales, its passes in torch and its graph all follow it.
 
 It is a list of steps, each of which reads earlier ones by name. A step's `rows` name what it has
-one of: `SOURCE` for each point, a `Sample` for each pick, a `Search` for each slot of each list, or
-`FRAME` for the whole frame.
+one of: `SOURCE` for each point, a `Sampling` for each pick, a `NeighborSearch` for each slot of
+each list, or `FRAME` for the whole frame.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ BLENDED = 3
 
 
 @dataclass(frozen=True)
-class Sample:
+class Sampling:
     """`count` of the points `of`, each the farthest from those before it."""
 
     name: str
@@ -27,7 +27,7 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class Search:
+class NeighborSearch:
     """The `k` nearest references of each query, within `radius` if there is one.
 
     With `first` they are the first in the ball instead. With `among`, distances are between the
@@ -76,7 +76,7 @@ class Attributes(Values):
 
 
 @dataclass(frozen=True)
-class Coordinates(Values):
+class CodedPositions(Values):
     """Positions as signed bytes that count in `step`; if `relative`, less their query's.
 
     In floats they are measured in `unit`.
@@ -88,7 +88,7 @@ class Coordinates(Values):
 
 
 @dataclass(frozen=True)
-class Dense(Values):
+class LinearLayer(Values):
     """A linear layer on `inputs` side by side, and then a ReLU with `slope` below zero.
 
     An input with fewer rows is repeated, as a query's features are for each of its neighbours.
@@ -115,7 +115,7 @@ class Derived(Values):
 
 
 @dataclass(frozen=True)
-class Gather(Derived):
+class Gathering(Derived):
     """The values at each pick of a sample, or at each neighbour that a search found."""
 
 
@@ -157,13 +157,13 @@ class Dropout(Derived):
     rate: float
 
 
-Step = (
-    Sample
-    | Search
+NetworkStep = (
+    Sampling
+    | NeighborSearch
     | Attributes
-    | Coordinates
-    | Dense
-    | Gather
+    | CodedPositions
+    | LinearLayer
+    | Gathering
     | Maximum
     | Mean
     | Blend
@@ -171,17 +171,25 @@ Step = (
     | Dropout
 )
 Kind = TypeVar("Kind")
+# What a file calls each kind of step.
+_STORED_AS = {kind: kind.__name__ for kind in get_args(NetworkStep)} | {
+    Sampling: "Sample",
+    NeighborSearch: "Search",
+    CodedPositions: "Coordinates",
+    LinearLayer: "Dense",
+    Gathering: "Gather",
+}
 
 
-class Description:
+class NetworkDescription:
     """The `steps` from frames of `points` points to the layer that gives the `logits`."""
 
-    def __init__(self, points: int, steps: Iterable[Step], logits: str) -> None:
+    def __init__(self, points: int, steps: Iterable[NetworkStep], logits: str) -> None:
         self.points, self.logits = points, logits
         self.steps = {step.name: step for step in steps}
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Description) and vars(self) == vars(other)
+        return isinstance(other, NetworkDescription) and vars(self) == vars(other)
 
     def all(self, kind: type[Kind]) -> list[Kind]:
         return [step for step in self.steps.values() if isinstance(step, kind)]
@@ -191,12 +199,12 @@ class Description:
         assert isinstance(step, Values)
         return step
 
-    def search(self, rows: str) -> Search | None:
+    def search(self, rows: str) -> NeighborSearch | None:
         """The search whose neighbours `rows` are, if they are any."""
         step = self.steps.get(rows)
-        return step if isinstance(step, Search) else None
+        return step if isinstance(step, NeighborSearch) else None
 
-    def input_width(self, layer: Dense) -> int:
+    def input_width(self, layer: LinearLayer) -> int:
         return sum(self.values(name).width for name in layer.inputs)
 
     @property
@@ -217,7 +225,7 @@ class Description:
         """Whether nothing is pooled over the frame, so that a frame may have any length."""
         return all(step.rows != FRAME for step in self.all(Values))
 
-    def scales(self, step_of: Callable[[Dense], float]) -> dict[str, list[float]]:
+    def scales(self, step_of: Callable[[LinearLayer], float]) -> dict[str, list[float]]:
         """What one count of each channel stands for, given that of each layer's output."""
         scales: dict[str, list[float]] = {}
         for step in self.all(Values):
@@ -226,30 +234,32 @@ class Description:
                 scales[step.name] = [scale / 2**finer for scale in scales[step.of]]
             elif isinstance(step, Attributes):
                 scales[step.name] = list(step.steps)
-            elif isinstance(step, Coordinates):
+            elif isinstance(step, CodedPositions):
                 scales[step.name] = [step.step / step.unit] * step.width
-            elif isinstance(step, Dense):
+            elif isinstance(step, LinearLayer):
                 scales[step.name] = [step_of(step)] * step.width
         return scales
 
-    def needed_for(self, names: Iterable[str]) -> Description:
+    def needed_for(self, names: Iterable[str]) -> NetworkDescription:
         """Without the steps that neither the logits nor `names` depend on."""
         needed = {self.logits, *names, *(step.name for step in self.all(Attributes))}
         for step in reversed(self.steps.values()):
             if step.name in needed:
                 needed |= _needs(step)
         kept = [step for step in self.steps.values() if step.name in needed]
-        return Description(self.points, kept, self.logits)
+        return NetworkDescription(self.points, kept, self.logits)
 
     def to_json(self) -> dict[str, object]:
-        steps = [{"kind": type(step).__name__, **asdict(step)} for step in self.steps.values()]
+        steps = [{"kind": _STORED_AS[type(step)], **asdict(step)} for step in self.steps.values()]
         return {"points": self.points, "steps": steps, "logits": self.logits}
 
     @classmethod
-    def from_json(cls, points: int, steps: list[Mapping[str, object]], logits: str) -> Description:
-        kinds = {kind.__name__: kind for kind in get_args(Step)}
+    def from_json(
+        cls, points: int, steps: list[Mapping[str, object]], logits: str
+    ) -> NetworkDescription:
+        kinds = {name: kind for kind, name in _STORED_AS.items()}
 
-        def step(stored: Mapping[str, object]) -> Step:
+        def step(stored: Mapping[str, object]) -> NetworkStep:
             given = {n: tuple(v) if isinstance(v, list) else v for n, v in stored.items()}
             return kinds[given.pop("kind")](**given)
 
@@ -261,9 +271,9 @@ class Description:
         return description
 
 
-def _needs(step: Step) -> set[str]:
-    if isinstance(step, Sample):
+def _needs(step: NetworkStep) -> set[str]:
+    if isinstance(step, Sampling):
         return {step.of}
-    if isinstance(step, Search):
+    if isinstance(step, NeighborSearch):
         return {step.queries, step.references, step.among or step.queries}
     return {step.rows, *step.reads, step.search if isinstance(step, Blend) else step.rows}

@@ -22,20 +22,20 @@ from streamgrid.training.network.description import (
     SOURCE,
     Attributes,
     Blend,
-    Coordinates,
-    Dense,
+    CodedPositions,
     Derived,
     Excess,
-    Gather,
+    Gathering,
+    LinearLayer,
     Maximum,
     Mean,
-    Search,
+    NeighborSearch,
     Values,
 )
 from streamgrid.training.network.formats import (
     CODES,
     MEAN_FRACTION,
-    Integers,
+    LayerIntegers,
     coded,
     output_format,
 )
@@ -45,7 +45,7 @@ from streamgrid.training.network.searches import IndexStreams, Searches, in_slot
 
 def network_graph(
     searches: Searches,
-    blocks: Mapping[str, Integers],
+    blocks: Mapping[str, LayerIntegers],
     multipliers: int | None,
     folding: str,
     load: bool,
@@ -73,7 +73,7 @@ class _Design(dict[str, Stream]):
         self,
         searches: Searches,
         index: IndexStreams,
-        blocks: Mapping[str, Integers],
+        blocks: Mapping[str, LayerIntegers],
         foldings: Mapping[str, Folding],
         load: bool,
     ) -> None:
@@ -102,11 +102,11 @@ class _Design(dict[str, Stream]):
         match step:
             case Attributes():
                 return self._index[SOURCE][FEATURES]
-            case Coordinates():
+            case CodedPositions():
                 return self._coordinates(step)
-            case Dense():
+            case LinearLayer():
                 return self._dense(step)
-            case Gather():
+            case Gathering():
                 return self._gather(step)
             case Maximum():
                 return self[step.of].reduce("max", self._run(step), name=step.name)
@@ -124,7 +124,7 @@ class _Design(dict[str, Stream]):
         search = self._description.search(self._description.values(step.of).rows)
         return search.k if search else FRAME
 
-    def _coordinates(self, step: Coordinates) -> Stream:
+    def _coordinates(self, step: CodedPositions) -> Stream:
         resolution = float(self._searches.approximation.resolution)
         search = self._description.search(step.rows)
         points = (self._neighbours(search) if search else self._index[step.rows])[XYZ]
@@ -138,7 +138,7 @@ class _Design(dict[str, Stream]):
             return points.map(code, queries.broadcast(), name=step.name)
         return points.map(code, name=step.name)
 
-    def _dense(self, step: Dense) -> Stream:
+    def _dense(self, step: LinearLayer) -> Stream:
         streams = [self._for(step.rows, name) for name in step.inputs]
         own = [self._description.values(name).rows == step.rows for name in step.inputs]
         inputs = [
@@ -159,34 +159,34 @@ class _Design(dict[str, Stream]):
             name=step.name,
         )
 
-    def _gather(self, step: Gather) -> Stream:
+    def _gather(self, step: Gathering) -> Stream:
         search = self._description.search(step.rows)
         if search and self._searches.gathers_whole_points:
             return self._neighbours(search)[FEATURES]
         indices = self._slots(search) if search else self._index[step.rows].index
         return gather(indices, self._for(step.rows, step.of), name=step.name)
 
-    def _neighbours(self, search: Search) -> Stream:
+    def _neighbours(self, search: NeighborSearch) -> Stream:
         """Their positions, and with `gathers_whole_points` their features too."""
         name = f"{search.name}.gather"
         if name not in self:
             points = self._index.at(search.references, search.name)
             for step in (
-                self._description.all(Gather) if self._searches.gathers_whole_points else ()
+                self._description.all(Gathering) if self._searches.gathers_whole_points else ()
             ):
                 if step.rows == search.name:
                     points = points.map(_with_features, self[step.of], name=f"{search.name}.points")
             self[name] = gather(self._slots(search), points, name=name)
         return self[name]
 
-    def _slots(self, search: Search) -> Stream:
+    def _slots(self, search: NeighborSearch) -> Stream:
         """An index for each slot of its lists, which all its gathers share."""
         name = f"{search.name}.gather.slots"
         if name not in self:
             self[name] = Unroll(unshuffled(self._lists(search)), name).output
         return self[name]
 
-    def _lists(self, search: Search) -> Stream:
+    def _lists(self, search: NeighborSearch) -> Stream:
         if search.among is None:
             lists = self._index[search.name].index
         else:

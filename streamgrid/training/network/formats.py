@@ -25,7 +25,7 @@ MEAN_FRACTION = 24
 MOST_FINER = 8
 
 
-class Integers(NamedTuple):
+class LayerIntegers(NamedTuple):
     """One layer, as `streamgrid.dense` takes it."""
 
     weights: np.ndarray

@@ -10,7 +10,13 @@ from torch import Tensor
 
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.dataflow.operators.rounding import requantise, rounded_shift
-from streamgrid.training.network.description import Attributes, Blend, Coordinates, Dense, Mean
+from streamgrid.training.network.description import (
+    Attributes,
+    Blend,
+    CodedPositions,
+    LinearLayer,
+    Mean,
+)
 from streamgrid.training.network.formats import CODES, coded, coded_attributes, output_format
 from streamgrid.training.network.neighborhoods import Linker, Neighborhoods
 from streamgrid.training.network.passes import Pass, on_device, side_by_side
@@ -58,12 +64,12 @@ class _IntegerPass(Pass):
             coded_attributes(given.cpu().numpy(), step.steps), device=given.device
         )
 
-    def coordinates(self, step: Coordinates, steps: Tensor) -> Tensor:
+    def coordinates(self, step: CodedPositions, steps: Tensor) -> Tensor:
         return coded(
             steps.long(), float(self._network.searches.approximation.resolution), step.step
         )
 
-    def dense(self, step: Dense, inputs: list[Tensor]) -> Tensor:
+    def dense(self, step: LinearLayer, inputs: list[Tensor]) -> Tensor:
         values, layer = side_by_side(inputs), self._network.blocks[step.name]
         weights, bias, multiplier, shift = (
             torch.tensor(p, device=values.device) for p in layer[:4]

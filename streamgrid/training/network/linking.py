@@ -11,9 +11,9 @@ from streamgrid.training.network.description import (
     BLENDED,
     SOURCE,
     Blend,
-    Description,
-    Sample,
-    Search,
+    NeighborSearch,
+    NetworkDescription,
+    Sampling,
 )
 from streamgrid.training.network.neighborhoods import Linker, Neighborhoods
 from streamgrid.training.network.searches import Searches
@@ -25,11 +25,11 @@ def linker_from(searches: str) -> Linker:
     return Linker(Searches.from_json(ast.literal_eval(searches)))
 
 
-def linked(shapes: CloudTensors, searches: str, description: Description) -> Neighborhoods:
+def linked(shapes: CloudTensors, searches: str, description: NetworkDescription) -> Neighborhoods:
     """What `linker_from(searches)` gives for the frames of `shapes`, as tensors."""
     steps, *parts = _neighborhoods(*shapes, searches)
-    levels = [SOURCE, *(step.name for step in description.all(Sample))]
-    listed = [*levels[1:], *(step.name for step in description.all(Search))]
+    levels = [SOURCE, *(step.name for step in description.all(Sampling))]
+    listed = [*levels[1:], *(step.name for step in description.all(NeighborSearch))]
     listed += [step.name for step in description.all(Blend)]
     slots, frames, lists = (
         {name: parts.pop(0) for name in names} for names in (levels, levels, listed)
@@ -58,13 +58,13 @@ def _fake(
     chosen = linker_from(searches).searches
     description, frames = chosen.description, frame_count(CloudTensors(points, batch, offsets))
     picks = {
-        s.name: torch.library.get_ctx().new_dynamic_size(min=1) for s in description.all(Sample)
+        s.name: torch.library.get_ctx().new_dynamic_size(min=1) for s in description.all(Sampling)
     }
     counts: dict[str, int | torch.SymInt] = {SOURCE: points.numel() // 3, **picks}
     return [
         empty(counts[SOURCE], 3, dtype=torch.int32),
         *(empty(frames, chosen.tokens(level)) for level in counts),
         *(empty(count) for count in (*counts.values(), *picks.values())),
-        *(empty(counts[search.queries], search.k) for search in description.all(Search)),
+        *(empty(counts[search.queries], search.k) for search in description.all(NeighborSearch)),
         *(empty(counts[blend.rows], BLENDED) for blend in description.all(Blend)),
     ]

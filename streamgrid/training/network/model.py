@@ -21,12 +21,12 @@ from streamgrid.training.gathering import snapped
 from streamgrid.training.network.description import (
     Attributes,
     Blend,
-    Coordinates,
-    Dense,
-    Description,
+    CodedPositions,
     Dropout,
+    LinearLayer,
     Mean,
-    Search,
+    NeighborSearch,
+    NetworkDescription,
 )
 from streamgrid.training.network.formats import CODES
 from streamgrid.training.network.neighborhoods import Linker, Neighborhoods
@@ -36,10 +36,10 @@ from streamgrid.training.network.searches import Searches
 # A scan has stray returns, such as reflections far below the road, which must not set a range.
 _STRAYS = 0.002
 
-Input = Neighborhoods | PointCloud | Tensor | np.ndarray
+ModelInput = Neighborhoods | PointCloud | Tensor | np.ndarray
 
 
-class Model(nn.Module):
+class NetworkModel(nn.Module):
     """What `PointNet2` and a converted module share. `quantized` says whether it rounds."""
 
     approximation: Approximation
@@ -57,11 +57,11 @@ class Model(nn.Module):
         """Each layer that the hardware has, by its name."""
         raise NotImplementedError
 
-    def description(self) -> Description:
+    def description(self) -> NetworkDescription:
         """Its steps, with the ranges that it has."""
         raise NotImplementedError
 
-    def neighborhoods(self, shapes: Input) -> Neighborhoods:
+    def neighborhoods(self, shapes: ModelInput) -> Neighborhoods:
         """The index work for what `forward` takes."""
         raise NotImplementedError
 
@@ -83,7 +83,7 @@ class Model(nn.Module):
 
     @torch.no_grad()
     def quantize(
-        self, batches: Iterable[Input], weight_bits: int | Mapping[str, int] = WEIGHT_BITS
+        self, batches: Iterable[ModelInput], weight_bits: int | Mapping[str, int] = WEIGHT_BITS
     ) -> None:
         """Fixes each layer's range from `batches`, and from now on rounds as 8 bits do.
 
@@ -110,7 +110,7 @@ class Model(nn.Module):
         self.calibrate(peaks)
         description = self.description()
         scales = description.scales(lambda step: float(layers[step.name].step))
-        for step in description.all(Dense):
+        for step in description.all(LinearLayer):
             steps = [scale for name in step.inputs for scale in scales[name]]
             layers[step.name].input_steps.copy_(torch.tensor(steps))
         self.set_quantized(True)
@@ -118,7 +118,7 @@ class Model(nn.Module):
     def set_quantized(self, quantized: bool) -> None:
         """Switches rounding on or off, with the ranges that the model has."""
         for module in self.modules():
-            if isinstance(module, RoundedLayer | Model):
+            if isinstance(module, RoundedLayer | NetworkModel):
                 module.quantized = quantized
 
     def weight_bits(self) -> dict[str, int]:
@@ -136,7 +136,7 @@ class Model(nn.Module):
     def exported_searches(self) -> Searches:
         """With all that the hardware needs to know of the ranges and the weights' widths."""
         description, bits = self.description().needed_for(()), self.weight_bits()
-        for step in description.all(Dense):
+        for step in description.all(LinearLayer):
             description.steps[step.name] = replace(step, weight_bits=bits[step.name])
         return replace(self.linker().searches, description=description)
 
@@ -144,12 +144,12 @@ class Model(nn.Module):
 class FloatPass(Pass):
     """A model's pass, in which values are rounded to their counts once it is `quantized`."""
 
-    def __init__(self, model: Model, near: Neighborhoods) -> None:
+    def __init__(self, model: NetworkModel, near: Neighborhoods) -> None:
         weight = next(model.parameters())
         super().__init__(model.description(), on_device(near, weight.device), self._window)
         self._model, self._dtype = model, weight.dtype
 
-    def _window(self, search: Search) -> tuple[Window, int]:
+    def _window(self, search: NeighborSearch) -> tuple[Window, int]:
         return self._model.linker().searches.window(search)
 
     def attributes(self, step: Attributes, given: Tensor) -> Tensor:
@@ -159,7 +159,7 @@ class FloatPass(Pass):
         steps = given.new_tensor(step.steps)
         return snapped(given / steps, 1.0) * steps
 
-    def coordinates(self, step: Coordinates, steps: Tensor) -> Tensor:
+    def coordinates(self, step: CodedPositions, steps: Tensor) -> Tensor:
         lengths = steps.to(self._dtype) * float(self._model.approximation.resolution)
         return snapped(lengths, step.step if self._model.quantized else 0.0) / step.unit
 

@@ -20,7 +20,7 @@ from streamgrid.dataflow.types import XYZ, Tokens
 from streamgrid.driver.encoding import encode
 from streamgrid.errors import InputError
 from streamgrid.training.batched import looked_up, outputs_by_slot
-from streamgrid.training.network.description import SOURCE, Blend, Sample, Search
+from streamgrid.training.network.description import SOURCE, Blend, NeighborSearch, Sampling
 from streamgrid.training.network.searches import IndexStreams, Searches
 
 
@@ -50,11 +50,11 @@ class Linker:
         return {"searches": self.searches}
 
     @cached_property
-    def listed(self) -> list[Sample | Search | Blend]:
+    def listed(self) -> list[Sampling | NeighborSearch | Blend]:
         """The steps that have `lists`. A search among features has to wait for the layers."""
         description = self.searches.description
-        searches = [each for each in description.all(Search) if each.among is None]
-        return [*description.all(Sample), *searches, *description.all(Blend)]
+        searches = [each for each in description.all(NeighborSearch) if each.among is None]
+        return [*description.all(Sampling), *searches, *description.all(Blend)]
 
     @cached_property
     def graph(self) -> Graph:
@@ -95,11 +95,11 @@ class Linker:
         rows, slots = {SOURCE: inputs.ravel()}, {SOURCE: _slots_of(inputs.ravel(), len(points))}
         lists: dict[str, Array] = {}
         for each, listed in zip(self.listed, found.values(), strict=True):
-            if isinstance(each, Sample):
+            if isinstance(each, Sampling):
                 slots[each.name] = np.flatnonzero(listed >= 0)
                 rows[each.name] = np.where(listed >= 0, np.cumsum(listed >= 0) - 1, -1)
                 lists[each.name] = rows[each.of][listed[slots[each.name]]]
-            elif isinstance(each, Search):
+            elif isinstance(each, NeighborSearch):
                 lists[each.name] = looked_up(rows[each.references], listed[slots[each.queries]])
             else:
                 lists[each.name] = listed[slots[each.rows]]

@@ -17,17 +17,17 @@ from streamgrid.training.network.description import (
     SOURCE,
     Attributes,
     Blend,
-    Coordinates,
-    Dense,
+    CodedPositions,
     Derived,
-    Description,
     Dropout,
     Excess,
-    Gather,
+    Gathering,
+    LinearLayer,
     Maximum,
     Mean,
-    Sample,
-    Search,
+    NeighborSearch,
+    NetworkDescription,
+    Sampling,
     Values,
 )
 from streamgrid.training.network.formats import MEAN_FRACTION
@@ -47,9 +47,9 @@ class Pass:
 
     def __init__(
         self,
-        description: Description,
+        description: NetworkDescription,
         near: Neighborhoods,
-        window_of: Callable[[Search], tuple[Window, int]],
+        window_of: Callable[[NeighborSearch], tuple[Window, int]],
     ) -> None:
         self.description, self.near, self._window_of = description, near, window_of
         self.values: dict[str, Tensor] = {}
@@ -63,11 +63,11 @@ class Pass:
     def attributes(self, step: Attributes, given: Tensor) -> Tensor:
         raise NotImplementedError
 
-    def coordinates(self, step: Coordinates, steps: Tensor) -> Tensor:
+    def coordinates(self, step: CodedPositions, steps: Tensor) -> Tensor:
         """From `steps` of the resolution."""
         raise NotImplementedError
 
-    def dense(self, step: Dense, inputs: list[Tensor]) -> Tensor:
+    def dense(self, step: LinearLayer, inputs: list[Tensor]) -> Tensor:
         """From inputs whose shapes broadcast. If it is `pooled`, they are (groups, k, channels)."""
         raise NotImplementedError
 
@@ -81,17 +81,17 @@ class Pass:
     def may_pool(self, kept: Iterable[str] = ()) -> list[str]:
         """The layers that only a maximum reads, apart from those that are `kept`."""
         reads = [name for step in self.description.all(Values) for name in step.reads]
-        reads += [*kept, *(search.among or "" for search in self.description.all(Search))]
+        reads += [*kept, *(search.among or "" for search in self.description.all(NeighborSearch))]
         maxima = [step.of for step in self.description.all(Maximum)]
-        layers = [step.name for step in self.description.all(Dense)]
+        layers = [step.name for step in self.description.all(LinearLayer)]
         return [name for name in layers if name in maxima and reads.count(name) == 1]
 
     def run(self) -> tuple[Tensor, Tensor]:
         """The logits, which are zero where the hardware gives none, and where it does."""
         for step in self.description.steps.values():
-            if isinstance(step, Sample):
+            if isinstance(step, Sampling):
                 self._points[step.name] = self._points[step.of][self._lists[step.name]]
-            elif not isinstance(step, Search):
+            elif not isinstance(step, NeighborSearch):
                 self.values[step.name], self.valid[step.name] = self._computed(step)
             elif step.among is not None:
                 given = self.values[step.among].detach(), self.valid[step.among]
@@ -113,9 +113,9 @@ class Pass:
     def _computed(self, step: Values) -> tuple[Tensor, Tensor]:
         if isinstance(step, Attributes):
             return self.attributes(step, self.near.points[:, 3:]), self.near.frames[SOURCE] >= 0
-        if isinstance(step, Coordinates):
+        if isinstance(step, CodedPositions):
             return self._coordinates(step)
-        if isinstance(step, Dense):
+        if isinstance(step, LinearLayer):
             return self._dense(step)
         assert isinstance(step, Derived)
         values, valid = self.values[step.of], self.valid[step.of]
@@ -123,7 +123,7 @@ class Pass:
             return self.dropout(step, values), valid
         if isinstance(step, Excess):
             return (values - self.values[step.over]).relu(), valid & self.valid[step.over]
-        if isinstance(step, Gather):
+        if isinstance(step, Gathering):
             rows, filled = self._padded(step.rows)
             return taken(values, rows), valid[rows] & filled
         if isinstance(step, Blend):
@@ -145,7 +145,7 @@ class Pass:
             self._paddings[name] = rows.clamp(min=0), rows >= 0
         return self._paddings[name]
 
-    def _coordinates(self, step: Coordinates) -> tuple[Tensor, Tensor]:
+    def _coordinates(self, step: CodedPositions) -> tuple[Tensor, Tensor]:
         search = self.description.search(step.rows)
         if search is None:
             return self.coordinates(step, self._points[step.rows]), self.near.frames[step.rows] >= 0
@@ -156,7 +156,7 @@ class Pass:
         steps = steps - self._points[search.queries][:, None] if step.relative else steps
         return self.coordinates(step, steps), filled
 
-    def _dense(self, step: Dense) -> tuple[Tensor, Tensor]:
+    def _dense(self, step: LinearLayer) -> tuple[Tensor, Tensor]:
         sources = [(name, self.description.values(name).rows) for name in step.inputs]
         inputs = [self.spread(self.values[name], rows, step.rows) for name, rows in sources]
         valid, *others = [self.spread(self.valid[name], rows, step.rows) for name, rows in sources]
@@ -194,7 +194,7 @@ def side_by_side(inputs: list[Tensor]) -> Tensor:
     return torch.cat([each.expand(*shape, each.shape[-1]) for each in inputs], -1)
 
 
-def kept_slots(lists: Tensor, search: Search) -> Tensor:
+def kept_slots(lists: Tensor, search: NeighborSearch) -> Tensor:
     """The places of `lists` that `search` keeps. An empty one repeats its list's first entry."""
     if not search.slots:
         return lists

@@ -16,16 +16,16 @@ from streamgrid.training.dense import DenseLayer, RoundedLayer, mlp
 from streamgrid.training.layers import FeaturePropagation, SetAbstraction
 from streamgrid.training.network.approximations import EXACT, approximation_for, for_unit_ball
 from streamgrid.training.network.architecture import Architecture, Level, described
-from streamgrid.training.network.description import Dense, Description
+from streamgrid.training.network.description import LinearLayer, NetworkDescription
 from streamgrid.training.network.linking import linked, linker_from
-from streamgrid.training.network.model import FloatPass, Input, Model
+from streamgrid.training.network.model import FloatPass, ModelInput, NetworkModel
 from streamgrid.training.network.neighborhoods import Linker, Neighborhoods
 from streamgrid.training.network.passes import side_by_side
 from streamgrid.training.network.searches import Searches
 from streamgrid.training.operators import literal
 
 
-class PointNet2(Model):
+class PointNet2(NetworkModel):
     """Gives each shape or point its logits, from shapes in the unit ball or their `Neighborhoods`.
 
     With no `approximation` it samples and searches exactly. A layer of `levels` or `ups` follows
@@ -41,7 +41,7 @@ class PointNet2(Model):
         self.architecture, self._sort = architecture, "chip"
         approximation = approximation or approximation_for(points, EXACT)
         self.approximation = for_unit_ball(with_chunk_for(approximation, points), points)
-        inputs = {step.name: description.input_width(step) for step in description.all(Dense)}
+        inputs = {step.name: description.input_width(step) for step in description.all(LinearLayer)}
         self.levels = nn.ModuleList(
             SetAbstraction(
                 inputs[f"levels.{i}.0"] - 3,
@@ -63,7 +63,7 @@ class PointNet2(Model):
             self.head.extend([hidden, nn.Dropout(architecture.dropout)])
         self.head.append(DenseLayer(inputs[description.logits], architecture.outputs, logits=True))
 
-    def forward(self, shapes: Input, batch: Tensor | None = None) -> Tensor:
+    def forward(self, shapes: ModelInput, batch: Tensor | None = None) -> Tensor:
         """Where the hardware gives no answer, the logits are zero."""
         logits = self.answers(self.neighborhoods(shapes, batch))[0]
         if isinstance(shapes, Neighborhoods) or not self.architecture.ups:
@@ -73,13 +73,13 @@ class PointNet2(Model):
             logits = logits[given.batch.argsort(stable=True).argsort()]
         return given.shaped(logits)
 
-    def neighborhoods(self, shapes: Input, batch: Tensor | None = None) -> Neighborhoods:
+    def neighborhoods(self, shapes: ModelInput, batch: Tensor | None = None) -> Neighborhoods:
         if isinstance(shapes, Neighborhoods):
             return shapes
         given = CloudTensors.of(shapes, batch, "shapes")
         return linked(given, self._searches(), self.description())
 
-    def description(self) -> Description:
+    def description(self) -> NetworkDescription:
         """With whatever was since changed on its levels."""
         return described(self.architecture, cast(Sequence[Level], list(self.levels)))
 
@@ -129,7 +129,9 @@ class PointNet2(Model):
         runs, description = _runs(self), self.description()
         layers = {n: each for n, run in runs.items() for each in run if type(each) is DenseLayer}
         found = {n: (d.linear.in_features, d.linear.out_features) for n, d in layers.items()}
-        wanted = {s.name: (description.input_width(s), s.width) for s in description.all(Dense)}
+        wanted = {
+            s.name: (description.input_width(s), s.width) for s in description.all(LinearLayer)
+        }
         for name in found | wanted:
             if found.get(name) != wanted.get(name):
                 raise InputError(
@@ -144,7 +146,7 @@ class _PointNetPass(FloatPass):
         super().__init__(model, near)
         self._runs, self.pooled = _runs(model), self.may_pool()
 
-    def dense(self, step: Dense, inputs: list[Tensor]) -> Tensor:
+    def dense(self, step: LinearLayer, inputs: list[Tensor]) -> Tensor:
         values = side_by_side(inputs)
         for module in self._runs[step.name]:
             values = module(values)

@@ -29,7 +29,13 @@ from streamgrid.errors import InputError
 from streamgrid.sim.backend import Backend
 from streamgrid.sim.profiling import with_profiled_deadline
 from streamgrid.training.network.architecture import Architecture, Level, described
-from streamgrid.training.network.description import SOURCE, Blend, Description, Sample, Search
+from streamgrid.training.network.description import (
+    SOURCE,
+    Blend,
+    NeighborSearch,
+    NetworkDescription,
+    Sampling,
+)
 
 _ROOT_FRACTION = 4
 # Fewer picks than this from each slab of a sample cover a shape badly.
@@ -49,7 +55,7 @@ class Searches:
     With `open_frames` a frame may have any number of chunks, each like those of `approximation`.
     """
 
-    description: Description
+    description: NetworkDescription
     approximation: Approximation
     own: Mapping[str, Approximation] = field(default_factory=dict)
     architecture: Architecture | None = None
@@ -77,9 +83,9 @@ class Searches:
         as they stay no larger than the source's.
         """
         step, whole = self.description.steps.get(rows), self.approximation
-        if isinstance(step, Search):
+        if isinstance(step, NeighborSearch):
             return math.gcd(self.chunks(step.queries), self.chunks(step.references))
-        if not isinstance(step, Sample):
+        if not isinstance(step, Sampling):
             return (whole.chunks or 1) if rows == SOURCE else 1
         given = self.chunks(step.of)
         if self.architecture or self.open_frames or whole.grid:
@@ -90,7 +96,7 @@ class Searches:
     def chunk(self, level: str) -> int:
         """A chunk's share of the source's points or a sample's, in whole leaves if it is uneven."""
         step, leaf = self.description.steps.get(level), self.approximation.leaf
-        if not isinstance(step, Sample):
+        if not isinstance(step, Sampling):
             return self.approximation.chunk
         count, uneven = divmod(step.count, self.chunks(level))
         count = _rounded_up(count + 1, leaf) if uneven else count
@@ -107,17 +113,17 @@ class Searches:
         """For open frames, in `chunks` of `chunk` points. Each sample keeps its share of them."""
         chunk, given = chunk or self.approximation.chunk, replace(self, open_frames=True)
 
-        def picks(sample: Sample) -> int:
+        def picks(sample: Sampling) -> int:
             count, uneven = divmod(given.chunk(sample.name) * chunk, self.approximation.chunk)
             return _rounded_up(count + 1, self.approximation.leaf) if uneven else count
 
         steps = [
-            replace(step, count=picks(step) * chunks) if isinstance(step, Sample) else step
+            replace(step, count=picks(step) * chunks) if isinstance(step, Sampling) else step
             for step in self.description.steps.values()
         ]
         return replace(
             given,
-            description=Description(chunks * chunk, steps, self.description.logits),
+            description=NetworkDescription(chunks * chunk, steps, self.description.logits),
             approximation=replace(self.approximation, chunks=chunks, chunk=chunk),
         )
 
@@ -132,7 +138,7 @@ class Searches:
             own={name: replace(each, split=chosen.split) for name, each in own.items()},
         )
 
-    def approximation_of(self, search: Search) -> Approximation:
+    def approximation_of(self, search: NeighborSearch) -> Approximation:
         own, chunks = self.own.get(search.name), self.chunks(search.name)
         chunk = self.tokens(search.references) // chunks
         if own and (own.split, own.grid) != (self.approximation.split, self.approximation.grid):
@@ -147,14 +153,14 @@ class Searches:
             chosen = replace(chosen, window=1)
         return _widened(chosen, chunk, search.depth, MAX_WINDOW if self.open_frames else chunks)
 
-    def window(self, search: Search) -> tuple[Window, int]:
+    def window(self, search: NeighborSearch) -> tuple[Window, int]:
         """The chunks that `search` sees, and the references in each."""
         chunk = self.tokens(search.references) // self.chunks(search.name)
         return window_of(self.approximation_of(search)), chunk
 
-    def with_engines(self) -> list[Search]:
+    def with_engines(self) -> list[NeighborSearch]:
         """The searches that have a deadline."""
-        return [search for search in self.description.all(Search) if search.has_engine]
+        return [search for search in self.description.all(NeighborSearch) if search.has_engine]
 
     def deadlines(self) -> dict[str, int | float | None]:
         return {each.name: self.approximation_of(each).deadline for each in self.with_engines()}
@@ -172,7 +178,7 @@ class Searches:
 
     def _run_one(
         self,
-        search: Search,
+        search: NeighborSearch,
         shapes: Sequence[np.ndarray],
         unhurried: Approximation,
         backend: Backend,
@@ -183,7 +189,10 @@ class Searches:
 
     def index_attributes(self) -> dict[str, Field]:
         """What the searches need of each point besides its position."""
-        if any(each.first and each.references == SOURCE for each in self.description.all(Search)):
+        if any(
+            each.first and each.references == SOURCE
+            for each in self.description.all(NeighborSearch)
+        ):
             bits = _OPEN_ROW_BITS if self.open_frames else self.tokens(SOURCE).bit_length()
             return {ROW: fixed(bits)}
         return {}
@@ -210,7 +219,7 @@ class Searches:
         if architecture and "description" not in stored:
             description = described(architecture)
         else:
-            description = Description.from_json(**stored["description"])
+            description = NetworkDescription.from_json(**stored["description"])
         own = {name: Approximation(**each) for name, each in stored["own"].items()}
         approximation = Approximation(**stored["approximation"])
         sort, is_open = stored.get("sort", "host"), stored.get("open_frames", False)
@@ -232,11 +241,11 @@ class IndexStreams(dict[str, Stream]):
 
     def __missing__(self, name: str) -> Stream:
         step = self._searches.description.steps[name]
-        if isinstance(step, Sample):
+        if isinstance(step, Sampling):
             below = self[step.of] if self._carried and step.of != SOURCE else self.at(step.of, name)
             self[name] = self.paced(sample(below, self._searches.chunk(name), name=name))
         else:
-            assert isinstance(step, Search) and step.among is None
+            assert isinstance(step, NeighborSearch) and step.among is None
             self[name] = in_slots(self.paced(self._found(step)), step)
         return self[name]
 
@@ -261,7 +270,7 @@ class IndexStreams(dict[str, Stream]):
                     break
         return stream
 
-    def _found(self, step: Search) -> Stream:
+    def _found(self, step: NeighborSearch) -> Stream:
         chosen, name = self._searches.approximation_of(step), f"{step.name}.search"
         queries = self.at(step.queries, step.name)
         same = step.references == step.queries
@@ -276,7 +285,7 @@ class IndexStreams(dict[str, Stream]):
             queries, references, radius=step.radius, k=step.depth, approximation=chosen, name=name
         )
 
-    def _ranked(self, step: Search) -> Stream:
+    def _ranked(self, step: NeighborSearch) -> Stream:
         """Its references, with a `row` unless their places in their chunks can stand for that."""
         points, chunks = self[step.references], self._searches.chunks(step.name)
         if step.references == SOURCE:
@@ -302,7 +311,7 @@ class IndexStreams(dict[str, Stream]):
         )
 
 
-def in_slots(found: Stream, search: Search) -> Stream:
+def in_slots(found: Stream, search: NeighborSearch) -> Stream:
     """The places of the lists that `search` keeps. An empty one repeats its list's first entry."""
 
     def kept(index: Vector) -> Computed:
@@ -311,7 +320,7 @@ def in_slots(found: Stream, search: Search) -> Stream:
     return found.index.map(kept, name=f"{search.name}.kept") if search.slots else found
 
 
-def _least_deadline(search: Search, chosen: Approximation) -> int:
+def _least_deadline(search: NeighborSearch, chosen: Approximation) -> int:
     """The fewest steps allowed: whole leaves that hold k, but a tree may cut a ball short."""
     if chosen.engine == "kdtree":
         return 1 if search.radius else search.depth

@@ -19,10 +19,10 @@ from streamgrid.dataflow.operators.rounding import multiplier_and_shift
 from streamgrid.dataflow.operators.splitting import ROW
 from streamgrid.errors import InputError
 from streamgrid.training.network.architecture import Architecture
-from streamgrid.training.network.description import Attributes, Dense
+from streamgrid.training.network.description import Attributes, LinearLayer
 from streamgrid.training.network.design import network_graph
 from streamgrid.training.network.folder import json_text
-from streamgrid.training.network.formats import Integers, coded_attributes
+from streamgrid.training.network.formats import LayerIntegers, coded_attributes
 from streamgrid.training.network.inlet import FEATURES
 from streamgrid.training.network.searches import Searches
 
@@ -59,13 +59,13 @@ class Network:
     """
 
     searches: Searches
-    blocks: Mapping[str, Integers]
+    blocks: Mapping[str, LayerIntegers]
     labels: Labels = field(default_factory=Labels)
     folding: str = "balanced"
 
     def __post_init__(self) -> None:
         description = self.searches.description
-        for step in description.all(Dense):
+        for step in description.all(LinearLayer):
             shape, given = (step.width, description.input_width(step)), self.blocks.get(step.name)
             if given is None or given.weights.shape != shape:
                 raise InputError(f"layer {step.name} needs weights of shape {shape}.")
@@ -123,9 +123,11 @@ class Network:
                     raise InputError(f"it has format {head['format']}; upgrade StreamGrid.")
                 # Format 1 has no description, so it gets that of its architecture.
                 searches, blocks = Searches.from_json(head["searches"]), {}
-                for step in searches.description.all(Dense):
-                    parts = Integers._fields[: None if 0 < step.slope < 1 else -1]
-                    blocks[step.name] = Integers(*(arrays[f"{step.name}.{part}"] for part in parts))
+                for step in searches.description.all(LinearLayer):
+                    parts = LayerIntegers._fields[: None if 0 < step.slope < 1 else -1]
+                    blocks[step.name] = LayerIntegers(
+                        *(arrays[f"{step.name}.{part}"] for part in parts)
+                    )
                 labels = Labels.from_json(head["labels"])
                 return cls(searches, blocks, labels, head.get("folding", "proportional"))
         except _DAMAGE as error:
@@ -137,11 +139,13 @@ def untrained(searches: Searches, seed: int = 0) -> Network:
     """Seeded random weights, scaled so that values neither die out nor saturate."""
     rng = np.random.default_rng(seed)
 
-    def layer(inputs: int, outputs: int) -> Integers:
+    def layer(inputs: int, outputs: int) -> LayerIntegers:
         weights = rng.integers(-127, 128, (outputs, inputs), np.int8)
         scale = np.full(outputs, np.sqrt(2 / inputs) / weights.std())
-        return Integers(weights, np.zeros(outputs, np.int32), *multiplier_and_shift(scale))
+        return LayerIntegers(weights, np.zeros(outputs, np.int32), *multiplier_and_shift(scale))
 
     description = searches.description
-    layers = {s.name: layer(description.input_width(s), s.width) for s in description.all(Dense)}
+    layers = {
+        s.name: layer(description.input_width(s), s.width) for s in description.all(LinearLayer)
+    }
     return Network(searches, layers)

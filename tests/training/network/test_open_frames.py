@@ -13,7 +13,7 @@ from streamgrid.cloud.lidar.names import lidar_named
 from streamgrid.host.loading import load
 from streamgrid.sim.backend import Backend
 from streamgrid.training import Network, convert, export, integer_forward
-from streamgrid.training.network.description import Coordinates
+from streamgrid.training.network.description import CodedPositions
 from tests.training.conversion import modules
 
 HASTY = sg.Target(solver_seconds=0)
@@ -86,7 +86,7 @@ def test_skipped_points_get_no_label_and_far_ones_are_refused_unless_skipped(fil
 
 
 def test_a_height_keeps_its_own_step_beside_wider_coordinates(file):
-    steps = Network.load(file).searches.description.all(Coordinates)
+    steps = Network.load(file).searches.description.all(CodedPositions)
     assert [step.step for step in steps if not step.relative] == [2.0**-6]
 
 
