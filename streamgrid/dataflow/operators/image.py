@@ -32,8 +32,6 @@ MAX_CANDIDATES = 1025
 # Neighbours are listed up to this many metres away, which keeps the squares and the keys narrow.
 REACH = 16.0
 DEFAULT_UNITS = 32
-# A folding this small is for a part that has few multipliers, so it squares in plain logic.
-MOST_UNITS_IN_LOGIC = 12
 # From a candidate's read to its key: its register, differences, reach, two for squares, sum, key.
 KEY_LATENCY = 8
 # An entry's offset is looked up, and then added to the query's slot.

@@ -8,14 +8,8 @@ from itertools import pairwise
 from amaranth import C, Cat, Module, Mux, Signal, Value, signed
 from amaranth.lib import data
 
-from streamgrid.dataflow.operators.image import (
-    INDEX_LATENCY,
-    KEY_LATENCY,
-    MOST_UNITS_IN_LOGIC,
-    ImageScan,
-)
+from streamgrid.dataflow.operators.image import INDEX_LATENCY, KEY_LATENCY, ImageScan
 from streamgrid.dataflow.operators.search import EXACT
-from streamgrid.dataflow.tracing.expressions import balanced
 from streamgrid.dataflow.types import VALID, XYZ
 from streamgrid.rtl_templates.operators.pixels import place_counters
 from streamgrid.rtl_templates.parts.basics import (
@@ -137,29 +131,12 @@ def _distance(m: Module, op: ImageScan, query: data.View, point: data.View, insi
     bits, squares, near = op.bits, [], []
     for axis in XYZ:
         apart = register(m, query[axis] - point[axis], name="apart")
-        if op.units <= MOST_UNITS_IN_LOGIC:
-            size = wire(m, abs(apart), name="size")
-            near.append(size[bits:] == 0)
-            squares.append(_square_in_logic(m, register(m, size, bits, "size"), 2 * bits + 1))
-        else:
-            near.append((apart[bits:] == 0) | apart[bits:].all())
-            short = register(m, apart, signed(bits + 1), "short")
-            squares.append(delayed(m, register(m, short * short, 2 * bits + 1, "square")))
+        near.append((apart[bits:] == 0) | apart[bits:].all())
+        short = register(m, apart, signed(bits + 1), "short")
+        squares.append(delayed(m, register(m, short * short, 2 * bits + 1, "square")))
     counts = delayed(m, strobe_after(m, inside & point[VALID]) & Cat(near).all(), 4)
     total = register(m, squares[0] + squares[1] + squares[2], 2 * bits + 2, "total")
     return register(m, Mux(counts & (total[-2:] == 0), total, -1), 2 * bits, "distance2")
-
-
-def _square_in_logic(m: Module, size: Value, width: int) -> Value:
-    """`size` squared, two cycles later. Each product of two different bits is made only once."""
-    rows = [
-        Cat(C(0, 2 * i), Mux(size[i], Cat(C(1, 2), size[i + 1 :]), 0)) for i in range(len(size))
-    ]
-
-    def total(terms: Sequence[Value]) -> Value:
-        return register(m, balanced(lambda a, b: a + b, terms), width, "square")
-
-    return total([total(rows[i : i + 4]) for i in range(0, len(rows), 4)])
 
 
 def _answer(
