@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from streamgrid.dataflow.dispatch import Registry
@@ -52,7 +53,7 @@ def evaluate(
         if counted is not None and for_energy and (count := switching.get(stage.operator)):
             so_far = counted.get(name, Counted({}))
             events = count(stage.operator, inputs, stage.live)
-            counted[name] = Counted({**so_far.activity, **events}, so_far.cycles)
+            counted[name] = replace(so_far, activity={**so_far.activity, **events})
         _release(streams, readers, stage.producers.values())
     return {stage.name: streams[stage.name] for stage in graph.outputs}
 

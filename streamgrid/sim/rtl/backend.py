@@ -16,6 +16,7 @@ import numpy as np
 from streamgrid.cloud.lidar.sequencing import Count
 from streamgrid.cloud.lidar.turns import Recording
 from streamgrid.dataflow.graph import Stage, is_compact, is_held
+from streamgrid.dataflow.holding import most_held
 from streamgrid.dataflow.schedule.plan import Plan
 from streamgrid.dataflow.types import Tokens
 from streamgrid.driver.beats import port_of, sent
@@ -86,8 +87,10 @@ class RtlBackend(Backend):
         with tempfile.TemporaryDirectory(prefix="streamgrid-") as name, ExitStack() as files:
             folder = Path(name)
             with self.timed("simulate"):
-                predicted = plan.cycles(_write_inputs(plan, frames, folder))
+                periods = _write_inputs(plan, frames, folder)
+            predicted, held_before = plan.cycles(periods), tally.held.total()
             recording, waits = self._send_packets(plan, frames, folder)
+            waits += most_held(plan.graph, periods)
             cycles = self._execute(tally, folder, len(frames), predicted, waits)
             if recording is not None:
                 recording = as_received(recording, folder)
@@ -115,6 +118,7 @@ class RtlBackend(Backend):
         self.mismatches += wrong
         if faults:
             raise CheckError(f"{faults[0]} In all, {wrong:,} of {compared:,} beats mismatch.")
+        predicted += tally.held.total() - held_before
         # A count that finds no free cycle before the next frame takes one.
         writes = (plan.writes(stage.name) for stage in filter(is_compact, plan.graph.outputs))
         most_late = sum(w.at(w.tokens) - w.at(w.tokens - 1) == 1 for w in writes) * (
