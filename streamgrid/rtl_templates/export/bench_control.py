@@ -30,7 +30,8 @@ _MASTER = """\
   reg [31:0] script_at = 0, released = 0;
   wire [67:0] step = script[script_at];
   wire [{address_bits}-1:0] {p}_awaddr = step[63:32], {p}_araddr = step[63:32];
-  wire [31:0] {p}_wdata = step[31:0], {p}_rdata;
+  wire [31:0] {p}_wdata = step[31:0];
+  wire [31:0] {p}_rdata;
   wire [3:0] {p}_wstrb = 15;
   wire [1:0] {p}_bresp, {p}_rresp;
   reg {p}_awvalid = 0, {p}_wvalid = 0, {p}_arvalid = 0, asking = 0;

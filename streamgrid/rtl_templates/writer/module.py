@@ -260,7 +260,8 @@ class ModuleText:
                 module = escaped(cell.type) + f" #({values})" * bool(values)
                 text = f"{module} {self._instances[number]}{text}"
             elif not isinstance(cell, nir.AssignmentList):
-                text = f"assign {self._own[number][''].name} = {text};"
+                # Filled alone, so that the end of a comparison does not look like an assignment.
+                text = f"assign {self._own[number][''].name} = {self._filled(text)};"
             lines = scopes.setdefault(scope, [f"// Part: {scope[:-1]}"] * bool(scope))
             lines += self._filled(text).splitlines()
         return list(scopes.values())
