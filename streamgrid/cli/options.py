@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from streamgrid.checks import whole
 from streamgrid.cli.files import add_reader_options, reader_options
 from streamgrid.cli.types import Commands
+from streamgrid.commands.synth.devices import DEVICES
 from streamgrid.dataflow.schedule.target import Target
 from streamgrid.errors import InputError
 from streamgrid.report.types import Report
@@ -24,7 +25,9 @@ _PREFIXES = {"k": 10**3, "m": 10**6, "g": 10**9}
 _MOST_BARE_MHZ = 10_000
 
 
-def add_pipeline_command(commands: Commands, name: str, summary: str) -> argparse.ArgumentParser:
+def add_pipeline_command(
+    commands: Commands, name: str, summary: str, device: str = "take the fastest folding that fits"
+) -> argparse.ArgumentParser:
     parser = commands.add_parser(name, help=summary, description=summary)
     add = parser.add_argument
     add(
@@ -41,6 +44,7 @@ def add_pipeline_command(commands: Commands, name: str, summary: str) -> argpars
     add("--top", metavar="NAME", help="the top module's name (default: streamgrid_top)")
     add("--tech", metavar="FILE", help="a technology table for energy and area, in TOML")
     add("--normalize", metavar="VARIANT", help="normalise each frame as a pointmap, and map back")
+    add("--device", metavar="NAME", help=f"{', '.join(DEVICES)}: {device}")
     add(
         "--as-written",
         action=argparse.BooleanOptionalAction,
@@ -121,6 +125,7 @@ def job_options(args: argparse.Namespace) -> JobOptions:
         "top": args.top,
         "tech": args.tech,
         "normalize": args.normalize,
+        "device": args.device,
         "as_written": args.as_written,
         "control": args.control,
         "bus_bits": args.bus_bits,

@@ -9,18 +9,22 @@ import streamgrid
 from streamgrid.cli.options import add_pipeline_command, report_of
 from streamgrid.cli.showing import progress_bar, show_lines, show_report, show_table
 from streamgrid.cli.types import Commands
-from streamgrid.commands.synth.devices import DEFAULT_DEVICE, DEVICES
+from streamgrid.commands.synth.devices import DEFAULT_DEVICE
 from streamgrid.report.summary import RESOURCES, numbers_in, synthesis_lines
 from streamgrid.report.types import Synthesis
 
-_OWN_OPTIONS = ("device", "route", "speed_grade", "liberty", "memory_modules")
+_OWN_OPTIONS = ("route", "speed_grade", "liberty", "memory_modules")
 
 
 def add_synth_command(commands: Commands) -> None:
-    parser = add_pipeline_command(commands, "synth", "build, and find the area and the clock")
+    parser = add_pipeline_command(
+        commands,
+        "synth",
+        "build, and find the area and the clock",
+        f"map to it (default: a folder's own, or {DEFAULT_DEVICE})",
+    )
     add = parser.add_argument
-    add("--device", metavar="NAME", help=f"{', '.join(DEVICES)} (default: {DEFAULT_DEVICE})")
-    add("--route", action="store_true", help="place and route on an ECP5; takes many minutes")
+    add("--route", action="store_true", help="place and route on an ECP5 or iCE40; takes minutes")
     add("--speed-grade", metavar="N", type=int, default=8, help="6, 7 or 8 (default: 8, fastest)")
     add("--liberty", metavar="FILE", help="map the logic to these standard cells instead")
     add("--memory-modules", action="store_true", help="each memory has its own file anyway")

@@ -51,6 +51,7 @@ def plan(
     depths: forced depths by buffer, for experiments.
     top: the top module's name.
     normalize: a variant of `normalize_pointmap`, applied to each frame and undone on the outputs.
+    device: an FPGA. The folding is the fastest that fits it, or with a rate the least.
     as_written: give every operation its own hardware, and every reader its own buffer.
     control: axi-lite, for registers in place of `s_axis_params`; or stream.
     bus_bits, bus_clock: the width of the streams' pins; their own clock, in Hz.
@@ -167,6 +168,12 @@ def planned(job: Job, backend: Backend, technology: Technology) -> Result:
         coarse = [coarse_step_warning(plans[0].graph, job.frames[0])]
     if warning := next(filter(None, coarse), None):
         report["warnings"] = [warning]
+    if job.estimate:
+        report["estimate"] = job.estimate.totals
+        report["warnings"] = report.get("warnings", []) + [
+            f"the estimate leaves out the Verilog module {module}. Use synth to count it."
+            for module in job.estimate.uncounted
+        ]
     return Result(report | job.target_figures(plans) | {"seconds": backend.seconds}, plans)
 
 

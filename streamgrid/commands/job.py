@@ -22,10 +22,14 @@ from streamgrid.cloud.files.options import ReadOptions
 from streamgrid.cloud.files.sensors import metadata_file
 from streamgrid.cloud.lidar.turns import Turn
 from streamgrid.cloud.pointcloud import PointCloud
+from streamgrid.commands.fitting import check_fit, fastest_that_fits
+from streamgrid.commands.synth.devices import device_named
+from streamgrid.commands.synth.estimate import Estimate, estimate
 from streamgrid.commands.targeting import FrameLoad, frame_load, longest_periods, planned_rates
 from streamgrid.dataflow.graph import Graph
 from streamgrid.dataflow.schedule.plan import Plan, schedule
 from streamgrid.dataflow.schedule.target import Target
+from streamgrid.dataflow.tracing.products import COMMON_MULTIPLIER, Multiplier
 from streamgrid.driver.encoding import Frame, FrameAsCloud, Placed
 from streamgrid.driver.interface import Interface
 from streamgrid.errors import InputError
@@ -46,6 +50,7 @@ from streamgrid.report.staging import file_hash
 from streamgrid.report.stored import FORMAT
 from streamgrid.report.types import Provenance, Report, StoredDesign
 from streamgrid.rtl_templates.names import TOP, check_top
+from streamgrid.rtl_templates.verilog import emit
 from streamgrid.sim.backend import Backend, Tally
 
 Inputs = str | PathLike[str] | Frame | Sequence[str | PathLike[str] | Frame] | None
@@ -55,13 +60,19 @@ _FRAMES_HELD = 4
 
 @dataclass(frozen=True)
 class DesignOptions:
-    """What shapes the hardware besides the pipeline's settings. A folder of results keeps them."""
+    """What shapes the hardware besides the pipeline's settings. A folder of results keeps them.
+
+    `periods` are those that were chosen for `device`, so that another estimate cannot change them.
+    """
 
     depths: Mapping[str, int] = field(default_factory=dict)
     top: str = TOP
     target: Target = Target()
     normalize: str | None = None
     as_written: bool = False
+    device: str | None = None
+    periods: Mapping[str, int] = field(default_factory=dict)
+    multiplier: Multiplier = COMMON_MULTIPLIER
     control: str | None = None
     bus_bits: int | None = None
     bus_clock: float | None = None
@@ -69,6 +80,8 @@ class DesignOptions:
     def __post_init__(self) -> None:
         check_top(self.top)
         self.interface()
+        # A folder has it as a list.
+        object.__setattr__(self, "multiplier", Multiplier(*self.multiplier))
 
     def interface(self) -> Interface:
         return Interface(self.control, self.bus_bits, self.bus_clock)
@@ -83,6 +96,7 @@ class DesignOptions:
             block_words=self.target.block_words,
             seconds=self.target.seconds,
             as_written=self.as_written,
+            multiplier=self.multiplier,
         )
         given = {
             name: self.depths.get(prefix + name, self.depths.get(name)) for name in plan.depths
@@ -109,7 +123,8 @@ class Job:
     def frame_load(self) -> FrameLoad | None:
         """The frame that the target's rate is for. A stored design keeps its own."""
         target, stored = self.options.target, self.loaded.frame_load
-        if not target.has_rate and target.clock is None:
+        shares_device = self.options.device and len(self.graphs) > 1
+        if not (target.has_rate or target.clock or shares_device):
             return None
         unchanged = self.pipeline.settings() == self.loaded.pipeline.settings()
         if stored and unchanged and target.points in (None, stored["points"]):
@@ -121,22 +136,60 @@ class Job:
     @cached_property
     def plans(self) -> dict[str, Plan]:
         """Each graph's plan, which every backend of this job shares."""
-        graphs = {name: each.resolved for name, each in self.graphs.items()}
-        periods: Mapping[str, int] = {}
-        if self.frame_load is not None and self.options.target.has_rate:
-            periods = longest_periods(
-                self.options.target, self.frame_load, graphs, with_spare=not self.options.as_written
-            )
-        plans, known = {}, set[str]()
-        for number, (name, graph) in enumerate(graphs.items()):
-            with self.blaming():
-                plans[name] = self.options.plan(graph, periods.get(name), f"{number}/")
-            known |= {prefix + b for prefix in ("", f"{number}/") for b in plans[name].depths}
+        if self.estimate:
+            check_fit(self.estimate, has_target=self._has_target)
+        return self._plans
+
+    @cached_property
+    def estimate(self) -> Estimate | None:
+        """What the design takes of its device, if it has one."""
+        return self._estimate_of(self._plans) if self.options.device else None
+
+    @property
+    def _has_target(self) -> bool:
+        return self.options.target.has_rate or self.options.target.latency is not None
+
+    @cached_property
+    def _periods(self) -> Mapping[str, int]:
+        """The longest period of each graph: for the rate, or else the least that fits."""
+        options, graphs = self.options, {name: g.resolved for name, g in self.graphs.items()}
+        if self.frame_load is not None and options.target.has_rate:
+            with_spare = not options.as_written
+            return longest_periods(options.target, self.frame_load, graphs, with_spare=with_spare)
+        if options.device is None or self._has_target:
+            return {}
+        if options.periods and self.pipeline.settings() == self.loaded.pipeline.settings():
+            return options.periods
+        load = self.frame_load or FrameLoad([1], 1, 1)
+        return fastest_that_fits(graphs, load, lambda at: self._estimate_of(self._plans_at(at)))
+
+    @cached_property
+    def _plans(self) -> dict[str, Plan]:
+        plans = self._plans_at(self._periods)
+        known = {
+            prefix + buffer
+            for number, plan in enumerate(plans.values())
+            for prefix in ("", f"{number}/")
+            for buffer in plan.depths
+        }
         if unknown := [name for name in self.options.depths if name not in known]:
             buffers = ", ".join(name for plan in plans.values() for name in plan.depths)
             raise InputError(f"--depth: there is no buffer {unknown[0]!r}, only {buffers}.")
         self._keep_sources(plans.values())
         return plans
+
+    def _plans_at(self, periods: Mapping[str, int]) -> dict[str, Plan]:
+        with self.blaming():
+            return {
+                name: self.options.plan(graph.resolved, periods.get(name), f"{number}/")
+                for number, (name, graph) in enumerate(self.graphs.items())
+            }
+
+    def _estimate_of(self, plans: Mapping[str, Plan]) -> Estimate:
+        options = self.options
+        with self.blaming():
+            designs = [emit(plan, options.top, options.interface()) for plan in plans.values()]
+        return estimate(device_named(str(options.device)), designs)
 
     def target_figures(self, plans: Sequence[Plan]) -> Report:
         """The report's `target`, if there is a clock, a rate or a latency."""
@@ -186,6 +239,8 @@ class Job:
     def report_head(self) -> Report:
         counts = ((len(frame.points), self._streamed(frame)) for frame in self.frames)
         design: StoredDesign = {"recipe": self.loaded.recipe, "options": asdict(self.options)}
+        if self.options.device and not self._has_target:
+            design["options"]["periods"] = dict(self._periods)
         if self.frame_load:
             design["workload"] = asdict(self.frame_load)
         return {
@@ -250,6 +305,11 @@ def _design_options(stored: Mapping[str, Any], given: Mapping[str, Any]) -> Desi
     new = given.get("target") or Target()
     if not isinstance(new, Target):
         raise InputError(f"target={new!r} is impossible. Give a streamgrid.Target.")
+    if (name := given.get("device")) is not None:
+        device = device_named(name)
+        chosen |= {"device": device.name, "multiplier": device.fabric.multiplier}
+    if new.given() or any(chosen[key] != stored.get(key) for key in chosen.keys() - {"target"}):
+        chosen.pop("periods", None)
     no_rate = {"fps": None, "cycles_per_point": None} if new.has_rate else {}
     try:
         target = Target(**{**stored.get("target", {}), **no_rate, **new.given()})

@@ -20,6 +20,7 @@ class JobOptions(TypedDict, total=False):
     depths: Mapping[str, int] | None
     top: str | None
     normalize: str | None
+    device: str | None
     as_written: bool | None
     control: str | None
     bus_bits: int | None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -69,34 +69,40 @@ def _periods(pipeline: Pipeline, backend: Backend, frames: Frames) -> list[int]:
     return [tally.periods for tally in backend.tallies.values()]
 
 
+def ever_faster(load: FrameLoad, graphs: Mapping[str, Graph]) -> Iterator[list[int]]:
+    """Each graph's period: from the least hardware, the graph that takes longest is sped up."""
+    options = [sorted(set(map(period_of, foldings_of(graph)))) for graph in graphs.values()]
+    while True:
+        yield [periods[-1] for periods in options]
+        movable = [i for i, periods in enumerate(options) if len(periods) > 1]
+        if not movable:
+            return
+        options[max(movable, key=lambda i: load.periods[i] * options[i][-1])].pop()
+
+
 def longest_periods(
     target: Target, load: FrameLoad, graphs: Mapping[str, Graph], *, with_spare: bool
 ) -> dict[str, int]:
     """Each graph's period at the target's rate. Raises `CheckError` if that is out of reach.
 
-    From the least hardware, the graph that takes longest is sped up until the frame fits.
-    `with_spare`, the cycles that are then left over are shared out among the graphs.
+    `with_spare`, the cycles that are left over are shared out among the graphs.
     """
     allowed = target.frame_cycles(load.slots)
-    ladders = [list(foldings_of(graph)) for graph in graphs.values()]
-    options = [sorted({period_of(graph) for graph in ladder}) for ladder in ladders]
-    while load.cycles(periods[-1] for periods in options) > allowed:
-        times = {i: load.periods[i] * periods[-1] for i, periods in enumerate(options)}
-        movable = [i for i in times if len(options[i]) > 1]
-        if not movable:
-            stage = slowest_stage(ladders[max(times, key=times.__getitem__)][-1])
-            reason = "its rate is fixed" if stage.folding is None else "it can fold no further"
-            raise CheckError(
-                f"the target is out of reach: a frame of {load.points:,} points may take "
-                f"{math.floor(allowed):,} cycles and needs {sum(times.values()):,}. The bottleneck "
-                f"is stage {stage.name!r}, at {stage.operator.busy_cycles():,} cycles a period; "
-                f"{reason}. The best is {target.rate_text(sum(times.values()), load.slots)}. "
-                "Ask for that, or give this stage less work."
-            )
-        options[max(movable, key=times.__getitem__)].pop()
-    chosen = [periods[-1] for periods in options]
-    spare = allowed / load.cycles(chosen) if with_spare else 1
-    return {name: int(period * spare) for name, period in zip(graphs, chosen, strict=True)}
+    for periods in ever_faster(load, graphs):
+        if (cycles := load.cycles(periods)) <= allowed:
+            spare = allowed / cycles if with_spare else 1
+            return {name: int(n * spare) for name, n in zip(graphs, periods, strict=True)}
+    slowest = max(range(len(periods)), key=lambda i: load.periods[i] * periods[i])
+    *_, fastest = foldings_of(list(graphs.values())[slowest])
+    stage = slowest_stage(fastest)
+    reason = "its rate is fixed" if stage.folding is None else "it can fold no further"
+    raise CheckError(
+        f"the target is out of reach: a frame of {load.points:,} points may take "
+        f"{math.floor(allowed):,} cycles and needs {cycles:,}. The bottleneck "
+        f"is stage {stage.name!r}, at {stage.operator.busy_cycles():,} cycles a period; "
+        f"{reason}. The best is {target.rate_text(cycles, load.slots)}. "
+        "Ask for that, or give this stage less work."
+    )
 
 
 def planned_rates(target: Target, load: FrameLoad, plans: Sequence[Plan]) -> dict[str, float]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import chain, count
 from typing import TypeVar
@@ -128,6 +128,19 @@ class Graph:
         graph.stages = self.stages | {stage.name: stage for stage in stages}
         return graph
 
+    def rewired(self, stages: Mapping[str, Stage]) -> Graph:
+        """A copy with those of `stages` that its ports need, and the fields that are then live."""
+        names = {stage.operator: name for name, stage in stages.items()}
+
+        def writers(op: Operator) -> Iterator[Operator]:
+            return (stages[name].operator for name in stages[names[op]].producers.values())
+
+        needed = set(_upstream_first((stages[s.name].operator for s in self.outputs), writers))
+        graph = copy.copy(self)
+        in_order = _upstream_first((op for op in names if op in needed), writers)
+        graph.stages = _with_live_fields([stages[names[op]] for op in in_order])
+        return graph
+
     def resolved(
         self, frames: Iterable[PointCloud], split: str = AUTO, resolution: float | str = AUTO
     ) -> Graph:
@@ -196,13 +209,18 @@ def _overflows(operators: list[Operator]) -> list[Output]:
     return [OverflowOutput(f"{name}_overflow", op) for op, name in compactions.items()]
 
 
-def _upstream_first(outputs: Iterable[Operator]) -> list[Operator]:
+def _writers(op: Operator) -> Iterator[Operator]:
+    return (stream.producer for stream in op.inputs.values())
+
+
+def _upstream_first(
+    outputs: Iterable[Operator], writers: Callable[[Operator], Iterator[Operator]] = _writers
+) -> list[Operator]:
     done: dict[Operator, None] = {}
     for started, output in enumerate(outputs, 1):
         path = [output]
         while path:
-            producers = (stream.producer for stream in path[-1].inputs.values())
-            waiting = next((op for op in producers if op not in done), None)
+            waiting = next((op for op in writers(path[-1]) if op not in done), None)
             if waiting is None:
                 done[path.pop()] = None
             elif waiting in path:
@@ -210,7 +228,9 @@ def _upstream_first(outputs: Iterable[Operator]) -> list[Operator]:
                 raise waiting.refuse(f"it is on a cycle ({loop}); a stream cannot feed itself.")
             else:
                 path.append(waiting)
-            check_stage_count(len(done) + len(path) - started)
+            # The limit is on what a user writes, not on what the planner adds.
+            if writers is _writers:
+                check_stage_count(len(done) + len(path) - started)
     return list(done)
 
 
@@ -290,32 +310,37 @@ def _stages(operators: list[Operator], params: Parameters | None) -> dict[str, S
     names = _unique_names(operators)
     ports = _unique_ports(op for op in operators if isinstance(op, Source))
     ports |= _unique_ports(op for op in operators if isinstance(op, Output))
-    live: dict[Operator, set[str]] = {op: set() for op in operators}
     multiples = {op: op.origin_multiple for op in operators}
     images = {op.type.order.behind().of for op in operators if op.reads_image}
     stages = []
     for op in reversed(operators):
-        if isinstance(op, Source | Output) or op.declared:
-            live[op] = set(op.type.fields)
         producers = {name: stream.producer for name, stream in op.inputs.items()}
         if params and op.parameters:
             producers[PARAMS] = params
-        needs = {PARAMS: {parameter.key for parameter in op.parameters}, **op.needs(live[op])}
-        for name, producer in producers.items():
-            if producer.declared and not isinstance(op, Output):
-                needs[name] = set(producer.type.fields)
-            live[producer] |= set(needs[name])
+        for producer in producers.values():
             multiples[producer] = math.lcm(multiples[producer], multiples[op])
-        stages.append(
-            Stage(
-                names[op],
-                op,
-                {name: names[producer] for name, producer in producers.items()},
-                {name: each.type.only(needs[name]).fields for name, each in producers.items()},
-                op.type.only(live[op]).fields,
-                ports.get(op, ""),
-                multiples[op],
-                op in images,
-            )
-        )
-    return {stage.name: stage for stage in reversed(stages)}
+        writers = {name: names[producer] for name, producer in producers.items()}
+        port, is_image = ports.get(op, ""), op in images
+        stages.append(Stage(names[op], op, writers, {}, {}, port, multiples[op], is_image))
+    return _with_live_fields(stages[::-1])
+
+
+def _with_live_fields(stages: list[Stage]) -> dict[str, Stage]:
+    """`stages`, which come writers first, with the fields that each must read and write."""
+    operators = {stage.name: stage.operator for stage in stages}
+    live: dict[str, set[str]] = {name: set() for name in operators}
+    done = []
+    for stage in reversed(stages):
+        op = stage.operator
+        if isinstance(op, Source | Output) or op.declared:
+            live[stage.name] = set(op.type.fields)
+        wanted = {PARAMS: {each.key for each in op.parameters}, **op.needs(live[stage.name])}
+        needs = {}
+        for port, writer in stage.producers.items():
+            given = operators[writer].type
+            if operators[writer].declared and not isinstance(op, Output):
+                wanted[port] = set(given.fields)
+            live[writer] |= set(wanted[port])
+            needs[port] = given.only(wanted[port]).fields
+        done.append(replace(stage, needs=needs, fields=op.type.only(live[stage.name]).fields))
+    return {stage.name: stage for stage in reversed(done)}

@@ -37,7 +37,8 @@ class RandomAccess:
     """Each firing addresses its own `block` of tokens, `before` older and `after` newer ones.
 
     Address 0 is the first token of the oldest block. `accesses` are the cycles in which the
-    operator gives an address; `done` is the last of them in each firing.
+    operator gives an address; `done` is the last of them in each firing. If it `alternates`, its
+    addresses are even and odd in turn, so that another reader can use the other half of a memory.
     """
 
     block: int
@@ -45,6 +46,7 @@ class RandomAccess:
     after: int
     accesses: Timing
     done: Timing
+    alternates: bool = False
 
     @property
     def addresses(self) -> int:
@@ -75,7 +77,15 @@ class Read:
 
     @classmethod
     def window(
-        cls, input: str, firings: Timing, within: Loops, block: int, before: int = 0, after: int = 0
+        cls,
+        input: str,
+        firings: Timing,
+        within: Loops,
+        block: int,
+        before: int = 0,
+        after: int = 0,
+        *,
+        alternates: bool = False,
     ) -> Read:
         """One firing for each block, which reads at addresses of its choice in `within` loops."""
         done = firings.delayed(span_of(within))
@@ -83,7 +93,7 @@ class Read:
             input,
             firings.shifted(-after).each((block, 0)),
             done.shifted(before).each((block, 0)),
-            RandomAccess(block, before, after, firings.each(*within), done),
+            RandomAccess(block, before, after, firings.each(*within), done, alternates),
         )
 
 

@@ -21,7 +21,8 @@ class Search:
     distance units, which changes timing and never a result; with `units_free` it is only a default.
     `radius2` is set in a range search. An engine may use it to skip work, and whatever it returns
     from beyond is emptied afterwards. `with_points` and `with_exact` are as in `knn`; an engine
-    may leave out the points, which are then joined to its lists.
+    may leave out the points, which are then joined to its lists. So is `distance_bits`, which an
+    engine may ignore.
     """
 
     name: str
@@ -34,6 +35,7 @@ class Search:
     radius2: Value | None = None
     with_points: bool = False
     with_exact: bool = False
+    distance_bits: int | None = None
 
     @property
     def deadline(self) -> int | None:
@@ -79,4 +81,4 @@ class Search:
 
 def key_bits(lists: StreamType, live: Set[str]) -> int:
     """The bits of a list's entry: a distance, and below it the index if that is read."""
-    return sum(lists.fields[name].width for name in {"distance2", *live} - {SLOT})
+    return sum(lists.fields[name].width for name in {"distance2", *(live & {"index"})})

@@ -44,6 +44,7 @@ def count_in_reach(
     visits: np.ndarray,
     shape: ScanShape,
     k: int,
+    first_reach: int,
 ) -> int:
     """Counts the candidates that a scan squares. `queries` and `points` are x, y, z and valid."""
     (leaf, jobs, leaves, before, span), (x, y, z, valid) = shape, points
@@ -61,7 +62,7 @@ def count_in_reach(
                 for axis, values in enumerate((queries[0], queries[1], queries[2])):
                     row[axis, lane] = values[first + lane]
             lists.fill(-1)
-            reaches.fill(FULL_REACH)
+            reaches.fill(first_reach)
             turn = 0
             for place in visits[number]:
                 for i in range((oldest + place) * leaf, (oldest + place + 1) * leaf):

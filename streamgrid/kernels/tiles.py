@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from streamgrid.dataflow.operators.tiles import BOX, RankLeaves, ScanLeaves
+from streamgrid.dataflow.operators.tiles import BOX, TOTAL, RankLeaves, ScanLeaves
 from streamgrid.dataflow.types import SLOT, XYZ, Counted, Tokens
 from streamgrid.kernels.evaluate import kernel, switching
 from streamgrid.kernels.leaf_ranking import leaf_boxes, ranked_leaves
@@ -56,7 +56,7 @@ def scan_leaves(op: ScanLeaves, inputs: Mapping[str, Tokens], live: Set[str]) ->
         visits = ranked_leaves(own, boxes, members, window.before, _FIRST_VISITS)
     slots = offered[SLOT] if SLOT in offered.fields else np.arange(len(offered)) % chunk
     lists = np.empty((2, len(queries), op.search.k), np.int64)
-    widths = op.type.fields["distance2"].width, op.type.fields["index"].width
+    widths = 2 * op.search.coordinate_bits + 2, op.type.fields["index"].width
     work = partial(
         scan,
         (*_positions(asking), np.empty(0, np.int64) if rows is None else rows),
@@ -70,8 +70,14 @@ def scan_leaves(op: ScanLeaves, inputs: Mapping[str, Tokens], live: Set[str]) ->
     in_pieces(work, len(visits), 200 * leaf)
     # No scan writes these rows, and new memory holds anything.
     lists[:, np.flatnonzero(~queries.valid)] = 0
+    if op.distance_bits < widths[0]:
+        far, nowhere = (op.type.fields[name].high for name in ("distance2", "index"))
+        lists[1][lists[0] > far] = nowhere
+        np.minimum(lists[0], far, out=lists[0])
     counted = Counted({"distance_evaluations": int(queries.valid.sum()) * op.job_cycles})
     fields = {**queries.fields, "distance2": lists[0], "index": lists[1]}
+    if TOTAL in live:
+        fields[TOTAL] = lists[0].sum(1)
     return Tokens(queries.valid, fields, counted)
 
 
@@ -106,6 +112,7 @@ def scan_switching(op: ScanLeaves, inputs: Mapping[str, Tokens], live: Set[str])
         (*(references[axis] for axis in XYZ), references.valid),
         *_visits(op, inputs),
         op.search.k,
+        2 ** -(-op.distance_bits // 2),
     )
     logic = op.unit_logic(live, len(queries) * op.job_cycles, squared)
     return {"distances_squared": squared, **logic}

@@ -43,6 +43,9 @@ def summary(report: Report) -> LabelledLines:
     if "exploration" in report:
         yield from _exploration(report)
     yield from _design(report)
+    if used := numbers_in(report.get("estimate", {})):
+        amounts = ", ".join(f"{amount:,} {RESOURCES[name]}" for name, amount in used.items())
+        yield "estimate", f"{amounts} on {report['design']['options']['device']}"
     yield from _run(report)
 
 
@@ -81,7 +84,8 @@ def synthesis_lines(figures: Synthesis) -> LabelledLines:
     used = ", ".join(shares) or "the logic alone, without memories"
     yield "mapped", f"by {figures['tool']} to {figures['device']}: {used}"
     if path := figures.get("critical_path"):
-        yield "clock", f"{figures['fmax_mhz']:.1f} MHz, at speed grade {figures['speed_grade']}"
+        grade = f", at speed grade {figures['speed_grade']}" if "speed_grade" in figures else ""
+        yield "clock", f"{figures['fmax_mhz']:.1f} MHz{grade}"
         delays = f"{path['logic_ns']:.1f} ns of logic and {path['routing_ns']:.1f} ns of routing"
         yield "critical path", f"{delays}, through {', '.join(path['stages'])}"
 

@@ -49,6 +49,13 @@ class StageRow(TypedDict, total=False):
     period_energy: float
 
 
+class Estimated(TypedDict):
+    luts: int
+    flip_flops: int
+    block_rams: int
+    dsps: int
+
+
 class BufferRow(TypedDict, total=False):
     name: str
     depth: int
@@ -201,6 +208,7 @@ class Report(TypedDict, total=False):
     command: str
 
     synthesis: Synthesis
+    estimate: Estimated
     training: Training
 
     files: list[str]

@@ -25,7 +25,7 @@ from streamgrid.rtl_templates.names import ROM_IN_RAM, TOP, check_top
 from streamgrid.rtl_templates.shell import Shell
 from streamgrid.rtl_templates.site import hardware
 from streamgrid.rtl_templates.writer.design import Design, Written
-from streamgrid.rtl_templates.writer.netlist import ROOT
+from streamgrid.rtl_templates.writer.netlist import ROOT, Netlist
 
 # `@part_test(Op)` registers `f(operator)`, which simulates it alone and raises `CheckError`.
 part_test = Registry("streamgrid.rtl_templates.operators", "test")
@@ -49,6 +49,12 @@ class Rtl:
             module: _component_design(module, component, self.top.library)
             for module, component in self.top.library.components.items()
         }
+
+    @property
+    def netlists(self) -> dict[str, Netlist]:
+        """The top's, and then that of each module of which it holds copies."""
+        designs = {self.name: self._design, **self._unit_designs}
+        return {module: design.netlist for module, design in designs.items()}
 
     @property
     def input_pins(self) -> frozenset[str]:

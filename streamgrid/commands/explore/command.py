@@ -6,6 +6,7 @@ import math
 import shlex
 import tempfile
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -17,7 +18,7 @@ from streamgrid.commands.design import planned, technology_of
 from streamgrid.commands.explore.cluster import Evaluator, connected
 from streamgrid.commands.explore.finalists import FineTuning
 from streamgrid.commands.explore.goal import Goal, pareto_front, quality_of
-from streamgrid.commands.explore.journal import Journal
+from streamgrid.commands.explore.journal import JOURNAL, Journal
 from streamgrid.commands.explore.measures import settings_of, with_settings
 from streamgrid.commands.explore.outputs import draw_front, write_table
 from streamgrid.commands.explore.pruning import Pruner, Space, grid_of
@@ -27,6 +28,7 @@ from streamgrid.commands.result import Folder, Result, store, workspace
 from streamgrid.errors import CheckError, InputError
 from streamgrid.host.loading import PipelineLike, as_setting
 from streamgrid.host.pipeline import Frames
+from streamgrid.report.stored import REPORT, read_report
 from streamgrid.report.types import Exploration, Point
 from streamgrid.settings import Setting, Settings, setting_text, settings_text
 from streamgrid.sim.backend import Progress
@@ -66,6 +68,8 @@ def explore(
         raise InputError("give either --min-quality, with any --space, or --sweep.")
     goal = Goal(min_quality, max_memory_bits, max_cycles, minimise)
     tuning = None if fine_tune is None else FineTuning.of(pipeline, fine_tune, epochs)
+    if options.get("as_written") is None and output is not None:
+        options["as_written"] = _began_as_written(Path(output))
     job = prepare(pipeline, inputs, **options)
     axes = _checked(job, sweep or _space(job, space or {}, options.get("settings") or {}))
     searched, held_out = (job.frames, None) if sweep else _split_frames(job)
@@ -132,6 +136,15 @@ def explore(
     if shortfall:
         raise CheckError(shortfall)
     return result
+
+
+def _began_as_written(folder: Path) -> bool | None:
+    """A study from before `as_written` existed goes on with the designs that it began with."""
+    if not ((folder / JOURNAL).is_file() and (folder / REPORT).is_file()):
+        return None
+    with suppress(InputError, KeyError, TypeError):
+        return "as_written" not in read_report(folder)["design"]["options"] or None
+    return None
 
 
 def _space(job: Job, given: Space, pinned: Settings) -> Space:

@@ -44,7 +44,9 @@ def _quality(job: Job, technology: Technology) -> Point:
     """The scores from the kernels alone, for which the buffers need not be minimal."""
     # Whether a design keeps up with its sensor is for its cost to say, at the job's own target.
     clock = _ANY_SENSORS_CLOCK if job.pipeline.approximation.image else None
-    hasty = replace(job.options, target=Target(solver_seconds=0, clock=clock), depths={})
+    hasty = replace(
+        job.options, target=Target(solver_seconds=0, clock=clock), depths={}, device=None
+    )
     job = replace(job, options=hasty)
     return {"quality": simulated(job, job.backend(), technology).report.get("quality", {})}
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import shutil
 import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Unpack
@@ -20,6 +21,7 @@ from streamgrid.commands.synth.devices import (
     device_named,
     standard_cells,
 )
+from streamgrid.commands.synth.fabrics import ECP5
 from streamgrid.commands.synth.figures import Synthesised, area_figures, clock_figures
 from streamgrid.commands.synth.tools import NEXTPNR, YOSYS
 from streamgrid.dataflow.schedule.cadence import DEFAULT_CLOCK
@@ -37,7 +39,6 @@ def synth(
     inputs: Inputs = None,
     output: Folder = None,
     *,
-    device: str | None = None,
     route: bool = False,
     speed_grade: int = 8,
     liberty: str | PathLike[str] | None = None,
@@ -47,17 +48,24 @@ def synth(
 ) -> Result:
     """As `build`, and maps the design to `device`, or to the standard cells in `liberty`.
 
-    `route` also places and routes it, on an ECP5 of `speed_grade`. `memory_modules` changes
-    nothing, as every memory's module has a file of its own.
+    Here `device` chooses no folding. By default it is the one that a folder was planned for.
+    `route` also places and routes it, on an iCE40 or an ECP5 of `speed_grade`.
+    `memory_modules` changes nothing, as every memory's module has a file of its own.
 
     Raises `CheckError` for a latch or a loop. It also does, once `output` is written, if the design
     misses the target's clock, or is too large for a device that was named or is to be routed.
     """
+    device = options.pop("device", None)
     chosen = _chosen_device(device, liberty, route, speed_grade)
-    for tool in (YOSYS, NEXTPNR) if route else (YOSYS,):
-        tool.find()
+    YOSYS.find()
     announce = progress or (lambda task, done, total: None)
     job = prepare(pipeline, inputs, **options)
+    if job.options.device and device is None and liberty is None:
+        chosen = _chosen_device(device := job.options.device, None, route, speed_grade)
+    elif not job.loaded.options:
+        job = replace(job, options=replace(job.options, multiplier=chosen.fabric.multiplier))
+    if route:
+        NEXTPNR[chosen.fabric.family].find()
     technology, clock = technology_of(job), job.options.target.clock
     with workspace(output) as staged, tempfile.TemporaryDirectory(prefix="streamgrid-") as scratch:
         backend = job.backend()
@@ -85,7 +93,7 @@ def synth(
                     nextpnr.place_and_route(chosen, speed_grade, mhz, yosys.Owners(rtl), folder)
                     for rtl, folder in folders.items()
                 ]
-            figures |= clock_figures(routed, speed_grade)
+            figures |= clock_figures(routed, speed_grade if chosen.fabric is ECP5 else None)
             fault = _too_slow(figures, mhz) if clock else None
 
         if staged:
@@ -113,8 +121,8 @@ def _chosen_device(
         device = device_named(DEFAULT_DEVICE if name is None else name)
     if route and not device.placing:
         raise InputError(
-            f"--route needs an ECP5, not {device.name}. Leave it out, and give rtl/ to the "
-            "vendor's tools."
+            f"--route needs an ECP5 or an iCE40, not {device.name}. Leave it out, and give rtl/ "
+            "to the vendor's tools."
         )
     return device
 

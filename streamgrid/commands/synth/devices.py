@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, get_args
 
+from streamgrid.commands.synth import fabrics
+from streamgrid.commands.synth.fabrics import Fabric
 from streamgrid.errors import InputError
 from streamgrid.report.summary import RESOURCES
 from streamgrid.report.types import Resources
@@ -23,7 +25,8 @@ Costs = Mapping[str, Mapping[str, float]]
 class Device:
     """`script` maps the module `{top}`, and keeps the modules that are marked to be kept.
 
-    Block RAMs count in units of 18 kbit. `placing` holds nextpnr's options, if it knows the part.
+    Block RAMs count in the family's smallest block. `placing` holds nextpnr's options, if it knows
+    the part. `fabric` says how an FPGA's logic is mapped, for an estimate that needs no Yosys.
     """
 
     name: str
@@ -33,6 +36,7 @@ class Device:
     placing: Sequence[str] = ()
     pins: int = 0
     liberty: Path | None = None
+    fabric: Fabric = fabrics.ECP5
 
     @property
     def resources(self) -> list[Resource]:
@@ -59,14 +63,21 @@ _ECP5_COSTS = {
     **_each("block_rams", 1, "DP16KD PDPW16KD"),
     **_each("dsps", 1, "MULT18X18D"),
 }
-_XC7_COSTS = {
+_XILINX_COSTS = {
     **_each("luts", 1, "LUT1 LUT2 LUT3 LUT4 LUT5 LUT6 INV SRL16E SRLC32E RAM32X1S RAM64X1S"),
     **_each("luts", 2, "RAM32X1D RAM64X1D RAM128X1S"),
     **_each("luts", 4, "RAM32M RAM64M RAM128X1D RAM256X1S"),
+    **_each("luts", 8, "RAM32M16 RAM64M8 RAM256X1D RAM512X1S RAM64X8SW RAM32X16DR8"),
     **_each("flip_flops", 1, "FDRE FDSE FDCE FDPE"),
-    **_each("block_rams", 1, "RAMB18E1"),
-    **_each("block_rams", 2, "RAMB36E1"),
-    **_each("dsps", 1, "DSP48E1"),
+    **_each("block_rams", 1, "RAMB18E1 RAMB18E2"),
+    **_each("block_rams", 2, "RAMB36E1 RAMB36E2"),
+    **_each("dsps", 1, "DSP48E1 DSP48E2"),
+}
+_ICE40_COSTS = {
+    **_each("luts", 1, "SB_LUT4"),
+    **_each("flip_flops", 1, "SB_DFF SB_DFFE SB_DFFSR SB_DFFSS SB_DFFESR SB_DFFESS"),
+    **_each("block_rams", 1, "SB_RAM40_4K"),
+    **_each("dsps", 1, "SB_MAC16"),
 }
 
 
@@ -82,23 +93,43 @@ def _ecp5(size: int, luts: int, block_rams: int, dsps: int, package: str, pins: 
     return Device(f"ecp5-{size}", script, _ECP5_COSTS, capacity, placing, pins)
 
 
-def _xc7(name: str, luts: int, block_rams: int, dsps: int) -> Device:
-    script = ["synth_xilinx -family xc7 -flatten -noiopad -noclkbuf -top {top} -run :check"]
-    return Device(name, script, _XC7_COSTS, _capacity(luts, 2 * luts, block_rams, dsps))
+def _xilinx(name: str, fabric: Fabric, luts: int, block_rams: int, dsps: int) -> Device:
+    options = "-flatten -noiopad -noclkbuf -top {top} -run :check"
+    script = [f"synth_xilinx -family {fabric.family} {options}"]
+    capacity = _capacity(luts, 2 * luts, block_rams, dsps)
+    return Device(name, script, _XILINX_COSTS, capacity, fabric=fabric)
 
 
+# Its four large RAMs have one port each, so they cannot hold a line buffer.
+_UP5K = Device(
+    "ice40-up5k",
+    ["synth_ice40 -dsp -top {top} -run :check"],
+    _ICE40_COSTS,
+    _capacity(5280, 5280, 30, 8),
+    ["--up5k", "--package", "sg48"],
+    pins=39,
+    fabric=fabrics.ICE40,
+)
 DEVICES = {
     device.name: device
     for device in (
         _ecp5(25, 24_288, 56, 28, "CABGA381", 197),
         _ecp5(45, 43_848, 108, 72, "CABGA554", 245),
         _ecp5(85, 83_640, 208, 156, "CABGA756", 365),
-        _xc7("xc7a35t", 20_800, 100, 90),
-        _xc7("xc7a100t", 63_400, 270, 240),
-        _xc7("xc7a200t", 134_600, 730, 740),
+        _UP5K,
+        _xilinx("xc7a35t", fabrics.XC7, 20_800, 100, 90),
+        _xilinx("xc7a100t", fabrics.XC7, 63_400, 270, 240),
+        _xilinx("xc7a200t", fabrics.XC7, 134_600, 730, 740),
+        _xilinx("xc7z020", fabrics.XC7, 53_200, 280, 220),
+        _xilinx("xczu3eg", fabrics.ULTRASCALE, 70_560, 432, 360),
     )
 }
-_FAMILIES = {"ecp5": DEFAULT_DEVICE, "xc7": "xc7a200t"}
+_FAMILIES = {
+    "ecp5": DEFAULT_DEVICE,
+    "xc7": "xc7a200t",
+    "up5k": _UP5K.name,
+    "zynq-7020": "xc7z020",
+}
 
 
 def device_named(name: str) -> Device:

@@ -50,12 +50,13 @@ def area_figures(device: Device, designs: Sequence[Synthesised]) -> Synthesis:
     return figures
 
 
-def clock_figures(routed: Sequence[Routed], speed: int) -> Synthesis:
+def clock_figures(routed: Sequence[Routed], speed: int | None) -> Synthesis:
     """The slowest graph sets the clock."""
     number, slowest = min(enumerate(routed), key=lambda each: each[1].fmax_mhz)
     stages = [_prefix(number, len(routed)) + stage for stage in slowest.path["stages"]]
     path: CriticalPathRow = {**slowest.path, "stages": stages}
-    return {"speed_grade": speed, "fmax_mhz": slowest.fmax_mhz, "critical_path": path}
+    figures: Synthesis = {"fmax_mhz": slowest.fmax_mhz, "critical_path": path}
+    return {"speed_grade": speed, **figures} if speed else figures
 
 
 def _prefix(number: int, graphs: int) -> str:

@@ -1,4 +1,4 @@
-"""Places and routes a mapped design on an ECP5, for its clock and its critical path."""
+"""Places and routes a mapped design on an ECP5 or an iCE40, for its clock and its critical path."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from itertools import groupby
 from pathlib import Path
 
 from streamgrid.commands.synth.devices import Device
+from streamgrid.commands.synth.fabrics import ICE40
 from streamgrid.commands.synth.tools import NEXTPNR
 from streamgrid.commands.synth.yosys import NETLIST, Owners
 from streamgrid.errors import ToolError
@@ -28,18 +29,22 @@ class Routed:
 
 def place_and_route(device: Device, speed: int, mhz: float, owners: Owners, folder: Path) -> Routed:
     """Routes the `NETLIST` in `folder`, aiming at `mhz`. The pins go wherever suits the placer."""
-    arguments = [*device.placing, "--speed", str(speed), "--json", NETLIST, "--freq", f"{mhz:g}"]
-    arguments += ["--timing-allow-fail", "--lpf-allow-unconstrained", "--seed", "1"]
-    arguments += ["--report", _REPORT, "--log", LOG, "--quiet"]
+    nextpnr = NEXTPNR[device.fabric.family]
+    arguments = [*device.placing, "--json", NETLIST, "--freq", f"{mhz:g}", "--timing-allow-fail"]
+    arguments += ["--seed", "1", "--report", _REPORT, "--log", LOG, "--quiet"]
     task = f"place and route the design on {device.name}"
+    if device.fabric is ICE40:
+        nextpnr.run([*arguments, "--pcf-allow-unconstrained"], folder, task)
+        return _read_timing(folder / _REPORT, owners)
+    arguments += ["--speed", str(speed), "--lpf-allow-unconstrained"]
     try:
         # It spreads a large design evenly, which routes much sooner than the default's placement.
-        NEXTPNR.run([*arguments, "--placer", "static"], folder, task)
+        nextpnr.run([*arguments, "--placer", "static"], folder, task)
     except ToolError as error:
         # Up to version 0.7 that placer is missing, or cannot place pins.
         if "static" not in str(error):
             raise
-        NEXTPNR.run(arguments, folder, task)
+        nextpnr.run(arguments, folder, task)
     return _read_timing(folder / _REPORT, owners)
 
 
@@ -51,7 +56,7 @@ def _read_timing(file: Path, owners: Owners) -> Routed:
         if path["from"] == path["to"] and "edge" in path["from"]
     ]
     if not (clocked and report.get("fmax")):
-        raise ToolError("nextpnr-ecp5 reports no clock. Use version 0.5 or later.")
+        raise ToolError("nextpnr reports no clock. Use version 0.5 or later.")
     steps = clocked[0]
     cells = [step["to"]["cell"] for step in steps]
     # Cells that nextpnr adds, to enter and leave carry chains, belong to no stage.

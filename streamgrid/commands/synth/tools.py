@@ -50,4 +50,6 @@ class Tool:
 
 
 YOSYS = Tool("yosys", INSTALL)
-NEXTPNR = Tool("nextpnr-ecp5", 'pip install ".[route]"')
+NEXTPNR = {
+    family: Tool(f"nextpnr-{family}", 'pip install ".[route]"') for family in ("ecp5", "ice40")
+}

@@ -138,6 +138,31 @@ class Map(Operator):
         roots = [node for name, column in self.results.items() if name in wanted for node in column]
         return nodes.in_order([*roots, self.keep] if self.keep else roots)
 
+    def with_nodes(self, given: Mapping[Node, Node], inputs: Mapping[str, Stream]) -> Self:
+        """A copy with the `given` nodes in place of its own, which may read other `inputs`."""
+        new = dict(given)
+        for node in self.nodes(self.results):
+            args = tuple(new[arg] for arg in node.args)
+            new.setdefault(node, node if args == node.args else replace(node, args=args))
+        changed = copy.copy(self)
+        changed.inputs, changed.keep = {**self.inputs, **inputs}, self.keep and new[self.keep]
+        changed.results = {name: tuple(map(new.__getitem__, c)) for name, c in self.results.items()}
+        changed.depth = max(node.ready for node in changed.nodes(changed.results))
+        return changed
+
+    def in_order_of(self, stream: Stream) -> Self:
+        """A copy that reads `stream`, which has the tokens of its one input in another order."""
+        moved, given = self.with_nodes({}, {"in0": stream}), stream.type
+        fields = dict(self.type.fields)
+        if given.shuffled:
+            slot = _traced_field("in0", SLOT, given.fields[SLOT])
+            fields[SLOT], moved.results[SLOT] = _column(SLOT, slot)
+        order = replace(self.type.order, shuffle=given.order.shuffle)
+        moved.type = replace(
+            self.type, fields=fields, order=order, chunk=given.chunk, chunks=given.chunks
+        )
+        return moved
+
     def copied(self, name: str) -> tuple[str, str] | None:
         """The port and field of the input vector that field `name` repeats whole, if it does."""
         column, field = self.results[name], self.type.fields[name]

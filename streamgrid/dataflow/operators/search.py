@@ -41,6 +41,7 @@ def knn(
     name: str = "knn",
     with_points: bool = False,
     with_exact: bool = False,
+    distance_bits: int | None = None,
     **settings: Setting,
 ) -> Stream:
     """Each query's `k` nearest references, as vectors `distance2` and `index`, nearest first.
@@ -49,9 +50,13 @@ def knn(
     other, and find themselves too. The approximation defaults to the source's, and `settings`
     override it. `with_points` adds the query's own x, y and z. `with_exact` adds the flag `exact`
     of the `image` engine, which is set only where the list is proved to be the exact one.
+    With `distance_bits`, a neighbour whose raw `distance2` needs more bits may be left out, which
+    makes the `tiles` engine smaller.
     """
     with blaming(name):
         search = _asked(name, queries, references, k, approximation, units, settings)
+        if distance_bits is not None:
+            search = replace(search, distance_bits=whole("distance_bits", distance_bits, 3))
         return _run(replace(search, with_points=with_points, with_exact=with_exact))
 
 

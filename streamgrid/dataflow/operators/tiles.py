@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
+from typing import Self
 
 from streamgrid.dataflow.operator import Memory, Operator, Read, Schedule, divisors
 from streamgrid.dataflow.operators.distance_logic import distance_logic
@@ -14,7 +16,7 @@ from streamgrid.dataflow.operators.reorder import single_lane
 from streamgrid.dataflow.operators.search import MAX_UNITS
 from streamgrid.dataflow.operators.sort import SortRuns
 from streamgrid.dataflow.search import Search, key_bits
-from streamgrid.dataflow.stream import Stream
+from streamgrid.dataflow.stream import Stream, fields_in
 from streamgrid.dataflow.timing import Timing
 from streamgrid.dataflow.tracing.expressions import Record, where
 from streamgrid.dataflow.tracing.values import Value
@@ -27,6 +29,8 @@ BOX = {f"{axis}_{how}": (how, axis) for how in ("min", "max") for axis in XYZ}
 LIST_LATENCY = 6
 # A unit tests a candidate against its list as that was this many candidates before.
 REACH_DELAY = 5
+# The field of a scan that sums its distances.
+TOTAL = "distance2_total"
 
 
 def tiles(search: Search) -> Stream:
@@ -86,6 +90,8 @@ class _Replicated(Operator):
     job_cycles: int
     replicas: int
     least_interval = 1
+    # Whether each port reads an even address and an odd one in turn.
+    alternates = False
 
     @property
     def interval(self) -> int:
@@ -110,6 +116,7 @@ class _Replicated(Operator):
                 block,
                 window.before,
                 window.after,
+                alternates=self.alternates,
             )
             for i in range(self.replicas)
         }
@@ -169,7 +176,34 @@ class ScanLeaves(_Replicated):
         if visits is not None:
             self.job_cycles = (visits.type.fields["leaves"].count or 1) * search.approximation.leaf
         self.fold(search.units)
-        self.type = search.result_type(queries.type)
+        self.alternates = search.approximation.leaf % 2 == 0
+        full = 2 * search.coordinate_bits + 2
+        self.distance_bits = min(search.distance_bits or full, full)
+        self.type = search.result_type(queries.type, distance_bits=self.distance_bits)
+
+    @property
+    def can_sum(self) -> bool:
+        """Whether a unit has a cycle between its lists, in which to clear their sum."""
+        return 1 < self.search.k < self.replicas * self.interval
+
+    def summing(self) -> Self:
+        """A copy that gives each list's `TOTAL`, and builds no list if only that is read."""
+        scan, total = copy.copy(self), Field(0, self.search.k * self.type.fields["distance2"].high)
+        scan.type = replace(self.type, fields={**self.type.fields, TOTAL: total})
+        return scan
+
+    def with_queries_from_window(self, period: int) -> tuple[Self, Map]:
+        """A copy, and the stage that fetches its queries from the stream that is its window.
+
+        That stage reads three cycles ahead of the row, so always in the bank that the row does not.
+        """
+        points, burst = self.inputs["references"], math.lcm(self.row, 2)
+        fetch = Map(lambda point: fields_in(points, point), points, name=f"{self.search.name}.own")
+        bursts = (self.type.chunk // burst, burst // self.row * self.interval)
+        fetch.reads = Timing.even(period, self.type.chunks).each(bursts, (burst, 1))
+        fetch.search, fetch.depth, scan = self.search, 1, copy.copy(self)
+        scan.inputs = {**self.inputs, "queries": fetch.output}
+        return scan, fetch
 
     @property
     def _sharing(self) -> int:
@@ -228,7 +262,9 @@ class ScanLeaves(_Replicated):
     def memories(self, live: Set[str]) -> list[Memory]:
         widths, tokens = [key_bits(self.type, live)] * self.search.k, self.type.tokens
         widths[-1] += token_bits(self.type.only(live & {SLOT}).fields)
-        shapes = zip(self.waiting_entries, widths, strict=True)
+        shapes = list(zip(self.waiting_entries, widths, strict=True))
+        if TOTAL in live:
+            shapes = [(shapes[-1][0], widths[-1] - widths[0])]
         return [Memory(depth, width, tokens, tokens) for depth, width in shapes]
 
     def activity(self, live: Set[str]) -> Mapping[str, int]:

@@ -70,12 +70,16 @@ class Edge:
 
 @dataclass(frozen=True, eq=False)
 class Buffer:
-    """Holds some `fields` of one stage's tokens. Several edges share it if they are in step."""
+    """Holds some `fields` of one stage's tokens. Several edges share it if they are in step.
+
+    With `banks`, they share it because no two of them read one of those in the same cycle.
+    """
 
     name: str
     fields: Mapping[str, Field]
     edges: tuple[Edge, ...]
     block_words: int = 1
+    banks: int = 0
 
     @property
     def writer(self) -> str:
@@ -84,7 +88,7 @@ class Buffer:
     @property
     def is_chain(self) -> bool:
         """Whether it is built as a chain of segments. Otherwise sharing needs a banked ring."""
-        return self.edges[0].keeps_pace
+        return not self.banks and self.edges[0].keeps_pace
 
     @property
     def width(self) -> int:

@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from streamgrid.dataflow.graph import Graph, Stage
 from streamgrid.dataflow.tracing.timetable import MOST_SHARED
 
-_SLOWER = (2, 3, 4, 6, 8, 12, 16, 24)
+# The factors by which a period may grow beyond that of the least folding.
+SLOWER = (2, 3, 4, 6, 8, 12, 16, 24, MOST_SHARED)
 
 
 def period_of(graph: Graph) -> int:
@@ -41,7 +42,7 @@ def slowed(graph: Graph, longest_period: float) -> Iterator[Graph]:
     period = period_of(graph)
     most = int(min(longest_period / period, MOST_SHARED))
     yield graph
-    for factor in sorted({most, *_SLOWER}):
+    for factor in sorted({most, *SLOWER}):
         if 1 < factor <= most:
             slower = copy.copy(graph)
             slower.least_period = period * factor

@@ -6,7 +6,6 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 from streamgrid import plugins
 from streamgrid.checks import whole
@@ -16,6 +15,9 @@ from streamgrid.dataflow.schedule import ilp
 from streamgrid.dataflow.schedule.buffers import Buffer, Edge, buffers_of
 from streamgrid.dataflow.schedule.cadence import sensors_period, with_fifo
 from streamgrid.dataflow.schedule.folding import foldings_of, period_of, slowed, slowest_stage
+from streamgrid.dataflow.schedule.moving import moved, with_queries_in_windows
+from streamgrid.dataflow.schedule.sharing import shared
+from streamgrid.dataflow.schedule.summing import with_sums
 from streamgrid.dataflow.schedule.target import SOLVER_SECONDS
 from streamgrid.dataflow.timing import Timing, greatest_delay
 from streamgrid.dataflow.tracing.products import COMMON_MULTIPLIER, Multiplier
@@ -23,6 +25,8 @@ from streamgrid.errors import CheckError, InputError
 
 # A beat waits a cycle in the input queue, in the source's register and in the output queue.
 BOUNDARY_CYCLES = 3
+# The share of a period by which moving maps may delay the results.
+_DELAY_TO_MOVE = 1 / 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +34,8 @@ class Plan:
     """Every stage repeats each `period` cycles, from its cycle in `starts`.
 
     `bound` is a proved lower limit on the bits in all buffers, among schedules of this period and
-    folding that never stall. `earliest_bits` is what starting every stage early would need.
+    folding that never stall, and `solved_bits` is what these starts need; both are from before
+    readers came to take turns at a memory. `earliest_bits` is for starting every stage early.
     """
 
     graph: Graph
@@ -40,14 +45,14 @@ class Plan:
     buffers: Sequence[Buffer]
     depths: Mapping[str, int]
     earliest_bits: int
+    solved_bits: int
     bound: int = 0
     constraints: int = 0
 
-    @cached_property
+    @property
     def gap(self) -> float:
         """The share of the buffers' bits that a better schedule might still save."""
-        needed = ilp.total_bits(self.buffers, self.starts)
-        return 1 - self.bound / needed if needed else 0.0
+        return 1 - self.bound / self.solved_bits if self.solved_bits else 0.0
 
     @property
     def optimal(self) -> bool:
@@ -136,6 +141,8 @@ class Plan:
             if name not in self.depths:
                 raise InputError(f"there is no buffer {name!r}, only {', '.join(self.depths)}.")
             whole(f"--depth {name}", depth, 0, 2**28)
+            if any(b.name == name and depth % (b.banks or 1) for b in self.buffers):
+                raise InputError(f"--depth {name} must be even, since that buffer has two banks.")
         return replace(self, depths={**self.depths, **forced})
 
 
@@ -154,28 +161,45 @@ def schedule(
 
     Given `longest_period` or `latency`, it first takes the least folding that meets them. A
     design that takes packets must also keep up with them, at `clock` in Hz. Unless it is built
-    `as_written`, its maps are folded in time, onto multipliers like `multiplier`.
+    `as_written`, its maps are folded in time, onto multipliers like `multiplier`; they move if that
+    saves memory and takes hardly longer; and readers share a memory where they can.
     """
-    shared = None if as_written else multiplier
+    folded_onto = None if as_written else multiplier
     if longest_period is not None or latency is not None:
         most = min(longest_period or math.inf, sensors_period(graph, clock))
-        graph, shared = _least_folding(graph, most, latency, shared)
+        graph, folded_onto = _least_folding(graph, most, latency, folded_onto)
     graph = with_fifo(graph, clock)
-    early = _earliest_plan(graph, block_words or 1, shared)
-    plan = _minimised(early, seconds, {})
-    if latency is not None and plan.latency > latency:
-        slack = {s.name: latency - early.latency_of(s.name) for s in graph.outputs}
-        plan = _minimised(early, seconds, slack)
+
+    def solved(graph: Graph) -> Plan:
+        early = _earliest_plan(graph, block_words or 1, folded_onto)
+        hoped = replace(early, buffers=with_queries_in_windows(graph, early.buffers))
+        plan = _minimised(hoped, seconds, {})
+        if latency is not None and plan.latency > latency >= early.latency:
+            slack = {s.name: latency - early.latency_of(s.name) for s in graph.outputs}
+            plan = _minimised(hoped, seconds, slack)
+        buffers = early.buffers if as_written else shared(early.buffers, plan.starts)
+        return replace(
+            plan, buffers=buffers, depths={b.name: b.depth(plan.starts) for b in buffers}
+        )
+
+    if as_written:
+        return solved(graph)
+    plan = solved(graph := with_sums(graph))
+    if seconds and (rewired := moved(graph, plan.period)):
+        other = solved(rewired)
+        is_smaller = other.memory_bits()["total"] < plan.memory_bits()["total"]
+        if is_smaller and other.latency <= (latency or plan.latency + plan.period * _DELAY_TO_MOVE):
+            return other
     return plan
 
 
 def _least_folding(
-    graph: Graph, longest_period: float, latency: int | None, shared: Multiplier | None
+    graph: Graph, longest_period: float, latency: int | None, multiplier: Multiplier | None
 ) -> tuple[Graph, Multiplier | None]:
     """The folded graph, and the multiplier that its maps share, if `latency` leaves time to."""
 
     def multipliers(graph: Graph) -> int:
-        stages = _earliest(graph, period_of(graph), shared)[0].stages.values()
+        stages = _earliest(graph, period_of(graph), multiplier)[0].stages.values()
         return sum(int(stage.operator.notes().get("multipliers", 0)) for stage in stages)
 
     tried = []
@@ -183,13 +207,12 @@ def _least_folding(
         if period_of(folded) > longest_period:
             continue
         if latency is None:
-            return min(
-                slowed(folded, longest_period), key=multipliers
-            ) if shared else folded, shared
-        for sharing in dict.fromkeys([shared, None]):
-            tried.append(_earliest_plan(folded, 1, sharing))
+            least = min(slowed(folded, longest_period), key=multipliers) if multiplier else folded
+            return least, multiplier
+        for folded_onto in dict.fromkeys([multiplier, None]):
+            tried.append(_earliest_plan(folded, 1, folded_onto))
             if tried[-1].latency <= latency:
-                return folded, sharing
+                return folded, folded_onto
     if not tried:
         raise CheckError(
             f"a period of {longest_period:,} cycles is out of reach. The bottleneck is stage "
@@ -216,14 +239,16 @@ def _longest_wait(plan: Plan) -> tuple[str, int]:
     return max(waits, key=lambda wait: wait[1])
 
 
-def _earliest_plan(graph: Graph, block_words: int, shared: Multiplier | None) -> Plan:
+def _earliest_plan(graph: Graph, block_words: int, multiplier: Multiplier | None) -> Plan:
     period = period_of(graph)
-    graph, schedules, starts = _earliest(graph, period, shared)
+    graph, schedules, starts = _earliest(graph, period, multiplier)
     buffers = buffers_of(graph, schedules, block_words)
     depths = {buffer.name: buffer.depth(starts) for buffer in buffers}
     bits = sum(buffer.width * depths[buffer.name] for buffer in buffers)
     starts = _with_unbuffered_outputs(graph, schedules, starts)
-    return Plan(graph, period, schedules, starts, buffers, depths, earliest_bits=bits)
+    return Plan(
+        graph, period, schedules, starts, buffers, depths, earliest_bits=bits, solved_bits=bits
+    )
 
 
 def _minimised(early: Plan, seconds: float, slack: Mapping[str, int]) -> Plan:
@@ -239,7 +264,7 @@ def _minimised(early: Plan, seconds: float, slack: Mapping[str, int]) -> Plan:
     return replace(
         early,
         starts=_with_unbuffered_outputs(graph, early.schedules, starts),
-        depths={buffer.name: buffer.depth(starts) for buffer in early.buffers},
+        solved_bits=ilp.total_bits(early.buffers, starts),
         bound=solution.bound,
         constraints=solution.constraints,
     )
@@ -254,11 +279,11 @@ def _with_unbuffered_outputs(
 
 
 def _earliest(
-    graph: Graph, period: int, shared: Multiplier | None
+    graph: Graph, period: int, multiplier: Multiplier | None
 ) -> tuple[Graph, dict[str, Schedule], dict[str, int]]:
     """Each stage's own timing, and its start if every stage starts as soon as it can.
 
-    Given a multiplier to be `shared`, the graph's stages are folded to the pace of their tokens.
+    Given a `multiplier`, the graph's stages are folded to the pace of their tokens.
     """
     stages = []
     schedules: dict[str, Schedule] = {}
@@ -269,8 +294,8 @@ def _earliest(
             for input, writer in stage.producers.items()
         }
         try:
-            if shared:
-                paced = stage.operator.at_pace(period, arriving, stage.live, shared)
+            if multiplier:
+                paced = stage.operator.at_pace(period, arriving, stage.live, multiplier)
                 stages.append(stage := replace(stage, operator=paced))
             schedules[name] = stage.operator.schedule(period, arriving)
         except InputError:

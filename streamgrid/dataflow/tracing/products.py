@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import combinations_with_replacement, product
+from typing import NamedTuple
 
 from streamgrid.dataflow.tracing import nodes
 from streamgrid.dataflow.tracing.expressions import balanced
@@ -15,8 +16,7 @@ from streamgrid.dataflow.types import width_of
 Piece = tuple[Node, int]
 
 
-@dataclass(frozen=True)
-class Multiplier:
+class Multiplier(NamedTuple):
     """The bits of a hard multiplier's operands, with their signs."""
 
     wide: int

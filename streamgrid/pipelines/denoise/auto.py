@@ -3,7 +3,7 @@
 import numpy as np
 
 from streamgrid.host import bounding_box
-from streamgrid.pipelines.denoise.exact import Sensor, spread_and_range
+from streamgrid.pipelines.denoise.exact import Sensor, position_of, spread_and_range
 
 # How far beyond the typical spread a point may lie. Chosen on scans other than those reported.
 _MARGIN = 1.7
@@ -14,6 +14,14 @@ def sensor(points: np.ndarray) -> Sensor:
     """Zero is the sensor if it is in or by the cloud; a map's zero may be anywhere."""
     low, high = bounding_box(points)
     return (0, 0, 0) if np.maximum(low, -high).max() <= (high - low).max() / 4 else "centre"
+
+
+def greatest_range(points: np.ndarray, sensor: Sensor) -> float:
+    """No point is farther from the sensor than this corner of their box."""
+    if not len(points):
+        return 0.0
+    corners = np.abs(np.array(bounding_box(points)) - position_of(sensor, points))
+    return float(np.linalg.norm(corners.max(axis=0)))
 
 
 def slack_and_near(points: np.ndarray, k: int, sensor: Sensor) -> tuple[float, float]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,6 +17,8 @@ from streamgrid.pipelines.denoise import auto, scoring
 from streamgrid.pipelines.denoise.exact import Sensor, position_of
 
 _FARTHEST_STEPS = 2**14
+# More than rounding the coordinates and the parameters can add to an allowance.
+_ROUNDING_STEPS = 8
 _LARGE_TURN = 2**17
 
 
@@ -25,31 +28,54 @@ class Denoise(sg.Pipeline):
 
     A point's spread is the root mean square distance to its k nearest, itself included. It stays
     if that is at most `slack` times its range from `sensor`, or at most `near`, or if that range
-    is beyond `farthest`.
+    is beyond `farthest`. No point may lie beyond `range_bound`, which lets the search drop the
+    bits of distances that no allowance can reach; with none, it keeps them all.
     """
 
     k: int = 16
     slack: float | Literal["auto"] = "auto"
     near: float | Literal["auto"] = "auto"
     farthest: float | None = None
+    range_bound: float | Literal["auto"] | None = "auto"
     sensor: Sensor = "auto"
     units: int | None = None
 
     monotone: ClassVar[bool] = True
+    older_settings: ClassVar[Settings] = {"range_bound": None}
 
     def graph(self) -> sg.Graph:
         points = sg.source("points", self.approximation)
         if self.approximation.image and self.approximation.packets:
             # With no host to hold the scan, the survivors themselves must come out.
             return sg.Graph(points=self.survivors(points).compact())
-        spread = sg.knn(points, k=self.k, units=self.units).distance2.mean()
+        spread = self._search(points).distance2.mean()
         return sg.Graph(keep=self._stays(points, spread))
 
     def survivors(self, points: sg.Stream) -> sg.Stream:
         """The x, y and z of `points`, valid where they stay."""
-        found = sg.knn(points, k=self.k, units=self.units, with_points=True)
+        found = self._search(points, with_points=True)
         points = found["x", "y", "z"]
         return points.filter(lambda _, keep: keep, self._stays(points, found.distance2.mean()))
+
+    def _search(self, points: sg.Stream, with_points: bool = False) -> sg.Stream:
+        """One neighbour whose distance does not fit makes the spread greater than any allowance."""
+        widest = self._widest_steps
+        bits = None if widest is None else (self.k * widest**2 - 1).bit_length()
+        return sg.knn(
+            points, k=self.k, units=self.units, with_points=with_points, distance_bits=bits
+        )
+
+    @property
+    def _widest_steps(self) -> int | None:
+        """A power of two that is above every allowance of these settings, if one is known."""
+        known = (self.slack, self.near, self.range_bound, self.approximation.resolution)
+        if "auto" in known or self.range_bound is None:
+            return None
+        slack, near, farthest, step = map(float, known)  # type: ignore[arg-type]
+        bits = self.approximation.bits
+        # Settings that differ a little give the same hardware.
+        widest = max(max(slack * farthest, near) / step + _ROUNDING_STEPS, 2**bits / 32)
+        return 2 ** math.ceil(math.log2(widest)) if widest <= 2**bits / 2 else None
 
     def _stays(self, points: sg.Stream, spread: sg.Stream) -> sg.Stream:
         bits = self.approximation.bits
@@ -59,15 +85,18 @@ class Denoise(sg.Pipeline):
 
         def allowance(point: sg.Record) -> sg.Value:
             reach = ((point.xyz - sensor) * slack).floor(2)
-            if self.approximation.engine == "image":
-                # It lists no neighbour this far away, so narrower squares will do.
-                reach = reach.steps().clip(-_FARTHEST_STEPS, _FARTHEST_STEPS).length()
-            return sg.maximum(reach.dot(reach).floor(), near2)
+            # The image engine lists no neighbour far away, so narrower squares will do there too.
+            is_image, widest = self.approximation.engine == "image", self._widest_steps
+            if most := widest or (_FARTHEST_STEPS if is_image else None):
+                reach = reach.steps().clip(-most, most).length()
+            allowed = sg.maximum(reach.dot(reach).floor(), near2)
+            return allowed if widest is None else allowed.steps().clip(0, widest**2 - 2)
 
         def is_far(point: sg.Record) -> sg.Value:
             away = point.xyz - sensor
             return away.dot(away) > sg.parameter("farthest2", sg.fixed(2 * bits + 4), unit="area")
 
+        spread = spread if self._widest_steps is None else spread.steps()
         is_dense = spread <= points.map(allowance, name="allowed")
         return is_dense if self.farthest is None else is_dense | points.map(is_far, name="far")
 
@@ -81,6 +110,8 @@ class Denoise(sg.Pipeline):
             positive("near", self.near, or_zero=True)
         if self.farthest is not None:
             positive("farthest", self.farthest)
+        if self.range_bound not in ("auto", None):
+            positive("range_bound", self.range_bound)
         is_point = isinstance(self.sensor, tuple) and len(self.sensor) == 3
         if self.sensor not in ("auto", "centre") and not (
             is_point and all(isinstance(value, int | float) for value in self.sensor)
@@ -100,14 +131,35 @@ class Denoise(sg.Pipeline):
         points = self.usable_points(frame)
         sensor = position_of(self.sensor, points) if len(points) else np.zeros(3)
         values = {"sensor": sensor, "slack": self.slack, "near2": float(self.near) ** 2}
+        self._check_range(points)
         if self.farthest is None:
             return values
         # No point can lie farther than this from the sensor.
         limit = 3.5 * 2**self.approximation.bits * float(self.approximation.resolution)
         return values | {"farthest2": min(self.farthest, limit) ** 2}
 
+    def _check_range(self, points: np.ndarray) -> None:
+        if (widest := self._widest_steps) is None:
+            return
+        most = (widest - _ROUNDING_STEPS) * float(self.approximation.resolution)
+        if float(self.slack) * (greatest := auto.greatest_range(points, self.sensor)) > most:
+            raise sg.InputError(
+                f"the frame reaches {greatest:.4g} from the sensor, too far for a design with "
+                f"range_bound={self.range_bound:g}. Use --set range_bound=auto, or none."
+            )
+
     def resolved(self, frames: Frames) -> Self:
-        chosen = super().resolved(frames)
+        chosen = self._with_rule(super().resolved(frames), frames)
+        if chosen.range_bound != "auto":
+            return chosen
+        approximation = chosen.approximation
+        if approximation.engine != "tiles" or (approximation.image and approximation.packets):
+            return replace(chosen, range_bound=None)
+        span = 2**approximation.bits * float(approximation.resolution)
+        ranges = (auto.greatest_range(chosen.usable_points(f), chosen.sensor) for f in frames)
+        return replace(chosen, range_bound=span * max(math.ceil(max(ranges) / span), 1))
+
+    def _with_rule(self, chosen: Self, frames: Frames) -> Self:
         if "auto" not in (self.sensor, self.slack, self.near):
             return chosen
         points = max(map(self.usable_points, frames), key=len)

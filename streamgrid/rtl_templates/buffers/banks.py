@@ -13,7 +13,8 @@ from amaranth import Array, C, Cat, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from streamgrid.rtl_templates.parts.basics import next_count, sram, wire
+from streamgrid.rtl_templates.buffers.line_buffer import cell_in_window
+from streamgrid.rtl_templates.parts.basics import counter, next_count, sram, wire
 
 # An enable, a row and a bank.
 BankAccess = tuple[Value, Value, Value]
@@ -83,12 +84,48 @@ class SharedRing(wiring.Component):
         writes = [(self._cursor(m, self.write), self.written)]
         reads = [self._cursor(m, read) for read in self.read]
         cells = banked(m, _interleaved(self._depth, self._banks), writes, reads)
-        for read, word, cell in zip(self.read, self.word, cells, strict=True):
-            # Another reader may take the bank next, and the word must stay.
-            fresh = Signal()
-            held = Signal.like(word, reset_less=True)
-            m.d.sync += [fresh.eq(read), held.eq(word)]
-            m.d.comb += word.eq(Mux(fresh, cell, held))
+        _show(m, self.read, self.word, cells)
+        return m
+
+
+def _show(m: Module, reads: Sequence[Value], words: Sequence[Value], cells: list[Value]) -> None:
+    for read, word, cell in zip(reads, words, cells, strict=True):
+        # Another reader may take the bank next, and the word must stay.
+        fresh = Signal()
+        held = Signal.like(word, reset_less=True)
+        m.d.sync += [fresh.eq(read), held.eq(word)]
+        m.d.comb += word.eq(Mux(fresh, cell, held))
+
+
+class SharedWindow(wiring.Component):
+    """`depth` words in one or two `banks`, for readers that never ask one bank in the same cycle.
+
+    Each reader has a `WindowBuffer`'s port, with the (block, before, addresses) in `windows`.
+    """
+
+    def __init__(
+        self, depth: int, width: int, banks: int, windows: Sequence[tuple[int, int, int]]
+    ) -> None:
+        self._depth, self._banks, self._windows = depth, banks, windows
+        address = range(max(addresses for _, _, addresses in windows))
+        ports = {"read": In(1), "address": In(address), "advance": In(1), "word": Out(width)}
+        members = {name: port.array(len(windows)) for name, port in ports.items()}
+        super().__init__({"write": In(1), "written": In(width), **members})
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+
+        def access(enable: Value, cell: Value) -> BankAccess:
+            cell = wire(m, cell, range(self._depth), "cell")
+            return enable, cell[self._banks - 1 :], cell[: self._banks - 1]
+
+        reads = [
+            access(self.read[i], cell_in_window(m, self._depth, *window[:2], self.address[i], step))
+            for i, (window, step) in enumerate(zip(self._windows, self.advance, strict=True))
+        ]
+        writes = [(access(self.write, counter(m, self.write, self._depth, "tail")), self.written)]
+        depths = _interleaved(self._depth, self._banks)
+        _show(m, self.read, self.word, banked(m, depths, writes, reads))
         return m
 
 

@@ -13,7 +13,7 @@ from streamgrid.dataflow.schedule.buffers import Buffer
 from streamgrid.dataflow.schedule.plan import Plan
 from streamgrid.dataflow.timing import Timing
 from streamgrid.dataflow.types import VALID
-from streamgrid.rtl_templates.buffers.banks import SharedRing, WideWindowBuffer
+from streamgrid.rtl_templates.buffers.banks import SharedRing, SharedWindow, WideWindowBuffer
 from streamgrid.rtl_templates.buffers.gearbox import Gearbox
 from streamgrid.rtl_templates.buffers.line_buffer import Chain, WindowBuffer
 from streamgrid.rtl_templates.parts.sequencer import strobe_at
@@ -38,19 +38,27 @@ def build_buffer(
         return Cat(token[name] for token in link.lanes for name in buffer.fields)
 
     edge, port = buffer.edges[0], ports[0]
-    random, frees = edge.read.random, [port.asking for port in ports]
+    random, accesses = edge.read.random, [each.read.random for each in buffer.edges]
+    frees = [
+        strobe_at(m, access.done.delayed(plan.starts[each.reader])) if access else port.asking
+        for each, access, port in zip(buffer.edges, accesses, ports, strict=True)
+    ]
     lanes, cell = (len(written.lanes), len(port.lanes)), buffer.word
     depth, width = plan.depths[buffer.name] // cell, buffer.width * cell
     if plan.graph.stages[buffer.writer].operator.declared:
         m.d.comb += [token[VALID].eq(1) for each in ports for token in each.lanes]
-    if random:
-        frees = [strobe_at(m, random.done.delayed(plan.starts[edge.reader]))]
     if depth == 0:
         # Only a forced depth is this small, and the monitor will say so.
         return BufferProbes(frees, [C(0)], [C(0)])
 
     store: wiring.Component
-    if random:
+    if buffer.banks:
+        # To read in order is to read a window of one token.
+        windows = [(a.block, a.before, a.addresses) if a else (1, 0, 1) for a in accesses]
+        store = SharedWindow(depth, width, buffer.banks, windows)
+        for i, each in enumerate(ports):
+            m.d.comb += [store.address[i].eq(each.address), store.advance[i].eq(frees[i])]
+    elif random:
         shape = depth, width, random.block, random.before, random.addresses
         store = WindowBuffer(*shape) if lanes == (1, 1) else WideWindowBuffer(*shape, lanes)
         m.d.comb += [store.address.eq(port.address), store.advance.eq(frees[0])]
@@ -65,13 +73,13 @@ def build_buffer(
         ports = [ports[buffer.edges.index(edge)] for edge in taps]
     m.submodules.store = store
     m.d.comb += [store.write.eq(written.strobe), store.written.eq(word_of(written))]
-    if not isinstance(store, Chain | SharedRing):
+    if not isinstance(store, Chain | SharedRing | SharedWindow):
         m.d.comb += [store.read.eq(port.asking), word_of(port).eq(store.word)]
         return BufferProbes(frees, [store.read], [store.write])
     for i, port in enumerate(ports):
         m.d.comb += [store.read[i].eq(port.asking), word_of(port).eq(store.word[i])]
-    if isinstance(store, SharedRing):
-        return BufferProbes(frees, frees, [store.write])
+    if not isinstance(store, Chain):
+        return BufferProbes(frees, [port.asking for port in ports], [store.write])
     rings = store.rings.values()
     return BufferProbes(frees, [ring.read for ring in rings], [ring.write for ring in rings])
 

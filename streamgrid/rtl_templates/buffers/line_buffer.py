@@ -88,20 +88,28 @@ class WindowBuffer(wiring.Component):
         m = Module()
         depth = self._depth
         write, read = sram(m, depth, len(self.word))
-        oldest = Signal(range(depth), init=-self._before * self._block % depth)
-
-        def wrapped(step: Value | int) -> Value:
-            total = wire(m, oldest + step, name="unwrapped")
-            return Mux(total >= depth, total - depth, total)
-
-        with m.If(self.advance):
-            m.d.sync += oldest.eq(wrapped(self._block % depth))
+        cell = cell_in_window(m, depth, self._block, self._before, self.address, self.advance)
         m.d.comb += [
             write.en.eq(self.write),
             write.addr.eq(counter(m, self.write, depth, "tail")),
             write.data.eq(self.written),
             read.en.eq(self.read),
-            read.addr.eq(wrapped(self.address)),
+            read.addr.eq(cell),
             self.word.eq(read.data),
         ]
         return m
+
+
+def cell_in_window(
+    m: Module, depth: int, block: int, before: int, address: Value, advance: Value
+) -> Value:
+    """Where `address` lies in a ring of `depth`, as `WindowBuffer` counts it."""
+    oldest = Signal(range(depth), init=-before * block % depth)
+
+    def wrapped(step: Value | int) -> Value:
+        total = wire(m, oldest + step, name="unwrapped")
+        return Mux(total >= depth, total - depth, total)
+
+    with m.If(advance):
+        m.d.sync += oldest.eq(wrapped(block % depth))
+    return wrapped(address)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from amaranth import C, Cat, Module, Mux, Signal, Value
 from amaranth.lib import data
 
-from streamgrid.dataflow.operators.tiles import LIST_LATENCY, RankLeaves, ScanLeaves
+from streamgrid.dataflow.operators.tiles import LIST_LATENCY, TOTAL, RankLeaves, ScanLeaves
 from streamgrid.dataflow.timing import Timing
 from streamgrid.dataflow.types import SLOT, VALID, XYZ
 from streamgrid.rtl_templates.parts.basics import (
@@ -20,7 +22,7 @@ from streamgrid.rtl_templates.parts.basics import (
     wire,
 )
 from streamgrid.rtl_templates.parts.distance_unit import FLAGS, DistanceUnit, sum_of_squares
-from streamgrid.rtl_templates.parts.list_gathering import gathered_lists
+from streamgrid.rtl_templates.parts.list_gathering import gathered_lists, gathered_totals
 from streamgrid.rtl_templates.parts.nearest_list import NearestList
 from streamgrid.rtl_templates.site import ReadPort, Site, hardware
 
@@ -95,23 +97,28 @@ def _ranker(m: Module, op: RankLeaves, site: Site, name: str) -> Value:
 def scan_leaves(op: ScanLeaves, site: Site) -> Module:
     m = Module()
     queries, k, bits = site.ports["queries"], op.search.k, op.search.coordinate_bits
-    units = []
+    units, sums = [], TOTAL in site.stage.fields
     for replica in range(op.replicas):
         candidate = _candidates(m, op, site, f"window{replica}")
         layouts = token_layout(queries.fields), candidate.shape()
+        build = partial(DistanceUnit, *layouts, k, bits, op.distance_bits, sums=sums)
         for _ in range(op.row):
-            unit = site.shared(m, "distance_unit", lambda: DistanceUnit(*layouts, k, bits))  # noqa: B023
+            unit = site.shared(m, "distance_unit", build)
             m.d.comb += [unit.query.eq(queries.token), unit.candidate.eq(candidate)]
             candidate = unit.passed
             units.append(unit)
 
     token = site.output.token
-    tag, entries = gathered_lists(m, op, site, units)
+    if sums:
+        tag, total = gathered_totals(m, op, site, units)
+        m.d.comb += token[TOTAL].eq(total)
+    else:
+        tag, entries = gathered_lists(m, op, site, units)
+        key = data.StructLayout({"index": len(candidate.index), "distance2": op.distance_bits})
+        for name in [name for name in site.stage.fields if name != SLOT]:
+            m.d.comb += [token[name][i].eq(key(entry)[name]) for i, entry in enumerate(entries)]
     m.d.comb += site.output.strobe.eq(site.strobe(m, site.schedule.write))
     m.d.comb += [token[name].eq(tag[name]) for name in tag.shape().members]
-    key = data.StructLayout({"index": len(candidate.index), "distance2": 2 * bits + 2})
-    for name in [name for name in site.stage.fields if name != SLOT]:
-        m.d.comb += [token[name][i].eq(key(entry)[name]) for i, entry in enumerate(entries)]
     return m
 
 
@@ -156,5 +163,5 @@ def _follow_visits(m: Module, op: ScanLeaves, site: Site, name: str) -> Value:
     with m.Elif(port.asking & (point == leaf - 1)):
         m.d.sync += leaves.eq(Cat(*elements(leaves)[1:], leaves[0]))
     real = wire(m, leaves[0] != random.addresses // leaf, name="real")
-    m.d.comb += port.address.eq(Mux(real, leaves[0] * leaf + point, 0))
+    m.d.comb += port.address.eq(Mux(real, leaves[0], 0) * leaf + point)
     return delayed(m, real)

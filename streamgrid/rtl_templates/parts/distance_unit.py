@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from amaranth import Cat, Module, Mux, Signal, Value
+from amaranth import C, Cat, Module, Mux, Signal, Value, signed
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -32,15 +32,26 @@ class DistanceUnit(wiring.Component):
 
     It is `squaring` only a candidate that may enter the list: one whose differences have no bit
     that alone outweighs the list's worst entry, as that was `REACH_DELAY` candidates before.
+    A distance that needs more than `distance_bits` never enters. If it `sums`, `total` has the sum
+    of a list's distances in the cycle after the last of them.
     """
 
     def __init__(
-        self, query: data.StructLayout, candidate: data.StructLayout, k: int, bits: int
+        self,
+        query: data.StructLayout,
+        candidate: data.StructLayout,
+        k: int,
+        bits: int,
+        distance_bits: int,
+        *,
+        sums: bool = False,
     ) -> None:
-        self._k, self._bits = k, bits
+        self._k, self._bits, self._distance_bits, self._sums = k, bits, distance_bits, sums
         tag = data.StructLayout({n: shape for n, shape in query.members.items() if n not in XYZ})
         members = {"query": In(query), "candidate": In(candidate), "passed": Out(candidate)}
-        key = Out(2 * bits + 2 + candidate["index"].width)
+        key = Out(distance_bits + candidate["index"].width)
+        if sums:
+            members["total"] = Out(range(k << distance_bits))
         super().__init__({**members, "key": key, "answered": Out(tag), "squaring": Out(1)})
 
     def elaborate(self, platform: object) -> Module:
@@ -65,17 +76,28 @@ class DistanceUnit(wiring.Component):
         m.d.comb += self.squaring.eq(query[VALID] & point[VALID] & in_reach)
 
         # All that follows stays still for a candidate that is out of reach.
-        held = [Signal.like(each, reset_less=True) for each in (*differences, point.index)]
+        reach_bits = min(-(-self._distance_bits // 2), self._bits)
+        operands = [Signal(signed(reach_bits + 1), name="held", reset_less=True) for _ in XYZ]
+        index = Signal.like(point.index, reset_less=True)
         with m.If(self.squaring):
-            m.d.sync += Cat(held).eq(Cat(*differences, point.index))
-        *operands, index = held
+            m.d.sync += [held.eq(new) for held, new in zip(operands, differences, strict=True)]
+            m.d.sync += index.eq(point.index)
+        distance2 = sum_of_squares(m, operands, min(reach_bits + 1, self._bits))
+        fits = distance2[self._distance_bits :] == 0
         tag = Cat(query[name] for name in self.answered.shape().members)
         m.d.comb += [
-            nearest.key.eq(Cat(delayed(m, index), sum_of_squares(m, operands, self._bits))),
-            nearest.offer.eq(strobe_after(m, self.squaring, 2)),
+            nearest.key.eq(Cat(delayed(m, index), distance2)),
+            nearest.offer.eq(strobe_after(m, self.squaring, 2) & fits),
             nearest.last.eq(strobe_after(m, point.last, 2)),
             self.answered.eq(delayed(m, tag, 4)),
         ]
+        if self._sums:
+            total = Signal.like(self.total, reset_less=True)
+            with m.If(strobe_after(m, nearest.last)):
+                m.d.sync += total.eq(0)
+            with m.Elif(nearest.draining):
+                m.d.sync += total.eq(total + self.key[len(index) :])
+            m.d.comb += self.total.eq(total)
         return m
 
 
@@ -86,6 +108,10 @@ def _magnitude_bits(differences: Sequence[Value], bits: int) -> Value:
 
 
 def _bits_beyond(m: Module, distance2: Value, bits: int, stale: Value) -> Value:
-    """Marks the bits of a length whose square exceeds `distance2`, a cycle on, unless `stale`."""
-    beyond = Cat(distance2[2 * bit :] == 0 for bit in range(bits))
-    return register(m, Mux(stale, 0, beyond), name="too_far")
+    """Marks the bits of a length whose square exceeds `distance2`, a cycle on.
+
+    While that is `stale`, it marks only those whose square no `distance2` can hold.
+    """
+    reach_bits = min(-(-len(distance2) // 2), bits)
+    beyond = Cat(distance2[2 * bit :] == 0 for bit in range(reach_bits))
+    return Cat(register(m, Mux(stale, 0, beyond), name="too_far"), ~C(0, bits - reach_bits))

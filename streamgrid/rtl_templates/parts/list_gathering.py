@@ -13,7 +13,7 @@ from amaranth.lib import data, wiring
 from streamgrid.dataflow.operators.tiles import ScanLeaves
 from streamgrid.dataflow.timing import Timing
 from streamgrid.rtl_templates.buffers.line_buffer import Ring
-from streamgrid.rtl_templates.parts.basics import counter, in_turn, strobe_after, wire
+from streamgrid.rtl_templates.parts.basics import counter, in_turn, register, strobe_after, wire
 from streamgrid.rtl_templates.site import Site
 
 
@@ -41,6 +41,19 @@ def gathered_lists(
     width = len(keys[0])
     tag = units[0].answered.shape()(rings[0].word[width:])
     return tag, [ring.word[:width] for ring in reversed(rings)]
+
+
+def gathered_totals(
+    m: Module, op: ScanLeaves, site: Site, units: Sequence[wiring.PureInterface]
+) -> tuple[data.View, Value]:
+    """Gives a unit's `answered` and its `total`, whenever `op` writes."""
+    begins = site.strobe(m, site.schedule.write.delayed(-1 - op.search.k))
+    complete = strobe_after(m, begins, op.search.k)
+    tag = in_turn(m, [unit.answered.as_value() for unit in units], begins)
+    m.submodules += (tags := Ring(op.waiting_entries[-1], len(tag)))
+    m.d.comb += [tags.write.eq(begins), tags.written.eq(tag), tags.read.eq(complete)]
+    total = register(m, in_turn(m, [unit.total for unit in units], complete), name="total")
+    return units[0].answered.shape()(tags.word), total
 
 
 def _rotated(

@@ -64,6 +64,10 @@ class Design:
             fold(self._netlist)
             self._labels = self._cell_labels()
 
+    @property
+    def netlist(self) -> Netlist:
+        return self._netlist
+
     def write(
         self,
         *,

@@ -57,3 +57,12 @@ def case_joins_across_orders(rng):
     narrow_side_is_restored = points.map(lambda p, i: p.xyz.steps() + i[1], found.index)
     graph = sg.Graph(a=narrow_side_follows, b=narrow_side_is_restored)
     return Case(graph, awkward_frames(rng, 8))
+
+
+@seeds(2)
+def case_sums_and_a_map_on_queries_from_the_window(rng):
+    """The planner moves `scaled`, and both the window and the sorter's points have two readers."""
+    points = sg.source(chunk=32, leaf=4, bits=7, deadline=pick(rng, 16, None))
+    found = sg.knn(points, k=3, units=pick(rng, 1, 4), distance_bits=9)
+    scaled = points.map(lambda p: p.x.steps() * p.y.steps() * 3, name="scaled")
+    return Case(sg.Graph(more=found.distance2.sum().steps() - scaled), awkward_frames(rng, 32))

@@ -14,6 +14,7 @@ from streamgrid.dataflow.operators.sample import Sample
 from streamgrid.dataflow.operators.sort import KeySorter
 from streamgrid.dataflow.operators.source import Source
 from streamgrid.dataflow.operators.splitting import Cut, Regroup, Uncut
+from streamgrid.dataflow.schedule.moving import lineage
 from streamgrid.dataflow.schedule.plan import Plan
 from streamgrid.dataflow.search import Search
 from streamgrid.dataflow.stream import Stream
@@ -144,4 +145,5 @@ def _unordered(graph: Graph, name: str) -> str:
         name = graph.stages[name].producers["tokens"]
         if isinstance(operator, Cut):
             name = graph.stages[name].producers["tokens"]
-    return name
+    # The planner may have moved a reader of the points to where a search passes them on.
+    return [name, *lineage(graph.stages, graph.stages[name])][-1]
