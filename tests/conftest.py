@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,10 @@ from streamgrid.tools import search_path
 
 # Tests run Yosys, Icarus and Verilator by name, wherever they were installed.
 os.environ["PATH"] = search_path()
+
+# Triton reads this as it loads, and torch may load it.
+if not shutil.which("nvidia-smi"):
+    os.environ.setdefault("TRITON_INTERPRET", "1")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")

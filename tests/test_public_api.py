@@ -40,6 +40,7 @@ PUBLIC = {
         NeighborList Neighbors NormalizedPointmap Registration VerletList VoxelMap Voxels chamfer
         estimate_normals farthest_point_sample icp knn neighbor_list neighbor_list_costs
         normalize_pointmap procrustes radius_search transform unproject voxelize
+        as_point_cloud pair_forces
     """,
     "streamgrid.training": """
         Architecture FeaturePropagation Level Network PointNet2 SetAbstraction ball_query export

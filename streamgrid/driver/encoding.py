@@ -284,7 +284,7 @@ def _point_tokens(
     source: Stage, cloud: PointCloud, rows: np.ndarray, quantiser: Quantiser
 ) -> Tokens:
     valid = rows >= 0
-    fields = {}
+    fields: dict[str, np.ndarray] = {}
     if source.fields.keys() & XYZ:
         fields |= zip(XYZ, steps_in_slots(np.asarray(cloud.points), rows, quantiser), strict=True)
     for name, field in source.fields.items():

@@ -2,8 +2,10 @@
 
 from streamgrid.cloud.rgbd import unproject
 from streamgrid.cloud.voxel_map import VoxelMap
+from streamgrid.geometry.arguments import as_point_cloud
 from streamgrid.geometry.metrics import chamfer
 from streamgrid.geometry.neighbor_lists.build import neighbor_list, neighbor_list_costs
+from streamgrid.geometry.neighbor_lists.forces import pair_forces
 from streamgrid.geometry.neighbor_lists.result import NeighborList
 from streamgrid.geometry.neighbor_lists.verlet import VerletList
 from streamgrid.geometry.normals import estimate_normals
@@ -22,6 +24,7 @@ __all__ = [
     "VerletList",
     "VoxelMap",
     "Voxels",
+    "as_point_cloud",
     "chamfer",
     "estimate_normals",
     "farthest_point_sample",
@@ -30,6 +33,7 @@ __all__ = [
     "neighbor_list",
     "neighbor_list_costs",
     "normalize_pointmap",
+    "pair_forces",
     "procrustes",
     "radius_search",
     "transform",

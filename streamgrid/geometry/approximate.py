@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -33,32 +34,42 @@ def approximate_rows(
         raise InputError(f"approximation={approximation!r} is not a streamgrid.Approximation.")
     if k is None:
         raise InputError("k is needed with an approximation: the hardware's lists have one length.")
-    references = frame_points(searched)
-    frames: list[Frame]
-    if asking is None:
-        frames = list(references)
-        chosen = resolved_for(approximation, references)
-    else:
-        merged = [_merged(*pair) for pair in zip(references, frame_points(asking), strict=True)]
-        chosen = resolved_for(approximation, [points for points, _ in merged])
-        frames = [_split_together(points, is_query, chosen) for points, is_query in merged]
-
-    def run(settings: Approximation, backend: Backend) -> list[Arrays]:
-        points = source("points", settings)
-        streams = (points,) if asking is None else (source("queries", settings), points)
-        found = (
-            range_search(*streams, k=k, radius=radius) if radius < np.inf else knn(*streams, k=k)
-        )
-        return backend.run(Graph(indices=found.index, distances2=found.distance2), frames)
-
-    if not frames:
+    clouds = [frame_points(each) for each in (searched, asking) if each is not None]
+    if not clouds[0]:
         return np.empty((0, k), np.int64), np.empty((0, k))
-    results = run(with_profiled_deadline(chosen, run), Backend())
+    chosen, frames = settled_frames(approximation, clouds, k, radius)
+    results = Backend().run(search_graph(chosen, asking is not None, k, radius), frames)
     indices = [
         np.where(result["indices"] < 0, -1, result["indices"] + rows.start)
         for result, rows in zip(results, frame_slices(searched), strict=True)
     ]
     return np.concatenate(indices), np.concatenate([result["distances2"] for result in results])
+
+
+def settled_frames(
+    approximation: Approximation, clouds: list[list[np.ndarray]], k: int, radius: float
+) -> tuple[Approximation, list[Frame]]:
+    """The settings with nothing left to choose, and the frames of the points and any queries."""
+    frames: list[Frame]
+    if len(clouds) == 1:
+        chosen, frames = resolved_for(approximation, clouds[0]), list(clouds[0])
+    else:
+        merged = [_merged(*pair) for pair in zip(*clouds, strict=True)]
+        chosen = resolved_for(approximation, [points for points, _ in merged])
+        frames = [_split_together(points, is_query, chosen) for points, is_query in merged]
+
+    def run(settings: Approximation, backend: Backend) -> list[Arrays]:
+        return backend.run(search_graph(settings, len(clouds) > 1, k, radius), frames)
+
+    return with_profiled_deadline(chosen, run), frames
+
+
+@lru_cache(64)
+def search_graph(settings: Approximation, has_queries: bool, k: int, radius: float) -> Graph:
+    points = source("points", settings)
+    streams = (source("queries", settings), points) if has_queries else (points,)
+    found = range_search(*streams, k=k, radius=radius) if radius < np.inf else knn(*streams, k=k)
+    return Graph(indices=found.index, distances2=found.distance2)
 
 
 def with_chunk_for(approximation: Approximation, points: int) -> Approximation:

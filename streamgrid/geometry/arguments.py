@@ -9,12 +9,21 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from streamgrid.checks import positive
-from streamgrid.cloud.arrays import Array, as_array_like, as_coordinates, to_numpy
+from streamgrid.cloud.arrays import (
+    Array,
+    as_array,
+    as_array_like,
+    as_coordinates,
+    dtype_name,
+    to_numpy,
+)
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.errors import InputError
 
 Points: TypeAlias = PointCloud | Array
 """A packed cloud, one frame of shape (N, 3), or a dense batch of shape (B, N, 3)."""
+
+MOST_FRAMES = 2**24
 
 
 def as_frames(points: ArrayLike, name: str) -> Array:
@@ -25,17 +34,53 @@ def as_frames(points: ArrayLike, name: str) -> Array:
     return xyz
 
 
+def coordinates_of(points: Points) -> Array:
+    return points.points if isinstance(points, PointCloud) else points
+
+
+def as_point_cloud(points: Points, batch_idx: ArrayLike | None = None) -> PointCloud:
+    """`points` as a packed cloud, which shares their memory where their strides allow.
+
+    `batch_idx` gives the frame of each of (P, 3) points, and must not fall.
+    """
+    return packed(points, "points", batch_idx)
+
+
+def packed(
+    points: Points, name: str, batch_idx: ArrayLike | None = None, frames: int = 0
+) -> PointCloud:
+    """A `batch_idx` cannot show empty frames at its end, so it is filled up to `frames`."""
+    if batch_idx is None and isinstance(points, PointCloud):
+        return points
+    xyz = as_frames(coordinates_of(points), name)
+    if batch_idx is None:
+        return PointCloud(xyz) if xyz.ndim == 2 else PointCloud.from_dense(xyz)
+    if isinstance(points, PointCloud) or xyz.ndim != 2:
+        raise InputError(f"batch_idx goes with {name} of shape (P, 3). These have their frames.")
+    numbers = to_numpy(as_array(batch_idx, "batch_idx"))
+    if numbers.shape != (len(xyz),) or (numbers.size and numbers.dtype.kind not in "iu"):
+        raise InputError(
+            f"batch_idx needs {len(xyz)} integers, one for each row of {name}, but has shape "
+            f"{numbers.shape} and dtype {numbers.dtype}."
+        )
+    if (falls := numbers[1:] < numbers[:-1]).any():
+        raise InputError(
+            f"batch_idx must never fall, but does after row {falls.argmax()}. Sort the rows by it."
+        )
+    if numbers.size and not 0 <= numbers[0] <= numbers[-1] < MOST_FRAMES:
+        raise InputError(
+            f"batch_idx must be from 0 to {MOST_FRAMES - 1:,}. Number the frames from 0."
+        )
+    lengths = np.bincount(numbers.astype(np.int64), minlength=frames)
+    return PointCloud(xyz, [0, *np.cumsum(lengths).tolist()])
+
+
 def as_cloud(points: Points, name: str) -> PointCloud:
-    """`points` as a packed cloud, all of whose rows are finite."""
-    if isinstance(points, PointCloud):
-        cloud = points
-    else:
-        xyz = as_frames(points, name)
-        cloud = PointCloud(xyz) if xyz.ndim == 2 else PointCloud.from_dense(xyz)
-    values = to_numpy(cloud.points)
-    usable = np.abs(values) < np.sqrt(np.finfo(values.dtype).max) / 4
+    """`points` as a packed cloud, all of whose rows are finite. They stay on their device."""
+    cloud = packed(points, name)
+    usable = abs(cloud.points) < float(np.sqrt(np.finfo(dtype_name(cloud.points)).max) / 4)
     if not usable.all():
-        row = usable.all(1).argmin()
+        values, row = to_numpy(cloud.points), to_numpy(usable).all(1).argmin()
         raise InputError(
             f"{name} must be finite, and small enough to square, but row {row} is "
             f"{values[row].tolist()}. Leave such rows out, for example with PointCloud.select."
@@ -47,12 +92,16 @@ def as_pair(first: Points, second: Points, names: tuple[str, str]) -> tuple[Poin
     """Two clouds whose frames go together by position."""
     one, other = as_cloud(first, names[0]), as_cloud(second, names[1])
     as_array_like(other.points, names[1], one.points)
-    if one.frame_count != other.frame_count:
+    check_frame_counts(names, one.frame_count, other.frame_count)
+    return one, other
+
+
+def check_frame_counts(names: tuple[str, str], first: int, second: int) -> None:
+    if first != second:
         raise InputError(
-            f"{names[0]} has {one.frame_count} frames and {names[1]} has {other.frame_count}. "
+            f"{names[0]} has {first} frames and {names[1]} has {second}. "
             "Frames are paired by position, so give as many of each."
         )
-    return one, other
 
 
 def as_filled_pair(source: Points, target: Points) -> tuple[PointCloud, PointCloud]:
@@ -68,7 +117,7 @@ def as_filled_pair(source: Points, target: Points) -> tuple[PointCloud, PointClo
 
 def row_shape(points: Points) -> tuple[int, ...]:
     """The leading axes of a per-point array: (B, N) for a dense batch, otherwise (P,)."""
-    return tuple(np.shape(points.points if isinstance(points, PointCloud) else points)[:-1])
+    return tuple(np.shape(coordinates_of(points))[:-1])
 
 
 def per_point(values: ArrayLike, name: str, points: Points, like: Array, *tail: int) -> Array:

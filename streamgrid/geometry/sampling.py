@@ -6,8 +6,9 @@ import numpy as np
 
 from streamgrid.checks import whole
 from streamgrid.cloud.arrays import Array, beside, to_numpy
-from streamgrid.geometry.arguments import Points, as_cloud
+from streamgrid.geometry.arguments import Points, as_cloud, coordinates_of
 from streamgrid.geometry.segments import frame_slices
+from streamgrid.gpu import on_gpu
 from streamgrid.kernels.farthest_points import farthest_points
 from streamgrid.threads import in_pieces
 
@@ -18,8 +19,12 @@ def farthest_point_sample(points: Points, count: int) -> Array:
     A frame starts at its first point, ties go to the lower row, and no row is picked twice.
     A frame of fewer than `count` points ends in -1.
     """
-    cloud = as_cloud(points, "points")
     count = whole("count", count)
+    if on_gpu(coordinates_of(points)):
+        from streamgrid.geometry.on_gpu import farthest_rows
+
+        return farthest_rows(points, count)
+    cloud = as_cloud(points, "points")
     xyz = to_numpy(cloud.points)
     samples = np.empty((cloud.frame_count, count), np.int64)
     frames = frame_slices(cloud)

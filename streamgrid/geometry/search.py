@@ -13,8 +13,16 @@ from streamgrid.checks import whole
 from streamgrid.cloud.approximation import Approximation
 from streamgrid.cloud.arrays import Array, beside, is_tensor, like
 from streamgrid.cloud.pointcloud import PointCloud
-from streamgrid.geometry.arguments import Points, as_cloud, as_pair, length, row_shape
+from streamgrid.geometry.arguments import (
+    Points,
+    as_cloud,
+    as_pair,
+    coordinates_of,
+    length,
+    row_shape,
+)
 from streamgrid.geometry.segments import frame_slices, host_float64
+from streamgrid.gpu import has_kernels, on_gpu
 from streamgrid.threads import in_pieces
 
 
@@ -74,6 +82,24 @@ def _search(
     radius: float,
     approximation: Approximation | None,
 ) -> Neighbors:
+    given = [coordinates_of(each) for each in (points, queries) if each is not None]
+    if on_gpu(*given) and has_kernels(approximation) and (k or approximation is None):
+        from streamgrid.geometry.on_gpu import nearest
+
+        indices, distances2 = nearest(points, queries, k, radius, approximation)
+    else:
+        indices, distances2 = _on_host(points, queries, k, radius, approximation)
+    shape = (*row_shape(points if queries is None else queries), indices.shape[1])
+    return Neighbors(indices.reshape(shape), distances2.reshape(shape))
+
+
+def _on_host(
+    points: Points,
+    queries: Points | None,
+    k: int | None,
+    radius: float,
+    approximation: Approximation | None,
+) -> tuple[Array, Array]:
     if queries is None:
         searched = asking = as_cloud(points, "points")
     else:
@@ -89,8 +115,7 @@ def _search(
     distances2 = like(squares, searched.points)
     if is_tensor(distances2):
         distances2 = _with_gradient(distances2, indices, searched.points, asking.points)
-    shape = (*row_shape(points if queries is None else queries), indices.shape[1])
-    return Neighbors(beside(indices, distances2).reshape(shape), distances2.reshape(shape))
+    return beside(indices, distances2), distances2
 
 
 def nearest_rows(
@@ -127,7 +152,11 @@ def nearest_rows(
     indices = np.full((len(queries), width), -1, np.int64)
     distances2 = np.full((len(queries), width), np.inf)
 
-    def fill(tree: KDTree, first_row: int, asks: slice) -> None:
+    def fill(start: int, stop: int) -> None:
+        for part in parts(start, stop):
+            fill_part(*part)
+
+    def fill_part(tree: KDTree, first_row: int, asks: slice) -> None:
         slots = min(width, tree.n)
         found = tree.query(queries[asks], slots, distance_upper_bound=bound)[1].reshape(-1, slots)
         # Squaring scipy's roots would not give the squared distances exactly.
@@ -140,7 +169,7 @@ def nearest_rows(
         distances2[asks, :slots] = np.where(inside, squares, np.inf)
 
     if width:
-        in_pieces(lambda *piece: [fill(*part) for part in parts(*piece)], len(queries), 1000)
+        in_pieces(fill, len(queries), 1000)
     used = k or (indices >= 0).sum(1).max(initial=0)
     return indices[:, :used], distances2[:, :used]
 

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from streamgrid.cloud.arrays import Array, beside, is_tensor, like, to_numpy
+from streamgrid.cloud.arrays import Array, beside, is_tensor, library, like, to_numpy
 from streamgrid.cloud.pointcloud import PointCloud
 
 
@@ -19,6 +19,11 @@ def widen(values: Array) -> Array:
 
 def host_float64(values: Array) -> np.ndarray:
     return np.asarray(to_numpy(values), np.float64)
+
+
+def magnitude(values: Array) -> float:
+    """The greatest absolute value, or 0 if there is none."""
+    return float(to_numpy(abs(values).max())) if len(values) else 0.0
 
 
 def frame_slices(cloud: PointCloud) -> list[slice]:
@@ -42,7 +47,7 @@ def running_total(lengths: np.ndarray) -> np.ndarray:
     return offsets
 
 
-def segment_sum(values: Array, segment: np.ndarray, count: int) -> Array:
+def segment_sum(values: Array, segment: Array, count: int) -> Array:
     """The sum of the rows in each of `count` segments, widened."""
     values = widen(values)
     shape = (count, *values.shape[1:])
@@ -53,8 +58,10 @@ def segment_sum(values: Array, segment: np.ndarray, count: int) -> Array:
     return sums
 
 
-def segment_mean(values: Array, segment: np.ndarray, count: int) -> Array:
+def segment_mean(values: Array, segment: Array, count: int) -> Array:
     """The mean of the rows in each segment, in their own dtype. No segment may be empty."""
     sums = segment_sum(values, segment, count)
-    sizes = np.bincount(segment, minlength=count).reshape(-1, *[1] * (values.ndim - 1))
+    sizes = (
+        library(segment).bincount(segment, minlength=count).reshape(-1, *[1] * (values.ndim - 1))
+    )
     return like(sums / like(sizes, sums), values)

@@ -164,7 +164,10 @@ def walk_trees(op: WalkTrees, inputs: Mapping[str, Tokens], live: Set[str]) -> T
         np.stack([queries[axis] for axis in XYZ], 1),
         queries.valid,
         limits,
-        tuple(np.require(each, None, "CW") for each in (*(nodes[n] for n in (*XYZ, AXIS)), slots)),
+        tuple(
+            np.require(each, None, ["C", "W"])
+            for each in (*(nodes[n] for n in (*XYZ, AXIS)), slots)
+        ),
         _trees(op, nodes, len(queries)),
         _tables(op),
         _Rules(op.group, op.height, deadline, op.elision or 0, stalls, shift),

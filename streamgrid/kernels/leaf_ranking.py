@@ -22,7 +22,9 @@ _MOST_COUNTED = 256
 
 def leaf_boxes(points: Tokens, leaf: int) -> np.ndarray:
     boxes = np.zeros((FILLED + 1, len(points) // leaf), np.int64)
-    x, y, z, valid = (np.require(a, None, "CW") for a in (*(points[a] for a in XYZ), points.valid))
+    x, y, z, valid = (
+        np.require(a, None, ["C", "W"]) for a in (*(points[a] for a in XYZ), points.valid)
+    )
     in_pieces(partial(_bound, (x, y, z), valid, leaf, boxes), boxes.shape[1], 3 * leaf)
     return boxes
 

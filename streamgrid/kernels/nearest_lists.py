@@ -188,7 +188,7 @@ def _merge(typing_context: Context, lists: types.Array, held: types.Array) -> _I
         table, batch = (
             context.make_array(signature.args[i])(context, builder, args[i]) for i in (0, 1)
         )
-        bits, number = lists.dtype.bitwidth, ir.IntType(64)
+        bits, number = signature.args[0].dtype.bitwidth, ir.IntType(64)
         vector = ir.VectorType(ir.IntType(bits), _REGISTER_BITS // bits)
         columns = LANES // vector.count
 

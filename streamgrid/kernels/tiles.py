@@ -60,7 +60,7 @@ def scan_leaves(op: ScanLeaves, inputs: Mapping[str, Tokens], live: Set[str]) ->
     work = partial(
         scan,
         (*_positions(asking), np.empty(0, np.int64) if rows is None else rows),
-        (*_positions(offered), np.require(slots, None, "CW")),
+        (*_positions(offered), np.require(slots, None, ["C", "W"])),
         boxes,
         visits,
         members,
@@ -82,7 +82,9 @@ def scan_leaves(op: ScanLeaves, inputs: Mapping[str, Tokens], live: Set[str]) ->
 
 
 def _positions(tokens: Tokens) -> list[np.ndarray]:
-    return [np.require(each, None, "CW") for each in (*(tokens[a] for a in XYZ), tokens.valid)]
+    return [
+        np.require(each, None, ["C", "W"]) for each in (*(tokens[a] for a in XYZ), tokens.valid)
+    ]
 
 
 def _in_leaves(points: Tokens, chunk: int) -> tuple[Tokens, np.ndarray]:

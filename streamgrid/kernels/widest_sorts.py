@@ -58,9 +58,9 @@ def sorted_in_runs(
     """
     count = len(points) // chunk * padded
     table, valid = np.empty((6, count), np.int64), np.empty(count, bool)
-    given = tuple(np.require(points[axis], np.int64, "CW") for axis in XYZ)
+    given = tuple(np.require(points[axis], np.int64, ["C", "W"]) for axis in XYZ)
     shape = (min(chunk, runs[0]), padded, is_tree)
-    usable = np.require(points.valid, None, "CW")
+    usable = np.require(points.valid, None, ["C", "W"])
     work = partial(_sort_blocks, given, usable, np.array(runs), shape, table, valid)
     in_pieces(work, count // runs[0], 12 * shape[0] * len(runs))
     return Tokens(valid, dict(zip((*XYZ, SLOT, AXIS), table, strict=False))), table[-1]

@@ -72,7 +72,7 @@ def coarse_step_warning(graph: Graph, frame: Frame) -> str | None:
 def _cells_at_least(points: np.ndarray, step: float) -> int:
     """A little fewer than the occupied cells, which clears most frames without a sort."""
     seen = np.zeros(2 ** (4 * len(points)).bit_length(), bool)
-    given = np.require(points, None, "CW")
+    given = np.require(points, None, ["C", "W"])
     in_pieces(lambda start, stop: _mark_cells(given[start:stop], step, seen), len(points), 8)
     return int(np.count_nonzero(seen))
 

@@ -14,10 +14,8 @@ from torch.utils import _pytree
 from streamgrid.cloud.arrays import to_numpy
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.errors import InputError
-from streamgrid.geometry.arguments import Points, as_cloud, as_frames
+from streamgrid.geometry.arguments import MOST_FRAMES, Points, as_cloud, as_frames
 from streamgrid.geometry.segments import frame_points, running_total, segment_of_rows
-
-_MOST_FRAMES = 2**24
 
 
 class CloudTensors(NamedTuple):
@@ -42,7 +40,7 @@ class CloudTensors(NamedTuple):
             batch = batch if isinstance(batch, Tensor) else torch.as_tensor(batch)
             whole = not batch.is_floating_point() and batch.dtype != torch.bool
             if offsets is not None or not whole or batch.ndim != 1 or points.ndim != 2:
-                raise _bad_batch(batch, name)
+                raise bad_batch(batch, name)
         return cls(points if isinstance(points, Tensor) else torch.tensor(points), batch, offsets)
 
     def is_dense(self) -> bool:
@@ -92,8 +90,8 @@ class Batch:
         if given.batch is None:
             return cls(given, cloud)
         numbers = to_numpy(given.batch).astype(np.int64)
-        if len(numbers) != len(cloud.points) or ((numbers < 0) | (numbers >= _MOST_FRAMES)).any():
-            raise _bad_batch(given.batch, name)
+        if len(numbers) != len(cloud.points) or ((numbers < 0) | (numbers >= MOST_FRAMES)).any():
+            raise bad_batch(given.batch, name)
         offsets = running_total(np.bincount(numbers, minlength=frames))
         if (numbers[1:] >= numbers[:-1]).all():
             return cls(given, PointCloud(cloud.points, offsets))
@@ -107,12 +105,7 @@ class Batch:
         asking = cls.of(queries, "queries", searched.cloud.frame_count)
         if searched.cloud.frame_count < asking.cloud.frame_count:
             searched = cls.of(points, "points", asking.cloud.frame_count)
-        if searched.cloud.frame_count != asking.cloud.frame_count:
-            raise InputError(
-                f"the points have {searched.cloud.frame_count} frames and the queries have "
-                f"{asking.cloud.frame_count}. Frames are paired by position, so give as many of "
-                "each."
-            )
+        check_paired(searched.cloud.frame_count, asking.cloud.frame_count)
         return searched, asking
 
     def frames(self) -> list[np.ndarray]:
@@ -120,6 +113,11 @@ class Batch:
 
     def frame_of_rows(self) -> np.ndarray:
         return segment_of_rows(self.cloud.offsets)
+
+    def first_rows(self, queries: Batch | None = None) -> np.ndarray:
+        """The first row of each frame, or of each query's frame; -1 if that is empty."""
+        starts = np.where(self.cloud.lengths > 0, self.cloud.offsets[:-1], -1)
+        return starts if queries is None else starts[queries.frame_of_rows()]
 
     def tensor(self, values: np.ndarray) -> Tensor:
         return torch.as_tensor(values, device=self.given.points.device).contiguous()
@@ -138,7 +136,15 @@ class Batch:
         return np.where(rows < 0, -1, own)
 
 
-def _bad_batch(batch: Tensor, name: str) -> InputError:
+def check_paired(points: int, queries: int) -> None:
+    if points != queries:
+        raise InputError(
+            f"the points have {points} frames and the queries have {queries}. Frames are paired by "
+            "position, so give as many of each."
+        )
+
+
+def bad_batch(batch: Tensor, name: str) -> InputError:
     return InputError(
         f"a batch vector goes with {name} of shape (P, 3), and has P frame numbers from 0. "
         f"This one is {batch.dtype} of shape {tuple(batch.shape)}."

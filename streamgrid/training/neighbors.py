@@ -14,6 +14,7 @@ from scipy.spatial import KDTree
 
 from streamgrid.checks import positive, whole
 from streamgrid.cloud.approximation import Approximation, pinned, split_of
+from streamgrid.cloud.arrays import Array
 from streamgrid.cloud.grids import slots_by_chunk
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.cloud.splits import slots_of
@@ -35,14 +36,19 @@ from streamgrid.training.network.description import BLENDED
 from streamgrid.training.network.searches import with_common_leaf
 
 # An exact search's distances become integers of this many bits, for the hardware's weights.
-_EXACT_DISTANCE_BITS = 46
+EXACT_DISTANCE_BITS = 46
+_MOST_TIES = 32
+CROWDED_BALL = (
+    f"select='first' needs every point in the ball, but one holds {MAX_K} or more, the longest "
+    f"list. Use a smaller radius, or a deadline of at most {MAX_K}."
+)
 
 
 class Found(NamedTuple):
     """For each query: packed `rows` or -1, and their squared distances in units of `area`."""
 
-    rows: np.ndarray
-    distances2: np.ndarray
+    rows: Array
+    distances2: Array
     area: float
 
 
@@ -88,7 +94,7 @@ def searched(
             joined = own if same else _joining(others[n], leads[n], own, chosen)
             pair = (joined, own) if queries_lead else (own, joined)
             chunks = (len(each) // (chosen.chunks or 1) for each in pair)
-            groups[_search(chosen, *chunks, same, k, radius)].append((n, pair[0], pair[1]))
+            groups[search_graph(chosen, *chunks, same, k, radius)].append((n, pair[0], pair[1]))
     rows, distances2 = np.full((2, len(queries.cloud.points), k), -1)
     for graph, members in groups.items():
         frames = [
@@ -112,17 +118,10 @@ def first_in_ball(
     if approximation is None:
         rows = nearest_rows(points.cloud, queries.cloud, None, radius)[0]
     else:
-        deadline, leaf = approximation.deadline, approximation.leaf
-        reach = (
-            deadline // leaf * leaf if approximation.engine == "tiles" and deadline else deadline
-        )
-        listed = max(min(int(reach or MAX_K), MAX_K), 1)
+        listed, may_overflow = whole_ball(approximation)
         rows = searched(points, queries, listed, approximation, radius).rows
-        if listed != reach and (rows[:, -1] >= 0).any():
-            raise InputError(
-                f"select='first' needs every point in the ball, but one holds {MAX_K} or more, the "
-                f"longest list. Use a smaller radius, or a deadline of at most {MAX_K}."
-            )
+        if may_overflow and (rows[:, -1] >= 0).any():
+            raise InputError(CROWDED_BALL)
     # In the points' own dtype, as pointnet2_ops compares: float32's 0.7 is not inside 0.7.
     xyz, (query, slot) = points.cloud.points, np.nonzero(rows >= 0)
     squares = np.square(xyz[rows[query, slot]] - queries.cloud.points[query]).sum(1)
@@ -134,6 +133,14 @@ def first_in_ball(
     return np.where(first == beyond, -1, first)
 
 
+def whole_ball(approximation: Approximation) -> tuple[int, bool]:
+    """The length of a list for all that a search reaches, and whether it may still be too short."""
+    deadline, leaf = approximation.deadline, approximation.leaf
+    reach = deadline // leaf * leaf if approximation.engine == "tiles" and deadline else deadline
+    listed = max(min(int(reach or MAX_K), MAX_K), 1)
+    return listed, listed != reach
+
+
 def blended(
     points: Batch, queries: Batch, approximation: Approximation | None
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -142,7 +149,7 @@ def blended(
     if approximation is None:
         distances2 = np.where(rows >= 0, distances2, 0)
         distances2 = (
-            distances2 / (distances2.max(1, keepdims=True) + 1e-300) * 2**_EXACT_DISTANCE_BITS
+            distances2 / (distances2.max(1, keepdims=True) + 1e-300) * 2**EXACT_DISTANCE_BITS
         )
     return rows, inverse_distance_weights(distances2, rows >= 0)
 
@@ -203,8 +210,7 @@ def _joining(
     """Gives each of `points` a slot in the chunk that holds the nearest point of `lead`."""
     chunks, filled = approximation.chunks or 1, np.flatnonzero(slots >= 0)
     usable = np.flatnonzero(approximation.usable(points))
-    tree = KDTree(lead[slots[filled]], balanced_tree=False, compact_nodes=False)
-    homes = filled[tree.query(points[usable])[1]] // approximation.chunk
+    homes = filled[_first_nearest(lead[slots[filled]], points[usable])] // approximation.chunk
     counts = np.bincount(homes, minlength=chunks)
     held = np.bincount(filled // approximation.chunk, minlength=chunks)
     size = max(int(counts.max()), 1)
@@ -213,6 +219,25 @@ def _joining(
         granule = math.lcm(approximation.leaf, approximation.group)
         size = math.ceil(size / granule) * granule
     return looked_up(usable, slots_by_chunk(homes, chunks, size))
+
+
+def _first_nearest(points: np.ndarray, queries: np.ndarray) -> np.ndarray:
+    """The lowest of the rows that are nearest to each query. A tree alone gives any of them."""
+    tree = KDTree(points, balanced_tree=False, compact_nodes=False)
+    rows, tied, k = np.empty(len(queries), np.int64), np.arange(len(queries)), 2
+    while len(tied):
+        if k > _MOST_TIES:
+            # Only duplicates tie in such numbers.
+            firsts = np.sort(np.unique(points, axis=0, return_index=True)[1])
+            if len(firsts) < len(points):
+                rows[tied] = firsts[_first_nearest(points[firsts], queries[tied])]
+                break
+        found = tree.query(queries[tied], min(k, tree.n))[1].reshape(len(tied), -1)
+        squares = np.square(tree.data[found] - queries[tied, None]).sum(2)
+        is_nearest = squares == squares.min(1, keepdims=True)
+        rows[tied] = np.where(is_nearest, found, tree.n).min(1)
+        tied, k = tied[is_nearest[:, -1] & (k < tree.n)], 4 * k
+    return rows
 
 
 @lru_cache(64)
@@ -227,7 +252,7 @@ def _sorting(approximation: Approximation) -> Graph:
 
 
 @lru_cache(64)
-def _search(
+def search_graph(
     approximation: Approximation,
     reference_chunk: int,
     query_chunk: int,

@@ -7,6 +7,8 @@ writes, since a schema has no type for them. The fakes give shapes and dtypes wi
 import ast
 from dataclasses import fields, is_dataclass
 from functools import lru_cache
+from importlib import import_module
+from types import ModuleType
 
 import numpy as np
 import torch
@@ -15,9 +17,11 @@ from torch.fx.experimental.symbolic_shapes import guard_scalar
 from torch.library import custom_op
 
 from streamgrid.cloud.approximation import Approximation
-from streamgrid.cloud.arrays import to_numpy
+from streamgrid.cloud.arrays import Array, library, to_numpy
 from streamgrid.errors import InputError
 from streamgrid.geometry.arguments import one_of
+from streamgrid.geometry.segments import widen
+from streamgrid.gpu import has_kernels, on_gpu
 from streamgrid.training import neighbors
 from streamgrid.training.clouds import Batch, CloudTensors
 from streamgrid.training.features import distances_between
@@ -61,9 +65,10 @@ def farthest_point_sample(
     approximation: str | None,
     pad: str,
 ) -> Tensor:
-    given = Batch.of(CloudTensors(points, batch, offsets), "points")
-    picks = neighbors.sampled(given, count, approximation_from(approximation))
-    return given.tensor(given.indices(_padded(picks, pad, given, np.arange(len(picks)))))
+    chosen = approximation_from(approximation)
+    work = _index_work(chosen, points, searches=False)
+    given = work.Batch.of(CloudTensors(points, batch, offsets), "points")
+    return given.tensor(given.indices(_padded(work.sampled(given, count, chosen), pad, given)))
 
 
 @custom_op("streamgrid::knn", mutates_args=())
@@ -78,8 +83,9 @@ def knn(
     approximation: str | None,
     pad: str,
 ) -> Tensor:
-    given, asking = _pair(points, batch, offsets, queries, query_batch, query_offsets)
-    rows = neighbors.searched(given, asking, k, approximation_from(approximation)).rows
+    chosen = approximation_from(approximation)
+    work, given, asking = _pair(chosen, points, batch, offsets, queries, query_batch, query_offsets)
+    rows = work.searched(given, asking, k, chosen).rows
     return _lists(rows, pad, given, asking)
 
 
@@ -105,10 +111,11 @@ def ball_query(
     pad: str,
 ) -> Tensor:
     one_of(select, "select", ("nearest", "first"))
-    given, asking = _pair(points, batch, offsets, queries, query_batch, query_offsets)
-    search = given, asking, k, approximation_from(approximation), radius
+    chosen = approximation_from(approximation)
+    work, given, asking = _pair(chosen, points, batch, offsets, queries, query_batch, query_offsets)
+    search = given, asking, k, chosen, radius
     first = select == "first"
-    rows = neighbors.first_in_ball(*search) if first else neighbors.searched(*search).rows
+    rows = work.first_in_ball(*search) if first else work.searched(*search).rows
     return _lists(rows, pad, given, asking)
 
 
@@ -123,11 +130,10 @@ def three_nn(
     approximation: str | None,
     pad: str,
 ) -> tuple[Tensor, Tensor]:
-    given, asking = _pair(points, batch, offsets, queries, query_batch, query_offsets)
-    rows, squares, area = neighbors.searched(
-        given, asking, BLENDED, approximation_from(approximation)
-    )
-    distances = np.sqrt(np.where(rows < 0, np.inf, squares * area))
+    chosen = approximation_from(approximation)
+    work, given, asking = _pair(chosen, points, batch, offsets, queries, query_batch, query_offsets)
+    rows, squares, area = work.searched(given, asking, BLENDED, chosen)
+    distances = library(rows).sqrt(library(rows).where(rows < 0, np.inf, widen(squares) * area))
     return asking.as_given(distances).to(queries.dtype), _lists(rows, pad, given, asking)
 
 
@@ -142,8 +148,9 @@ def three_nn_weights(
     approximation: str | None,
 ) -> tuple[Tensor, Tensor]:
     """As `three_nn` with no padding, but with the hardware's integer weights for distances."""
-    given, asking = _pair(points, batch, offsets, queries, query_batch, query_offsets)
-    rows, weights = neighbors.blended(given, asking, approximation_from(approximation))
+    chosen = approximation_from(approximation)
+    work, given, asking = _pair(chosen, points, batch, offsets, queries, query_batch, query_offsets)
+    rows, weights = work.blended(given, asking, chosen)
     return asking.as_given(weights), _lists(rows, "empty", given, asking)
 
 
@@ -171,8 +178,13 @@ def sort(
 @custom_op("streamgrid::checked_rows", mutates_args=())
 def checked_rows(indices: Tensor, count: int) -> Tensor:
     """`indices` with 0 for -1, once all are known to lie among `count` rows."""
-    if indices.numel() and not -1 <= indices.min() <= indices.max() < count:
-        raise InputError(f"indices must be from -1 to {count - 1}, the last row of values.")
+    message = f"indices must be from -1 to {count - 1}, the last row of values."
+    if on_gpu(indices):
+        from streamgrid.gpu.launch import require
+
+        require((indices >= -1) & (indices < count), message)
+    elif indices.numel() and not -1 <= indices.min() <= indices.max() < count:
+        raise InputError(message)
     return indices.long().clamp(min=0).contiguous()
 
 
@@ -192,33 +204,45 @@ def _group(values: Tensor, indices: Tensor) -> Tensor:
     return taken(table, rows).masked_fill((indices < 0)[..., None], 0)
 
 
+def _index_work(
+    approximation: Approximation | None, *clouds: Tensor, searches: bool = True
+) -> ModuleType:
+    """`neighbors`, or `on_gpu`, which has the same functions and a `Batch` of its own."""
+    if on_gpu(*clouds) and has_kernels(approximation, searches):
+        return import_module("streamgrid.training.on_gpu")
+    return neighbors
+
+
 def _pair(
+    approximation: Approximation | None,
     points: Tensor,
     batch: Tensor | None,
     offsets: Tensor | None,
     queries: Tensor | None,
     query_batch: Tensor | None,
     query_offsets: Tensor | None,
-) -> tuple[Batch, Batch]:
+) -> tuple[ModuleType, Batch, Batch]:
     given = CloudTensors(points, batch, offsets)
+    work = _index_work(approximation, points, points if queries is None else queries)
     if queries is not None:
-        return Batch.pair(given, CloudTensors(queries, query_batch, query_offsets))
-    both = Batch.of(given, "points")
-    return both, both
+        searched, asking = work.Batch.pair(given, CloudTensors(queries, query_batch, query_offsets))
+        return work, searched, asking
+    both = work.Batch.of(given, "points")
+    return work, both, both
 
 
-def _lists(rows: np.ndarray, pad: str, points: Batch, queries: Batch) -> Tensor:
-    return queries.as_given(points.indices(_padded(rows, pad, points, queries.frame_of_rows())))
+def _lists(rows: Array, pad: str, points: Batch, queries: Batch) -> Tensor:
+    return queries.as_given(points.indices(_padded(rows, pad, points, queries)))
 
 
-def _padded(rows: np.ndarray, pad: str, points: Batch, frames: np.ndarray) -> np.ndarray:
+def _padded(rows: Array, pad: str, points: Batch, queries: Batch | None = None) -> Array:
     """A list with no entry at all takes its frame's first point, if the frame has one."""
     one_of(pad, "pad", ("first", "empty"))
     if pad == "empty":
         return rows
-    starts = np.where(points.cloud.lengths > 0, points.cloud.offsets[:-1], -1)
-    first = np.where(rows[:, 0] < 0, starts[frames], rows[:, 0])
-    return np.where(rows < 0, first[:, None], rows)
+    where = library(rows).where
+    first = where(rows[:, 0] < 0, points.first_rows(queries), rows[:, 0])
+    return where(rows < 0, first[:, None], rows)
 
 
 def frame_count(given: CloudTensors) -> int | torch.SymInt:

@@ -127,3 +127,17 @@ print("torch" in sys.modules)
 """
     root = Path(__file__).parents[2]
     assert subprocess.check_output([sys.executable, "-c", script], cwd=root, text=True) == "False\n"
+
+
+def test_as_point_cloud_packs_every_form_without_a_copy():
+    points = np.arange(18.0).reshape(2, 3, 3)
+    dense = g.as_point_cloud(points)
+    assert dense.offsets.tolist() == [0, 3, 6] and np.shares_memory(dense.points, points)
+    assert g.as_point_cloud(dense) is dense
+    assert g.as_point_cloud(points[0]).offsets.tolist() == [0, 3]
+    assert g.as_point_cloud(points[0], [0, 2, 2]).offsets.tolist() == [0, 1, 1, 3]
+    for wrong in ([0, 1], [1, 0, 0], [-1, 0, 0], [0.0, 0, 1], [0, 0, 2**40]):
+        with pytest.raises(InputError, match="batch_idx"):
+            g.as_point_cloud(points[0], wrong)
+    with pytest.raises(InputError, match="batch_idx goes with"):
+        g.as_point_cloud(dense, [0] * 6)

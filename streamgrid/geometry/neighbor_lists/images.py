@@ -37,23 +37,8 @@ class Images:
     @classmethod
     def around(cls, systems: Systems, targets: np.ndarray, cutoff: float) -> Images:
         sizes = np.bincount(systems.system_of_atom, minlength=len(systems.cells))
-        active = np.zeros(len(sizes), bool)
-        active[systems.system_of_atom[targets]] = True
-        rounding = 0.0
-        if systems.cells.any():
-            rounding = np.abs(systems.positions).max() + np.abs(systems.cells).max()
-            if np.abs(systems.positions).max() * np.abs(systems.duals).max() > _MOST_CELLS_AWAY / 3:
-                raise InputError(
-                    "positions lie too many cells from the origin for 32-bit shifts. "
-                    "Check that positions and cell have the same unit."
-                )
-        reach = cutoff * (1 + 1e-9) + 1e-13 * rounding
+        reach, active = reach_around(systems, targets, cutoff)
         margins = reach * np.linalg.norm(systems.duals, axis=1) * active[:, None]
-        if (expected := ((1 + 2 * margins).prod(1) - 1) @ sizes) > _MOST_COPIES:
-            raise InputError(
-                f"cutoff {cutoff:g} reaches about {expected:.1e} periodic images, too many to "
-                "hold. Check that cutoff and cell have the same unit."
-            )
         spans = _spans(systems.positions, systems.system_of_atom, systems.duals, margins, active)
         firsts = running_total(spans[:, 1, 0] * spans[:, 1, 1] * spans[:, 1, 2])
         axes = np.empty((3, firsts[-1]))
@@ -75,6 +60,29 @@ class Images:
         np.subtract(self.axes, places, out=places)
         places /= edges
         return places.astype(np.int64)
+
+
+def reach_around(systems: Systems, targets: np.ndarray, cutoff: float) -> tuple[float, np.ndarray]:
+    """The cutoff with room for rounding, and which systems have a target. Refuses vast searches."""
+    sizes = np.bincount(systems.system_of_atom, minlength=len(systems.cells))
+    active = np.zeros(len(sizes), bool)
+    active[systems.system_of_atom[targets]] = True
+    rounding = 0.0
+    if systems.cells.any():
+        rounding = systems.farthest + np.abs(systems.cells).max()
+        if systems.farthest * np.abs(systems.duals).max() > _MOST_CELLS_AWAY / 3:
+            raise InputError(
+                "positions lie too many cells from the origin for 32-bit shifts. "
+                "Check that positions and cell have the same unit."
+            )
+    reach = cutoff * (1 + 1e-9) + 1e-13 * rounding
+    margins = reach * np.linalg.norm(systems.duals, axis=1) * active[:, None]
+    if (expected := ((1 + 2 * margins).prod(1) - 1) @ sizes) > _MOST_COPIES:
+        raise InputError(
+            f"cutoff {cutoff:g} reaches about {expected:.1e} periodic images, too many to "
+            "hold. Check that cutoff and cell have the same unit."
+        )
+    return reach, active
 
 
 @njit(cache=True, nogil=True)

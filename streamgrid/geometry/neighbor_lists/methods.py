@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Literal, TypeAlias
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import numpy as np
 
 from streamgrid.geometry.neighbor_lists import cell_list, cluster_tiles, naive
 from streamgrid.geometry.neighbor_lists.images import Images
-from streamgrid.geometry.neighbor_lists.pairs import Pairs
+from streamgrid.geometry.neighbor_lists.pairs import Pairs, Room
 from streamgrid.geometry.neighbor_lists.systems import Systems
+from streamgrid.gpu import on_gpu
+
+if TYPE_CHECKING:
+    from streamgrid.geometry.neighbor_lists.on_gpu import DeviceFinder
 
 Method: TypeAlias = Literal["auto", "naive", "cell_list", "cluster_tiles"]
 
@@ -54,13 +60,43 @@ def estimate_costs(images: Images) -> dict[str, float]:
     return dict(sorted(costs.items(), key=lambda item: item[1]))
 
 
+class Finder:
+    """Finds the pairs of `targets` on the host, for some of them at a time if need be."""
+
+    def __init__(self, systems: Systems, targets: np.ndarray, cutoff: float, method: str) -> None:
+        self._systems, self._cutoff = systems, cutoff
+        self._images = Images.around(systems, targets, cutoff)
+        self.method = next(iter(estimate_costs(self._images))) if method == "auto" else method
+
+    def pairs(self, rows: slice, half: bool, room: Room | None = None) -> Pairs:
+        """The pairs of `targets[rows]`."""
+        images = replace(self._images, homes=self._images.homes[rows])
+        hits = SEARCHES[self.method](images)
+        return Pairs.from_hits(self._systems, images, hits, self._cutoff, half, room)
+
+
+def finder(
+    systems: Systems, targets: np.ndarray, cutoff: float, method: str
+) -> Finder | DeviceFinder:
+    """The GPU's cell list where that is asked for and can be had. There must be some `targets`."""
+    if method in ("auto", "cell_list") and on_gpu(systems.user_positions):
+        from streamgrid.geometry.neighbor_lists.on_gpu import DeviceFinder
+
+        return DeviceFinder(systems, targets, cutoff)
+    return Finder(systems, targets, cutoff, method)
+
+
 def find_pairs(
-    systems: Systems, targets: np.ndarray, cutoff: float, half: bool, method: str
+    systems: Systems,
+    targets: np.ndarray,
+    cutoff: float,
+    half: bool,
+    method: str,
+    room: Room | None = None,
+    make: Callable[..., Finder | DeviceFinder] = finder,
 ) -> tuple[Pairs, str]:
     """The pairs of `targets`, and the method that found them."""
     if len(targets) == 0:
         return Pairs.empty(targets), "naive" if method == "auto" else method
-    images = Images.around(systems, targets, cutoff)
-    if method == "auto":
-        method = next(iter(estimate_costs(images)))
-    return Pairs.from_hits(systems, images, SEARCHES[method](images), cutoff, half), method
+    search = make(systems, targets, cutoff, method)
+    return search.pairs(slice(None), half, room), search.method

@@ -2,28 +2,32 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
 from numba import njit
 
+from streamgrid.cloud.arrays import Array, to_numpy
 from streamgrid.geometry.neighbor_lists.hits import Hits
 from streamgrid.geometry.neighbor_lists.images import Images
 from streamgrid.geometry.neighbor_lists.systems import Systems
-from streamgrid.geometry.segments import running_total
+from streamgrid.geometry.segments import running_total, segment_of_rows
 
 Triple: TypeAlias = tuple[float, float, float]
+Room: TypeAlias = Callable[[int], tuple[Array, Array]]
+"""Gives the user's own arrays for the indices and the shifts of so many pairs."""
 
 
 @dataclass(frozen=True, eq=False)
 class Pairs:
     """Row `r` belongs to atom `targets[r]`, and holds the pairs `offsets[r]:offsets[r + 1]`."""
 
-    targets: np.ndarray
-    offsets: np.ndarray
-    indices: np.ndarray
-    shifts: np.ndarray
+    targets: Array
+    offsets: Array
+    indices: Array
+    shifts: Array
 
     @classmethod
     def empty(cls, targets: np.ndarray) -> Pairs:
@@ -32,7 +36,13 @@ class Pairs:
 
     @classmethod
     def from_hits(
-        cls, systems: Systems, images: Images, hits: Hits, cutoff: float, half: bool
+        cls,
+        systems: Systems,
+        images: Images,
+        hits: Hits,
+        cutoff: float,
+        half: bool,
+        room: Room | None,
     ) -> Pairs:
         """Keeps the hits that are pairs, and names them by atom and shift. Overwrites `hits`."""
         atoms, shifts = images.atoms[hits.order], images.shifts.take(hits.order, axis=0)
@@ -43,15 +53,23 @@ class Pairs:
         slot_of_image[hits.order] = np.arange(len(atoms))
         homes = slot_of_image[images.homes]
         offsets = running_total(kept[homes])
-        indices, steps = np.empty(offsets[-1], np.int64), np.zeros((offsets[-1], 3), np.int32)
+        if room is None:
+            indices, steps = np.empty(offsets[-1], np.int64), np.zeros((offsets[-1], 3), np.int32)
+        else:
+            indices, steps = map(to_numpy, room(offsets[-1]))
+            steps.fill(0)
         # Working in the method's order keeps each atom's neighbours close in memory.
         rows = np.argsort(homes)
         _write(rows, homes, atoms, shifts, hits.offsets, hits.slots, offsets, indices, steps)
         return cls(atoms[homes], offsets, indices, steps)
 
-    def centers(self) -> np.ndarray:
+    def rows(self) -> Array:
+        """The row of each pair."""
+        return segment_of_rows(self.offsets)
+
+    def centers(self) -> Array:
         """The first atom of each pair."""
-        return np.repeat(self.targets, np.diff(self.offsets))
+        return self.targets[self.rows()]
 
     def vectors(self, systems: Systems) -> np.ndarray:
         return self._measure(systems, np.empty((len(self.indices), 3)))

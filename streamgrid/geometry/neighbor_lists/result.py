@@ -6,12 +6,20 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from streamgrid.checks import whole
-from streamgrid.cloud.arrays import Array, as_array_beside, beside, is_tensor, library, like
+from streamgrid.cloud.arrays import (
+    Array,
+    as_array_beside,
+    as_array_like,
+    beside,
+    is_tensor,
+    library,
+    like,
+)
 from streamgrid.errors import InputError
 from streamgrid.geometry.arguments import length
 from streamgrid.geometry.neighbor_lists.pairs import Pairs
 from streamgrid.geometry.neighbor_lists.systems import Systems
-from streamgrid.geometry.segments import segment_of_rows, widen
+from streamgrid.geometry.segments import magnitude, widen
 
 
 class NeighborList:
@@ -27,7 +35,7 @@ class NeighborList:
         self.cutoff, self.method = cutoff, method
         self.targets: Array = self._for_user(pairs.targets)
         self.offsets: Array = self._for_user(pairs.offsets)
-        self.counts: Array = self._for_user(np.diff(pairs.offsets))
+        self.counts: Array = self._for_user(pairs.offsets[1:] - pairs.offsets[:-1])
         self.indices: Array = self._for_user(pairs.indices)
         self.shifts: Array = self._for_user(pairs.shifts)
 
@@ -39,14 +47,20 @@ class NeighborList:
 
     def coo(self) -> Array:
         """The row and the neighbour of each pair, in an array of shape (2, pairs)."""
-        return self._for_user(np.stack([segment_of_rows(self._pairs.offsets), self._pairs.indices]))
+        return library(self.indices).stack([self._for_user(self._pairs.rows()), self.indices])
 
     def matrix(
-        self, values: ArrayLike | None = None, *, width: int | None = None, fill: float = -1
+        self,
+        values: ArrayLike | None = None,
+        *,
+        width: int | None = None,
+        fill: float = -1,
+        out: Array = None,
     ) -> Array:
         """The neighbours, or other per-pair `values`, in rows padded with `fill`.
 
-        `width` defaults to the longest row. A row that does not fit is an error.
+        `width` defaults to the longest row. A row that does not fit is an error. `out` is an array
+        to fill in place of a new one, and then has the width.
         """
         given = self.indices if values is None else as_array_beside(values, "values", self.indices)
         if tuple(given.shape[:1]) != (len(self.indices),):
@@ -54,18 +68,25 @@ class NeighborList:
                 f"values has shape {tuple(given.shape)}, "
                 f"but needs one row for each of the {len(self.indices)} pairs."
             )
-        counts = np.diff(self._pairs.offsets)
-        longest = int(counts.max(initial=0))
+        counts, longest = self.counts, int(magnitude(self.counts))
+        if out is not None:
+            out = as_array_like(out, "out", given)
+            width = out.shape[1] if width is None and out.ndim > 1 else width
         width = longest if width is None else whole("width", width, least=0)
         if width < longest:
             raise InputError(
-                f"width is {width}, but atom {self._pairs.targets[counts.argmax()]} has {longest} "
+                f"width is {width}, but atom {int(self.targets[counts.argmax()])} has {longest} "
                 f"neighbours. Use width={longest} or more, or leave it out."
             )
         shape = (len(counts), width, *given.shape[1:])
-        padded = library(given).full(shape, fill, dtype=given.dtype, device=given.device)
-        padded[self._for_user(np.arange(width) < counts[:, None])] = given
-        return padded
+        if out is None:
+            out = library(given).full(shape, fill, dtype=given.dtype, device=given.device)
+        elif tuple(out.shape) == shape:
+            out[...] = fill
+        else:
+            raise InputError(f"out has shape {tuple(out.shape)}, but needs {shape}.")
+        out[self._for_user(np.arange(width)) < counts[:, None]] = given
+        return out
 
     def vectors(self) -> Array:
         """From each row's atom to its neighbour; differentiable in the positions and the cell."""

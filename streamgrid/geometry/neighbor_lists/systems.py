@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from streamgrid.cloud.arrays import Array, is_tensor, like, to_numpy
+from streamgrid.cloud.arrays import Array, as_array, is_tensor, like, to_numpy
 from streamgrid.errors import InputError
-from streamgrid.geometry.arguments import Points, as_cloud, per_frame
-from streamgrid.geometry.segments import segment_of_rows
+from streamgrid.geometry.arguments import Points, as_cloud, packed, per_frame
+from streamgrid.geometry.segments import magnitude, segment_of_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,16 +21,24 @@ class Systems:
     user_positions: Array
     """In the user's library and dtype, with gradients; `user_cells` likewise."""
     user_cells: Array
-    positions: np.ndarray
-    """In float64 on the host, as are the fields below."""
     system_of_atom: np.ndarray
+    """On the host, as are the fields below."""
     cells: np.ndarray
     """Lattice vectors in rows, zero along open axes."""
     duals: np.ndarray
     """`position @ dual` counts cells along each periodic axis, and is zero along open ones."""
 
     @classmethod
-    def checked(cls, positions: Points, cell: ArrayLike | None, pbc: ArrayLike | None) -> Systems:
+    def checked(
+        cls,
+        positions: Points,
+        cell: ArrayLike | None,
+        pbc: ArrayLike | None,
+        batch_idx: ArrayLike | None = None,
+    ) -> Systems:
+        if batch_idx is not None:
+            cells = as_array([] if cell is None else cell, "cell")
+            positions = packed(positions, "positions", batch_idx, len(cells) * (cells.ndim == 3))
         cloud = as_cloud(positions, "positions")
         periodic = _periodic_axes(cell is not None if pbc is None else pbc, cloud.frame_count)
         if cell is None:
@@ -42,11 +51,20 @@ class Systems:
         return cls(
             user_positions,
             user_cells,
-            np.ascontiguousarray(to_numpy(user_positions), np.float64),
             segment_of_rows(cloud.offsets),
             cells,
             _duals(cells, periodic, np.finfo(to_numpy(user_cells).dtype).eps),
         )
+
+    @cached_property
+    def positions(self) -> np.ndarray:
+        """In float64 on the host."""
+        return np.ascontiguousarray(to_numpy(self.user_positions), np.float64)
+
+    @cached_property
+    def farthest(self) -> float:
+        """The greatest magnitude of a coordinate."""
+        return magnitude(self.user_positions)
 
 
 def _copy(values: Array) -> Array:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from streamgrid.cloud.arrays import Array, beside
 from streamgrid.geometry.arguments import Points, length, one_of
-from streamgrid.geometry.neighbor_lists.methods import SEARCHES, Method, find_pairs
+from streamgrid.geometry.neighbor_lists.methods import SEARCHES, Finder, Method, find_pairs
 from streamgrid.geometry.neighbor_lists.pairs import Pairs
 from streamgrid.geometry.neighbor_lists.result import NeighborList
 from streamgrid.geometry.neighbor_lists.systems import Systems
@@ -60,7 +60,9 @@ class VerletList:
             anchors = anchors + _times(wraps, systems.cells, systems)
         if stale.all() or len(atoms):
             reach = self._cutoff + self._skin
-            fresh, self._method_used = find_pairs(systems, atoms, reach, self._half, self._method)
+            fresh, self._method_used = find_pairs(
+                systems, atoms, reach, self._half, self._method, make=Finder
+            )
             if stale.all():
                 pairs, anchors = fresh, systems.positions.copy()
             else:

@@ -25,7 +25,10 @@ class Example(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Epoch(Dataset[Example]):
-    """One pass over `shapes` in whole batches of `size`, which `ranks` processes share."""
+    """One pass over `shapes` in whole batches of `size`, which `ranks` processes share.
+
+    The index work is done on `device`, if there is one and the GPU kernels can do it.
+    """
 
     shapes: Shapes
     linker: Linker
@@ -33,6 +36,7 @@ class Epoch(Dataset[Example]):
     seed: tuple[int, int]
     rank: int = 0
     ranks: int = 1
+    device: torch.device | None = None
 
     def __len__(self) -> int:
         return len(self.shapes) // self.size
@@ -48,7 +52,11 @@ class Epoch(Dataset[Example]):
         rows = rng.permutation(stored)[: searches.description.points]
         given = chosen.points.take(rows, 1)
         points = _augmented(given, rng)
-        near = self.linker(points if searches.architecture else _placed_like(given, points))
+        points = points if searches.architecture else _placed_like(given, points)
+        stays = self.device is None or not self.linker.runs_on_gpu(
+            torch.empty(1, device=self.device)
+        )
+        near = self.linker(points if stays else torch.as_tensor(points, device=self.device))
         if searches.description.task == "segment":
             assert chosen.parts is not None
             return Example(near, chosen.parts[:, rows].astype(np.int64).ravel())

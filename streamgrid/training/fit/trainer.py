@@ -55,9 +55,9 @@ class Trainer:
             self.quantize()
         seed = (recipe.seed, number + 1)
         team.seed(int(np.random.SeedSequence((*seed, team.rank)).generate_state(1)[0]))
-        batches = Epoch(
-            self.shapes, self.model.linker(), recipe.batch_size, seed, team.rank, team.count
-        )
+        # A forked worker cannot use CUDA.
+        share = (team.rank, team.count, None if workers else team.device)
+        batches = Epoch(self.shapes, self.model.linker(), recipe.batch_size, seed, *share)
         totals = torch.zeros(2, device=team.device)
         self.model.train()
         for step, example in enumerate(batches.loaded(workers)):

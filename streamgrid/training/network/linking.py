@@ -42,10 +42,16 @@ def _neighborhoods(
     points: Tensor, batch: Tensor | None, offsets: Tensor | None, searches: str
 ) -> list[Tensor]:
     """The `steps` of `Neighborhoods`, and then its slots, frames and lists end to end."""
-    given = Batch.of(CloudTensors(points, batch, offsets), "shapes")
-    found = linker_from(searches)(given.frames())
+    given, linker = CloudTensors(points, batch, offsets), linker_from(searches)
+    if linker.runs_on_gpu(points):
+        from streamgrid.training import on_gpu
+
+        (frames,) = on_gpu.counted(on_gpu.Batch.of(given, "shapes"))
+        found = linker.on_gpu(frames, frames.points)
+    else:
+        found = linker(Batch.of(given, "shapes").frames())
     parts = [found.steps, *found.slots.values(), *found.frames.values(), *found.lists.values()]
-    return [given.tensor(part) for part in parts]
+    return [torch.as_tensor(part, device=points.device).contiguous() for part in parts]
 
 
 @_neighborhoods.register_fake

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -19,9 +19,14 @@ from streamgrid.dataflow.operators.splitting import ROW
 from streamgrid.dataflow.types import XYZ, Tokens
 from streamgrid.driver.encoding import encode
 from streamgrid.errors import InputError
+from streamgrid.geometry.arguments import coordinates_of
+from streamgrid.gpu import has_kernels, on_gpu
 from streamgrid.training.batched import looked_up, outputs_by_slot
 from streamgrid.training.network.description import SOURCE, Blend, NeighborSearch, Sampling
 from streamgrid.training.network.searches import IndexStreams, Searches
+
+if TYPE_CHECKING:
+    from streamgrid.gpu.frames import Frames
 
 
 class Neighborhoods(NamedTuple):
@@ -75,14 +80,23 @@ class Linker:
 
     def __call__(self, shapes: PointCloud | Sequence[Array] | Array) -> Neighborhoods:
         """`shapes` is (B, N, C), a packed cloud, or a list of (N, C) arrays of any lengths."""
+        points = coordinates_of(shapes)
+        fits = isinstance(shapes, PointCloud) or getattr(points, "ndim", 0) == 3
+        if (
+            fits
+            and points.shape[-1] == self.searches.description.channels
+            and self.runs_on_gpu(points)
+        ):
+            from streamgrid.gpu.frames import Frames
+
+            offsets = shapes.offsets if isinstance(shapes, PointCloud) else None
+            return self.on_gpu(Frames.of(points[..., :3], offsets), points.detach().flatten(0, -2))
         if isinstance(shapes, PointCloud):
             shapes = [frame.points for frame in shapes.frames()]
         frames = [to_numpy(shape) for shape in shapes]
         points = checked_points(self.searches, frames)
-        if self.searches.open_frames:
-            chunks = max(math.ceil(max(map(len, frames)) / self.searches.approximation.chunk), 1)
-            if chunks != self.searches.chunks(SOURCE):
-                return Linker(self.searches.resized(chunks))(frames)
+        if (resized := self._for_length(max(map(len, frames)))) is not self:
+            return resized(frames)
         step = float(self.searches.approximation.resolution)
         steps = np.floor(np.divide(points[:, :3], step, dtype=np.float64)).astype(np.int32)
         # The chip's sort is the host's, but of the points once they are quantised.
@@ -110,6 +124,36 @@ class Linker:
             {level: own // self.searches.tokens(level) for level, own in slots.items()},
             lists,
         )
+
+    def runs_on_gpu(self, points: Array) -> bool:
+        """Whether the Triton kernels take `points`, and have all that its searches need."""
+        searches = self.searches
+        return (
+            on_gpu(points)
+            and has_kernels(searches.approximation, searches=False)
+            and all(has_kernels(searches.approximation_of(s)) for s in searches.with_engines())
+        )
+
+    def on_gpu(self, shapes: Frames, points: Array) -> Neighborhoods:
+        """As a call, in tensors. `points` are the rows of `shapes` with all their channels."""
+        from streamgrid.gpu.launch import require
+        from streamgrid.training.network.on_gpu import DeviceLinks
+
+        linker = self
+        if self.searches.open_frames:
+            linker = self._for_length(shapes.length or int(shapes.offsets.diff().max()))
+        linker.check()
+        if points.shape[1] > 3:
+            require(points.isfinite(), "shapes must be finite.")
+        links = DeviceLinks(linker.searches, linker.listed, shapes)
+        return Neighborhoods(links.steps, points, links.slots, links.frames, links.lists)
+
+    def _for_length(self, longest: int) -> Linker:
+        """Itself, unless its frames are open and the `longest` needs another count of chunks."""
+        chunks = max(math.ceil(longest / self.searches.approximation.chunk), 1)
+        if self.searches.open_frames and chunks != self.searches.chunks(SOURCE):
+            return Linker(self.searches.resized(chunks))
+        return self
 
     def _rows_in_slots(self, frames: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         """For each frame's slots: the packed row, and the row within the frame."""

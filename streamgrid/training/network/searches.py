@@ -37,7 +37,7 @@ from streamgrid.training.network.description import (
     Sampling,
 )
 
-_ROOT_FRACTION = 4
+ROOT_FRACTION = 4
 # Fewer picks than this from each slab of a sample cover a shape badly.
 _LEAST_PICKS = 16
 _OPEN_ROW_BITS = 24
@@ -305,7 +305,7 @@ class IndexStreams(dict[str, Stream]):
         return self[step.search].map(
             lambda found: {
                 "index": found.index,
-                "distance2": sqrt(found.distance2, _ROOT_FRACTION),
+                "distance2": sqrt(found.distance2, ROOT_FRACTION),
             },
             name=f"{step.name}.roots",
         )

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.spatial import KDTree
 
 from streamgrid import InputError, PointCloud
-from streamgrid.geometry import VerletList, neighbor_list, neighbor_list_costs
+from streamgrid.geometry import VerletList, neighbor_list, neighbor_list_costs, pair_forces
 
 every_method = pytest.mark.parametrize("method", ["naive", "cell_list", "cluster_tiles"])
 flags = st.tuples(st.booleans(), st.booleans(), st.booleans())
@@ -223,3 +223,67 @@ def test_what_makes_a_system_stale():
     assert stale(step=0.51) == stale(scale=1.01) == [False, True]
     assert stale(pbc=[True, False, True]) == [True, True]
     assert verlet.update(torch.zeros(3, 3), cells[0]).counts.tolist() == [2, 2, 2]
+
+
+@pytest.mark.parametrize("kind", [np.asarray, torch.tensor])
+def test_batch_idx_names_the_systems_and_cells_may_follow_the_last(kind):
+    rng = np.random.default_rng(0)
+    positions, cells = rng.uniform(0, 4, (12, 3)), np.array([triclinic(rng) for _ in range(4)])
+    found = neighbor_list(kind(positions), 2.5, kind(cells), batch_idx=kind([0] * 5 + [2] * 7))
+    first, second = (
+        by_vesin(positions[:5], 2.5, cells[0]),
+        by_vesin(positions[5:], 2.5, cells[2], True, 5),
+    )
+    assert pairs_of(found) == first + second
+
+
+@pytest.mark.parametrize("kind", [np.asarray, torch.tensor])
+def test_a_list_and_its_matrix_fill_the_users_arrays(kind):
+    positions, cell = np.random.default_rng(0).uniform(0, 4, (9, 3)), 4 * np.eye(3)
+    out, matrix = (
+        (kind(np.full(200, 7)), kind(np.full((200, 3), 7, np.int32))),
+        kind(np.full((9, 20), 7)),
+    )
+    found = neighbor_list(kind(positions), 2.5, kind(cell), out=out)
+    count = len(found.indices)
+    assert table(found.coo()[0], out[0][:count], out[1][:count]) == by_vesin(positions, 2.5, cell)
+    assert np.shares_memory(found.indices, out[0]) and np.shares_memory(found.shifts, out[1])
+    assert found.matrix(out=matrix) is matrix
+    np.testing.assert_array_equal(matrix, found.matrix(width=20))
+    with pytest.raises(InputError, match=f"room for 5 pairs, but there are {count}"):
+        neighbor_list(kind(positions), 2.5, kind(cell), out=(out[0][:5], out[1][:5]))
+    for wrong in (out[0], out[::-1], (out[0][::2], out[1][::2]), (out[0][:9], out[1])):
+        with pytest.raises(InputError, match="out must be two contiguous arrays"):
+            neighbor_list(kind(positions), 2.5, kind(cell), out=wrong)
+    with pytest.raises(InputError, match=r"out has shape \(8, 20\)"):
+        found.matrix(out=matrix[:8])
+
+
+@pytest.mark.parametrize("kind", [np.asarray, torch.tensor])
+def test_pair_forces_in_small_blocks_are_the_gradient_of_the_whole_lists_energy(monkeypatch, kind):
+    monkeypatch.setattr("streamgrid.geometry.neighbor_lists.forces._FIRST_BLOCK_ATOMS", 2)
+    monkeypatch.setattr("streamgrid.geometry.neighbor_lists.forces._BLOCK_PAIRS", 1)
+    rng, systems, sizes = np.random.default_rng(0), np.repeat([0, 2], [30, 10]), []
+    positions, charges, cell = rng.uniform(0, 4, (40, 3)), rng.normal(size=40), triclinic(rng)
+
+    def coulomb(distances, i, j):
+        sizes.append(len(distances))
+        energies = kind(charges)[i] * kind(charges)[j] / distances
+        return energies, -energies / distances
+
+    found = pair_forces(kind(positions), 4.5, coulomb, kind(cell), batch_idx=systems)
+    moving = torch.tensor(positions, requires_grad=True)
+    whole = neighbor_list(moving, 4.5, torch.tensor(cell), batch_idx=systems)
+    i, j = whole.coo().numpy()
+    halves = torch.tensor(charges[i] * charges[j]) / whole.distances() / 2
+    np.testing.assert_allclose(found.energies, np.bincount(systems[i], halves.detach()))
+    np.testing.assert_allclose(found.forces, -torch.autograd.grad(halves.sum(), moving)[0])
+    assert 2 * sum(sizes) == len(i) > 10 * max(sizes)
+
+
+def test_pair_forces_take_no_atoms_and_refuse_a_wrong_function():
+    assert pair_forces(np.zeros((0, 3)), 1.0, np.divmod).energies.tolist() == [0]
+    assert not pair_forces(np.zeros((2, 3)), 1.0, lambda r, i, j: (r, r + 1)).forces.any()
+    for wrong in (None, lambda r, i, j: r, lambda r, i, j: (r, r.sum())):
+        with pytest.raises(InputError, match="pair_fn"):
+            pair_forces(np.eye(3), 2.0, wrong)
