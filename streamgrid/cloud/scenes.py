@@ -24,7 +24,7 @@ def street_scan(
     azimuth = 2 * np.pi * (column + 0.5) / columns - np.pi
     flat = np.cos(elevation)
     rays = np.stack([flat * np.cos(azimuth), flat * np.sin(azimuth), np.sin(elevation)], 1)
-    ranges, stray = street_ranges(seed, rays, strays, advance)
+    ranges, stray = street_ranges(seed, rays, strays, np.array([advance, 0, 0]))
     hits = np.isfinite(ranges)
     points = (rays[hits] * ranges[hits, None]).astype(np.float32)
     return PointCloud(
@@ -33,15 +33,18 @@ def street_scan(
 
 
 def street_ranges(
-    seed: int, rays: np.ndarray, strays: int, advance: float = 0.0
+    seed: int, rays: np.ndarray, strays: int, driven: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """How far each of the sensor's `rays` goes, or inf, and which of them came back early."""
+    """How far each of the sensor's `rays` goes, or inf, and which of them came back early.
+
+    `driven` is how far the sensor has moved, for all rays or for each.
+    """
     random = np.random.default_rng(seed)
-    boxes = _street(random) - [advance, 0, _SENSOR_HEIGHT]
+    boxes = _street(random) - [0, 0, _SENSOR_HEIGHT]
     ranges = np.full(len(rays), np.inf)
     with np.errstate(divide="ignore"):
         for box in boxes:
-            crossings = box[:, None] / rays
+            crossings = (box[:, None] - driven) / rays
             enters, leaves = crossings.min(0).max(1), crossings.max(0).min(1)
             ranges = np.where((enters > 0) & (enters < np.minimum(leaves, ranges)), enters, ranges)
     hits = np.flatnonzero(ranges < _MAX_RANGE)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -14,6 +14,7 @@ from streamgrid.cloud.files import check_writable, with_headers_of, write
 from streamgrid.commands.job import Inputs, Job, prepare
 from streamgrid.commands.options import JobOptions
 from streamgrid.commands.result import Folder, Result, files_read, store, workspace
+from streamgrid.dataflow.operators.compact import OverflowOutput
 from streamgrid.errors import CheckError, InputError
 from streamgrid.host.loading import PipelineLike
 from streamgrid.host.normalizing import as_given, restorer
@@ -182,7 +183,7 @@ def simulated(job: Job, backend: Backend, technology: Technology) -> Result:
     restore_units = restorer(job.frames, backend)
     if not any(tally.plan.graph.packet_source for tally in backend.tallies.values()):
         backend.host_steps.add_decoding(as_given(job.frames))
-    with job.blaming():
+    with job.blaming(), closing(backend):
         outputs = job.pipeline.host(backend, job.frames, *backend.tallies)
         quality = job.pipeline.quality(job.frames, outputs)
     restore_units(outputs)
@@ -196,10 +197,12 @@ def simulated(job: Job, backend: Backend, technology: Technology) -> Result:
         listed = ", ".join(f"{count:,} {name}" for name, count in missed.items())
         report["warnings"].append(f"some packets gave the design no pixels: {listed}.")
     report["warnings"] += [
-        f"{name}: compact() had no room for {lost:,} valid tokens, which are lost. Give it a "
-        "larger capacity."
-        for name, lost in report.get("overflow", {}).items()
-        if lost
+        f"{op.name}: {warning}"
+        for tally in backend.tallies.values()
+        for op in (stage.operator for stage in tally.plan.graph.outputs)
+        if isinstance(op, OverflowOutput)
+        and tally.overflow[op.name]
+        and (warning := op.of.overflow_warning(tally.overflow[op.name]))
     ]
     report["warnings"] += filter(
         None, (lateness(t, backend.clock) for t in backend.tallies.values())

@@ -11,8 +11,10 @@ from streamgrid.cloud.fixed_point import Quantiser
 from streamgrid.cloud.lidar.generated import street_recording
 from streamgrid.cloud.lidar.turns import Recording
 from streamgrid.dataflow.graph import Graph, Stage
+from streamgrid.dataflow.operator import PARAMS
 from streamgrid.dataflow.operators.declared import traffic
 from streamgrid.dataflow.operators.floats import FloatSource
+from streamgrid.dataflow.operators.hand_over import NEXT, ReplaySource
 from streamgrid.dataflow.operators.packets import PacketSource
 from streamgrid.dataflow.schedule.cadence import DEFAULT_CLOCK
 from streamgrid.dataflow.schedule.plan import Plan
@@ -37,11 +39,12 @@ _EMPTY_SHARE = 0.03
 
 @dataclass(frozen=True)
 class _Vectors:
-    """One frame's `tdata` bytes, by port prefix."""
+    """One frame's `tdata` bytes, by port prefix, and the `state` that it leaves."""
 
     inputs: dict[str, bytes]
     outputs: dict[str, bytes]
     variety: float
+    state: dict[str, object]
 
 
 def exported_files(
@@ -65,12 +68,14 @@ def _bench_packets(plan: Plan, lengths: Iterable[int]) -> Packets:
     graph, random, frames = plan.graph, np.random.default_rng(0), []
     if graph.packet_source is not None:
         return _packet_vectors(graph, graph.packet_source, random)
+    state: dict[str, object] = {}
     for periods in lengths:
         draws = np.clip(_DRAW_CYCLES // (periods * plan.period), 1, _DRAWS)
         # Random thresholds often keep every point or none, which would test little.
-        drawn = (_vectors(graph, periods, random) for _ in range(draws))
+        drawn = (_vectors(graph, periods, random, state) for _ in range(draws))
         best = max(drawn, key=lambda vectors: vectors.variety)
         frames.append(best.inputs | best.outputs)
+        state = best.state
     return {port: [frame[port] for frame in frames] for port in frames[0]}
 
 
@@ -93,12 +98,16 @@ def _packet_vectors(graph: Graph, source: PacketSource, random: np.random.Genera
     pixels = {source.name: pixel_tokens(source, Recording(source.lidar, sent_in), 0)}
     parameters = [stage for stage in graph.sources if stage.operator.once_a_frame]
     draws = ({s.name: _parameters(s, 1, random) for s in parameters} for _ in range(_TURN_DRAWS))
-    best = max((_evaluated(graph, 1, pixels | drawn) for drawn in draws), key=lambda v: v.variety)
+    best = max(
+        (_evaluated(graph, 1, pixels | drawn, {}) for drawn in draws), key=lambda v: v.variety
+    )
     packets = {port: [beats] for port, beats in (best.inputs | best.outputs).items()}
     return packets | {port_of(graph.stages[source.name]).name: [p for _, p in sent_in]}
 
 
-def _vectors(graph: Graph, periods: int, random: np.random.Generator) -> _Vectors:
+def _vectors(
+    graph: Graph, periods: int, random: np.random.Generator, state: dict[str, object]
+) -> _Vectors:
     # All sources lie in one small part of the grid, so that their points are neighbours.
     scale, centre = 2 ** random.uniform(-12, -4), random.uniform(0.2, 0.8, len(XYZ))
     tokens = {}
@@ -109,16 +118,21 @@ def _vectors(graph: Graph, periods: int, random: np.random.Generator) -> _Vector
             tokens[source.name] = _parameters(source, periods, random)
         else:
             tokens[source.name] = _points(source, periods, centre, scale, random)
-    return _evaluated(graph, periods, tokens)
+    if graph.replay_source:
+        tokens[PARAMS][NEXT][:] = 1
+    return _evaluated(graph, periods, tokens, state)
 
 
-def _evaluated(graph: Graph, periods: int, tokens: dict[str, Tokens]) -> _Vectors:
-    results = evaluate(graph, tokens)
+def _evaluated(
+    graph: Graph, periods: int, tokens: dict[str, Tokens], before: dict[str, object]
+) -> _Vectors:
+    state = dict(before)
+    results = evaluate(graph, tokens, state=state)
     outputs = {port_of(s).name: port_of(s).pack(sent(s, results[s.name])) for s in graph.outputs}
     frame = Encoded(graph, Quantiser(1.0), periods, tokens, {})
     sources = (stage for stage in graph.sources if stage.operator is not graph.packet_source)
     inputs = {port_of(stage).name: frame.packed(stage) for stage in sources}
-    return _Vectors(inputs, outputs, _variety(results.values()))
+    return _Vectors(inputs, outputs, _variety(results.values()), state)
 
 
 def _points(
@@ -128,6 +142,9 @@ def _points(
     given = source.operator.type
     rows = periods * given.tokens
     valid = (random.random(rows) >= _EMPTY_SHARE) & (np.arange(rows) < rows - given.chunk // 4)
+    if isinstance(source.operator, ReplaySource):
+        # Its frames have no gaps, and end with an invalid token.
+        valid = np.arange(rows) < rows - 1
     fields = {}
     formats = source.operator.formats if isinstance(source.operator, FloatSource) else source.fields
     for name, field in formats.items():

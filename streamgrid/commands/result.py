@@ -25,6 +25,7 @@ from streamgrid.report.publishing import publish
 from streamgrid.report.staging import locked, staging_in
 from streamgrid.report.stored import CHECKPOINT, NEXT_CHECKPOINT, REPORT
 from streamgrid.report.types import Report
+from streamgrid.rtl_templates.export.chip import chip_files
 from streamgrid.rtl_templates.verilog import Rtl
 from streamgrid.sim.backend import Arrays
 
@@ -80,10 +81,15 @@ def store(
         return result
     illustrate(job, result.outputs, staged)
     _keep_sources(job, staged)
-    for number, rtl in enumerate(designs):
-        folder = staged / "rtl" / (f"graph{number}" if len(designs) > 1 else "")
-        with job.blaming():
-            files = exported_files(rtl, clock, job.loaded.name.rpartition(":")[0])
+    with job.blaming():
+        script = job.loaded.name.rpartition(":")[0]
+        folders = {
+            f"graph{number}" if len(designs) > 1 else "": exported_files(rtl, clock, script)
+            for number, rtl in enumerate(designs)
+        }
+        folders["chip"] = chip_files(designs)
+    for part, files in folders.items():
+        folder = staged / "rtl" / part
         for name, text in files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_text(text, encoding="utf-8")

@@ -14,8 +14,9 @@ from streamgrid import plugins
 from streamgrid.cloud.approximation import AUTO, Approximation
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.dataflow.operator import PARAMS, Operator, check_stage_count
-from streamgrid.dataflow.operators.compact import Compact, OverflowOutput
+from streamgrid.dataflow.operators.compact import OverflowOutput
 from streamgrid.dataflow.operators.declared import DeclaredOutput, DeclaredStage
+from streamgrid.dataflow.operators.hand_over import Handed, HandingOutput, ReplaySource
 from streamgrid.dataflow.operators.output import Output
 from streamgrid.dataflow.operators.packets import PacketSource
 from streamgrid.dataflow.operators.source import Parameters, Source
@@ -97,6 +98,15 @@ class Graph:
     def packet_source(self) -> PacketSource | None:
         operators = (stage.operator for stage in self.stages.values())
         return next((op for op in operators if isinstance(op, PacketSource)), None)
+
+    @property
+    def replay_source(self) -> ReplaySource | None:
+        operators = (stage.operator for stage in self.stages.values())
+        return next((op for op in operators if isinstance(op, ReplaySource)), None)
+
+    @property
+    def keeps_state(self) -> bool:
+        return any(stage.operator.keeps_state for stage in self.stages.values())
 
     @property
     def declared_sources(self) -> list[Stage]:
@@ -199,14 +209,17 @@ def is_held(stage: Stage) -> bool:
 def _output(name: str, given: Stream | Compacted) -> Output:
     if isinstance(given, Stream):
         return (DeclaredOutput if given.producer.declared else Output)(name, given)
+    if isinstance(given, Handed):
+        return HandingOutput(name, given.stream, given.to)
     if given.stream.producer.declared:
         raise given.stream.producer.refuse("a declared stream has no valid bit to compact by.")
     return Output(name, given.stream, compact=True, pixels=given.pixels)
 
 
 def _overflows(operators: list[Operator]) -> list[Output]:
-    compactions = _unique_names([op for op in operators if isinstance(op, Compact)])
-    return [OverflowOutput(f"{name}_overflow", op) for op, name in compactions.items()]
+    losses = {op: lost for op in operators if (lost := op.losses()) is not None}
+    names = _unique_names(list(losses))
+    return [OverflowOutput(f"{name}_overflow", op, losses[op]) for op, name in names.items()]
 
 
 def _writers(op: Operator) -> Iterator[Operator]:
@@ -248,6 +261,8 @@ def _check_sources(sources: list[Source]) -> None:
             raise source.refuse(
                 "a design that takes packets has no other source. Share its stream."
             )
+        if isinstance(source, ReplaySource) and len(sources) > 1:
+            raise source.refuse("a graph that is handed its frames has no other source.")
     steps = {source.type.approximation.resolution for source in sources} - {AUTO}
     if len(steps) > 1:
         raise sources[-1].refuse("the sources of a graph must have the same resolution.")

@@ -168,6 +168,10 @@ class Operator(_WithRecipe):
     # and whether parameters stay as they are until a new beat of them comes.
     is_raw = False
     holds_parameters = False
+    # Whether a frame leaves something in it for the next. Its kernel takes and returns that.
+    keeps_state = False
+    # Of a port: whether it is wired to another graph, and not to a host's memory.
+    on_chip = False
     # The output field, if any, by which it sorts its tokens.
     sorted_by: str | None = None
     # The sources whose tokens it joins.
@@ -233,6 +237,14 @@ class Operator(_WithRecipe):
     def schedule(self, period: int, arriving: Mapping[str, Timing]) -> Schedule:
         """Its timing, given when each input would be written if every stage started early."""
         raise NotImplementedError
+
+    def losses(self) -> Stream | None:
+        """Each frame's count of the tokens that it had no room for, if it can lose any."""
+        return None
+
+    def overflow_warning(self, lost: int) -> str | None:
+        """What to tell the user about so many `losses`."""
+        return None
 
     def memories(self, live: Set[str]) -> list[Memory]:
         """The memories inside it; its input buffers are the plan's."""

@@ -12,16 +12,9 @@ from streamgrid.dataflow.operators.output import PIXEL
 from streamgrid.dataflow.types import SLOT, Field, Tokens
 from streamgrid.driver.beats import comes_once_a_frame, port_of
 from streamgrid.driver.encoding import Encoded
+from streamgrid.driver.handing import FrameArrays
 from streamgrid.driver.rows import place_indices, place_numbers, rows_of_tokens, tokens_of_rows
 from streamgrid.errors import InputError
-
-
-class FrameArrays(dict[str, np.ndarray]):
-    """One frame's results by name. `points` has the rows of each source and output stage."""
-
-    def __init__(self, points: dict[str, int]) -> None:
-        super().__init__()
-        self.points = points
 
 
 def decode(encoded: Encoded, packets: Mapping[str, bytes]) -> dict[str, np.ndarray]:

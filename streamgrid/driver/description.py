@@ -32,6 +32,10 @@ _SPLIT_RULE = (
     "the design sees the points in the order sent, a chunk at a time, so the driver first orders "
     "them by the split that the report's settings name, unless that is serial"
 )
+_REPLAY_RULE = (
+    "the port of points is wired to another graph's output, and holds two of its frames; each beat "
+    "of parameters runs the older, or with next_frame lets that go and runs the one after it"
+)
 _BUS_RULE = (
     "a port carries the bytes of its beats end to end, lowest first, whatever their size; each "
     "frame begins a new word, and tkeep marks the low bytes of its last one"
@@ -60,6 +64,8 @@ def describe_ports(graph: Graph, top: str, interface: Interface = PLAIN) -> dict
     steps = [a.resolution for a in graph.approximations.values()]
     step = float(steps[0]) if steps and not isinstance(steps[0], str) else None
     rules = dict(_PACKET_RULES) if graph.packet_source else {"split": _SPLIT_RULE}
+    if graph.replay_source:
+        rules = {"replay": _REPLAY_RULE}
     if graph.origin is not None:
         rules["origin"] = "fixed at origin_steps: a position is (raw + steps + 0.5) * step"
     if any(map(is_compact, graph.outputs)):

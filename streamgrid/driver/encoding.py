@@ -17,11 +17,13 @@ from streamgrid.dataflow.graph import Graph, Stage
 from streamgrid.dataflow.operator import PARAMS
 from streamgrid.dataflow.operators.declared import traffic
 from streamgrid.dataflow.operators.floats import FloatSource
+from streamgrid.dataflow.operators.hand_over import NEXT, ReplaySource
 from streamgrid.dataflow.operators.packets import PacketSource
 from streamgrid.dataflow.operators.reduce import Reduce
 from streamgrid.dataflow.tracing.parameters import Parameter
 from streamgrid.dataflow.types import XYZ, Field, Tokens
 from streamgrid.driver.beats import port_of
+from streamgrid.driver.handing import Sent, sent_to
 from streamgrid.driver.packets import payloads, pixel_tokens, turn_for
 from streamgrid.driver.placing import Offered, place
 from streamgrid.driver.rows import steps_in_slots
@@ -92,6 +94,7 @@ class Encoded:
     tokens: Mapping[str, Tokens]
     placements: Mapping[str, Placement]
     turn: Turn | None = None
+    sent: Sent | None = None
 
     def received_as(self, recording: Recording | None) -> Encoded:
         """The same turn, from those of its packets that the chip took in `recording`."""
@@ -107,6 +110,8 @@ class Encoded:
             return 1
         given = source.operator.type
         filled = np.flatnonzero(self.tokens[source.name].valid)
+        if isinstance(source.operator, ReplaySource):
+            return len(filled) + 1
         last = max(filled[-1] if len(filled) else 0, (self.periods - 1) * given.tokens)
         return int(last) // given.lanes + 1
 
@@ -122,6 +127,8 @@ class Encoded:
         if self.turn and isinstance(source.operator, PacketSource):
             return payloads(self.turn)
         port = port_of(source)
+        if self.sent and isinstance(source.operator, ReplaySource):
+            return port.pack(self.sent.beats) if self.tokens[PARAMS][NEXT][0] else b""
         return port.pack(self.tokens[source.name].take(np.arange(self.beats(source) * port.lanes)))
 
 
@@ -175,6 +182,8 @@ def encode(
     `frame` is a cloud, or one for each source by name, and `parameters` are values by name.
     Settings still on `auto` are chosen from this frame.
     """
+    if replay := graph.replay_source:
+        return _replayed(graph, replay, sent_to(replay, frame), parameters or {})
     clouds = _clouds_of(graph, frame)
     if any(AUTO in (a.split, a.resolution) for a in graph.approximations.values()):
         graph = graph.resolved([all_points(graph, frame)])
@@ -203,6 +212,17 @@ def encode(
     tokens |= _parameter_tokens(graph, parameters or {}, quantiser, periods)
     turn = next((cloud for cloud in clouds.values() if isinstance(cloud, Turn)), None)
     return Encoded(graph, quantiser, periods, tokens, placements, turn)
+
+
+def _replayed(
+    graph: Graph, source: ReplaySource, sent: Sent, parameters: Mapping[str, ArrayLike]
+) -> Encoded:
+    held, quantiser = sent.held(source), _fit(graph, [])
+    periods, count = len(held) // source.type.chunk, int(held.valid.sum())
+    placement = Placement(count, 0, np.where(held.valid, np.arange(len(held)), -1))
+    tokens = {source.name: held} | _parameter_tokens(graph, parameters, quantiser, periods)
+    _check_length(graph, periods)
+    return Encoded(graph, quantiser, periods, tokens, {source.name: placement}, sent=sent)
 
 
 def _offered(graph: Graph, source: str, cloud: PointCloud, frame: Frame) -> Offered:

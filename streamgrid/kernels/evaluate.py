@@ -8,11 +8,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from streamgrid.dataflow.dispatch import Registry
-from streamgrid.dataflow.graph import Graph
+from streamgrid.dataflow.graph import Graph, Stage
 from streamgrid.dataflow.operators.output import Output
 from streamgrid.dataflow.types import Counted, Tokens
 
 # `@kernel(Op)` registers `f(operator, inputs: dict[str, Tokens], live: set[str]) -> Tokens`.
+# If it `keeps_state`, `f` also takes that, or None after a reset, and returns it after the tokens.
 kernel = Registry("streamgrid.kernels", "kernel")
 kernel(Output)(lambda operator, inputs, live: inputs["tokens"])
 # The same, giving a frame's events, where they take too long to count for a caller of values alone.
@@ -34,8 +35,13 @@ def evaluate(
     counted: dict[str, Counted] | None = None,
     *,
     for_energy: bool = False,
+    state: dict[str, object] | None = None,
 ) -> dict[str, Tokens]:
-    """The tokens of each output stage, from those of each source. Fills `counted`, by stage."""
+    """The tokens of each output stage, from those of each source. Fills `counted`, by stage.
+
+    `state` has what earlier frames left in the stages, and is brought up to date.
+    """
+    state = {} if state is None else state
     streams = dict(sources)
     shortcuts, readers = _route(graph)
     for name, stage in graph.stages.items():
@@ -46,7 +52,7 @@ def evaluate(
             _release(streams, readers, [way.origin])
             continue
         inputs = {i: streams[writer].only(stage.needs[i]) for i, writer in stage.producers.items()}
-        tokens = kernel.of(stage.operator)(stage.operator, inputs, stage.live)
+        tokens = tokens_of(stage, inputs, state)
         streams[name] = tokens.only(stage.fields)
         if counted is not None and tokens.counted is not None:
             counted[name] = tokens.counted
@@ -56,6 +62,15 @@ def evaluate(
             counted[name] = replace(so_far, activity={**so_far.activity, **events})
         _release(streams, readers, stage.producers.values())
     return {stage.name: streams[stage.name] for stage in graph.outputs}
+
+
+def tokens_of(stage: Stage, inputs: Mapping[str, Tokens], state: dict[str, object]) -> Tokens:
+    """Runs one stage's kernel."""
+    op, function = stage.operator, kernel.of(stage.operator)
+    if not op.keeps_state:
+        return function(op, inputs, stage.live)
+    tokens, state[stage.name] = function(op, inputs, stage.live, state.get(stage.name))
+    return tokens
 
 
 def _route(graph: Graph) -> tuple[dict[str, Shortcut], Counter[str]]:

@@ -6,6 +6,7 @@ from amaranth import C, Cat, Elaboratable, Module, Signal, Value
 
 from streamgrid.dataflow.graph import Stage, identifier
 from streamgrid.dataflow.holding import holders
+from streamgrid.dataflow.operator import PARAMS
 from streamgrid.dataflow.operators.output import Output
 from streamgrid.dataflow.schedule.plan import Plan
 from streamgrid.dataflow.types import VALID
@@ -94,6 +95,8 @@ class Top(Elaboratable):
                 latch.follow(self._on_advance, next(iter(inlets.values())).begins, timing.at(0))
             inlets[stage.name] = Inlet(self._ungated, self._on_advance, stage, timing, link, latch)
         leader, *followers = inlets.values()
+        if leader.replay and (params := inlets[PARAMS].axi):
+            leader.replay.follow(params)
         offered = Cat(inlet.offered for inlet in inlets.values()).all()
         self._on_advance.d.comb += leader.start.eq(offered & self.weights.loaded)
         for inlet in followers:

@@ -112,6 +112,11 @@ class Rtl:
 
 def emit(plan: Plan, name: str = TOP, interface: Interface = PLAIN) -> Rtl:
     check_top(name)
+    if interface.has_registers and plan.graph.replay_source:
+        raise InputError(
+            "each beat of s_axis_params asks a graph that is handed its frames for a run, so "
+            "registers cannot replace that port. Leave out --control."
+        )
     for stage in plan.graph.stages.values():
         # Amaranth warns about every part of a design that is left half built.
         if not isinstance(stage.operator, Source | Output):

@@ -19,12 +19,14 @@ from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.dataflow.graph import Graph, Stage, is_held
 from streamgrid.dataflow.holding import holders
 from streamgrid.dataflow.operators.compact import LOST, OverflowOutput
+from streamgrid.dataflow.operators.hand_over import NEXT
 from streamgrid.dataflow.operators.packets import PacketSource
 from streamgrid.dataflow.schedule.plan import Plan, schedule
 from streamgrid.dataflow.types import Counted, Tokens
 from streamgrid.driver.beats import all_sent, port_of, sent
-from streamgrid.driver.decoding import FrameArrays, arrays_of
+from streamgrid.driver.decoding import arrays_of
 from streamgrid.driver.encoding import Encoded, Frame, Placed, all_points, check_fill, encode
+from streamgrid.driver.handing import FrameArrays, Sent, handed_over, moves_on, sent_to
 from streamgrid.errors import InputError
 from streamgrid.kernels.evaluate import evaluate
 from streamgrid.rtl_templates.verilog import Rtl
@@ -48,6 +50,7 @@ class Tally:
     `packets` are the receiver's counts, and `overflow` the tokens lost, by the port that told.
     `held` are the cycles for which the kernels say that each stage holds the enable. They are part
     of `predicted`, and no input of as many periods could make them more than `most_held`.
+    `state` is what the kernels keep from frame to frame, and `replayed` what was last handed over.
     """
 
     plan: Plan
@@ -64,6 +67,9 @@ class Tally:
     overflow: Counter[str] = field(default_factory=Counter)
     held: Counter[str] = field(default_factory=Counter)
     most_held: int = 0
+    frames: int = 0
+    state: dict[str, object] = field(default_factory=dict)
+    replayed: Sent | None = None
 
     @property
     def cycles(self) -> int:
@@ -73,6 +79,15 @@ class Tally:
     def scheduled(self) -> int:
         """The cycles if no stage had held the enable, and no port had paused."""
         return self.predicted - self.held.total()
+
+    def take(self, frames: Sequence[object]) -> list[bool]:
+        """Whether each frame that is handed to its graph is a new one, which it then holds."""
+        source, are_new = self.plan.graph.replay_source, []
+        assert source is not None
+        for handed in [sent_to(source, frame) for frame in frames]:
+            are_new.append(moves_on(source, self.replayed, handed))
+            self.replayed = handed
+        return are_new
 
     def add_holds(self, counted: Mapping[str, Counted], periods: int) -> None:
         """Adds what the kernels counted in a frame of `periods` periods."""
@@ -102,14 +117,15 @@ class Tally:
 
 def in_memory(stage: Stage) -> bool:
     """Whether a port's beats cost DRAM. Packets come on a wire, and held parameters only once."""
-    return not isinstance(stage.operator, PacketSource) and not is_held(stage)
+    operator = stage.operator
+    return not (isinstance(operator, PacketSource) or operator.on_chip or is_held(stage))
 
 
 @dataclass(kw_only=True, eq=False)
 class Backend:
     """Plans each graph once, and runs it. This one computes values alone, with the kernels.
 
-    A host function calls `plan`, `run`, `stream` and `host_steps`; the other members are for
+    A host function calls `plan`, `run`, `stream`, `reset` and `host_steps`; the others are for
     the simulators. `split` and `resolution` stand in for sources that are still on `auto`. With a
     `clock`, in Hz, a simulator sends packets at their recorded times.
     """
@@ -173,21 +189,36 @@ class Backend:
 
         check_fill(plan.graph, frames)
 
-        def encoded(frame: AnyFrame) -> Encoded:
-            tally.coarse_step = tally.coarse_step or coarse_step_warning(plan.graph, frame)
-            return encode(
-                plan.graph, frame, parameters(frame) if callable(parameters) else parameters
-            )
+        are_new = tally.take(frames) if plan.graph.replay_source else None
 
-        for frame, outputs in self.simulate(tally, Lazy(frames, encoded)):
+        def encoded(number: int) -> Encoded:
+            frame = frames[number]
+            values = parameters(frame) if callable(parameters) else parameters
+            if are_new is not None:
+                return encode(plan.graph, frame, {**(values or {}), NEXT: are_new[number]})
+            tally.coarse_step = tally.coarse_step or coarse_step_warning(plan.graph, frame)
+            return encode(plan.graph, frame, values)
+
+        for frame, outputs in self.simulate(tally, Lazy(range(len(frames)), encoded)):
             periods += frame.periods
             self.host_steps.add_frame(frame)
             for stage in plan.graph.outputs:
                 if isinstance(stage.operator, OverflowOutput):
                     tally.overflow[stage.operator.name] += int(outputs[stage.name][LOST].sum())
-            yield arrays_of(frame, outputs)
+            arrays = arrays_of(frame, outputs)
+            arrays.handed = handed_over(plan.graph, outputs, tally.frames)
+            tally.frames += 1
+            yield arrays
         tally.periods += periods
         tally.predicted += plan.cycles(periods)
+
+    def reset(self) -> None:
+        """Resets every graph, which empties what it has kept from earlier frames."""
+        for tally in self.tallies.values():
+            tally.state, tally.replayed = {}, None
+
+    def close(self) -> None:
+        """Ends any simulation that waits for a further call."""
 
     def simulate(
         self, tally: Tally, frames: Sequence[Encoded]
@@ -203,13 +234,15 @@ class Backend:
         graph = tally.plan.graph
         counted: dict[str, Counted] = {}
         with self.timed("simulate"):
-            outputs = evaluate(graph, frame.tokens, counted, for_energy=self.simulates)
+            outputs = evaluate(
+                graph, frame.tokens, counted, for_energy=self.simulates, state=tally.state
+            )
         tally.add_holds(counted, frame.periods)
         for name, work in counted.items():
             tally.counted[name].update({event: int(n) for event, n in work.activity.items()})
-        beats = {stage: frame.beats(stage) for stage in graph.sources if in_memory(stage)}
+        beats = {stage: frame.beats(stage) for stage in graph.sources}
         beats |= {s: len(sent(s, outputs[s.name])) // s.operator.type.lanes for s in graph.outputs}
-        for stage, count in beats.items():
+        for stage, count in ((s, n) for s, n in beats.items() if in_memory(s)):
             tally.counted[stage.name]["dram_bits"] += 8 * count * port_of(stage).beat_bytes
         return outputs, counted
 

@@ -28,18 +28,21 @@ def test_rtl_equals_kernel_declaration_and_cycle_model(name, tmp_path):
     for each in (backend, model):
         each.run(case.graph, case.frames, case.parameters)
     tally, (rtl,) = backend.tallies[case.graph], backend.designs()
-    # The count that ends a compact output may hold the next frame up for a cycle.
-    counts = sum(map(is_compact, case.graph.outputs)) * (len(case.frames) - 1)
+    # The count that ends a compact output may hold the next frame up for two cycles.
+    counts = 2 * sum(map(is_compact, case.graph.outputs)) * (len(case.frames) - 1)
     assert 0 < tally.predicted <= tally.simulated <= tally.predicted + counts
     assert tally.peaks == tally.plan.depths
     assert yosys.memory_bits(rtl.sources, rtl.name, tmp_path) == tally.plan.memory_bits()["total"]
     assert observed(model) == observed(backend)
 
     for each in (backend, model):
+        each.reset()
         each.stalls = Stalls(idle=0.6, stall=0.5, seed=1)
         each.run(case.graph, case.frames, case.parameters)
     # Outputs also drain while a design waits for packets, and the cycle model has no such waits.
-    assert observed(model) == observed(backend) or case.graph.packet_source
+    # Nor has it the memory in which a frame that is handed over waits out its port's pauses.
+    is_unmodelled = case.graph.packet_source or case.graph.replay_source
+    assert observed(model) == observed(backend) or is_unmodelled
 
 
 def observed(backend):

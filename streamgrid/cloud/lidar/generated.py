@@ -20,9 +20,14 @@ _STRAY_ODDS = 200
 Scene = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
-def street_recording(lidar: Lidar, seed: int = 0, turns: int = 1) -> Recording:
+def street_recording(
+    lidar: Lidar, seed: int = 0, turns: int = 1, advance: float = 0.0
+) -> Recording:
+    """The packets of a sensor that drives `advance` metres along the street in each turn."""
+
     def street(origins: np.ndarray, directions: np.ndarray) -> np.ndarray:
-        return street_ranges(seed, directions, len(directions) // _STRAY_ODDS)[0]
+        driven = np.linspace(0, advance * turns, len(directions))[:, None] * [1, 0, 0]
+        return street_ranges(seed, directions, len(directions) // _STRAY_ODDS, driven)[0]
 
     return Recording(lidar, datagrams_of(lidar, street, turns))
 

@@ -41,11 +41,12 @@ class Owners:
 
     def __init__(self, rtl: Rtl) -> None:
         self._stages = {module: stage for stage, module in module_names(rtl.top.plan).items()}
-        self._buffers, self._packets = rtl.top.plan.buffers, rtl.top.plan.graph.packet_source
+        self._buffers, graph = rtl.top.plan.buffers, rtl.top.plan.graph
+        self._receiving = graph.packet_source or graph.replay_source
 
     def stage(self, name: str) -> str:
-        if self._packets and _RECEIVER.match(name):
-            return self._packets.name
+        if self._receiving and _RECEIVER.match(name):
+            return self._receiving.name
         found = _INSTANCE.match(name)
         return self._stages.get(found[1], BOUNDARY) if found else BOUNDARY
 

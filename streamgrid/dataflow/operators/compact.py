@@ -82,6 +82,19 @@ class Compact(Operator):
     def notes(self) -> Mapping[str, int]:
         return {"capacity": self.capacity}
 
+    def losses(self) -> Stream:
+        return Overflow(self).output.reduce("sum", "frame", name=f"{self.name}.total")
+
+    def overflow_warning(self, lost: int) -> str:
+        return no_room("compact", lost)
+
+
+def no_room(function: str, lost: int) -> str:
+    return (
+        f"{function}() had no room for {lost:,} valid tokens, which are lost. Give it a larger "
+        "capacity."
+    )
+
 
 class Overflow(Operator):
     """Gives for each run, always as a valid token, how many tokens `of` had no slot for.
@@ -112,7 +125,8 @@ class Overflow(Operator):
 
 
 class OverflowOutput(Output):
-    """The port that a graph adds for each compaction: one beat a frame, with the tokens lost."""
+    """The port that a graph adds for each stage `of` that can lose tokens: one beat a frame."""
 
-    def __init__(self, name: str, of: Compact) -> None:
-        super().__init__(name, Overflow(of).output.reduce("sum", "frame", name=f"{of.name}.total"))
+    def __init__(self, name: str, of: Operator, losses: Stream) -> None:
+        super().__init__(name, losses)
+        self.of = of

@@ -11,6 +11,7 @@ from streamgrid import plugins
 from streamgrid.checks import whole
 from streamgrid.dataflow.graph import Graph, Stage, is_compact
 from streamgrid.dataflow.operator import Memory, Schedule
+from streamgrid.dataflow.operators.hand_over import REPLAY_CYCLES
 from streamgrid.dataflow.schedule import ilp
 from streamgrid.dataflow.schedule.buffers import Buffer, Edge, buffers_of
 from streamgrid.dataflow.schedule.cadence import sensors_period, with_fifo
@@ -93,7 +94,8 @@ class Plan:
     def latency_of(self, stage: str) -> int:
         write = self.writes(stage)
         sends_count = is_compact(self.graph.stages[stage])
-        return write.at(write.tokens - 1) + 1 + BOUNDARY_CYCLES + sends_count
+        boundary = BOUNDARY_CYCLES + (REPLAY_CYCLES if self.graph.replay_source else 0)
+        return write.at(write.tokens - 1) + 1 + boundary + sends_count
 
     @property
     def drain_periods(self) -> int:

@@ -10,6 +10,7 @@ from amaranth import C, Cat, Module, Mux, Signal, Value
 from amaranth.lib.data import View
 
 from streamgrid.dataflow.graph import Stage, has_pixels, is_compact, is_held
+from streamgrid.dataflow.operators.hand_over import ReplaySource
 from streamgrid.dataflow.operators.output import PIXEL
 from streamgrid.dataflow.operators.packets import PacketSource
 from streamgrid.dataflow.timing import Timing
@@ -21,6 +22,7 @@ from streamgrid.rtl_templates.parts.queue import Queue
 from streamgrid.rtl_templates.parts.sequencer import strobe_at
 from streamgrid.rtl_templates.ports.axi import AxiPort
 from streamgrid.rtl_templates.ports.latched import ParameterLatch
+from streamgrid.rtl_templates.ports.replay import Replay
 from streamgrid.rtl_templates.receiver.receiver import Receiver
 from streamgrid.rtl_templates.site import Link, ReadPort
 
@@ -49,9 +51,14 @@ class Inlet:
         operator = stage.operator
         self.receiver = Receiver(ungated, operator) if isinstance(operator, PacketSource) else None
         self.axi: AxiPort | None = None
+        self.replay: Replay | None = None
         self.queue: Queue | ParameterLatch
         if self.receiver:
             self.axi, self.queue = self.receiver.axi, self.receiver.queue
+        elif isinstance(operator, ReplaySource):
+            self.axi = AxiPort(port_of(stage))
+            self.replay = Replay(ungated, operator, self.axi)
+            self.queue = self.replay.queue
         elif latch:
             self.queue = latch
         else:

@@ -12,6 +12,7 @@ from streamgrid.checks import positive
 from streamgrid.cloud.lidar.sequencing import Count
 from streamgrid.cloud.lidar.turns import Recording
 from streamgrid.dataflow.graph import is_compact
+from streamgrid.dataflow.operators.hand_over import REPLAY_CYCLES
 from streamgrid.dataflow.types import Tokens
 from streamgrid.driver.beats import all_sent
 from streamgrid.driver.encoding import Encoded
@@ -73,7 +74,7 @@ class CycleBackend(Backend):
             boundary = run_boundary(plan, beats, periods, extra, valid, self.stalls, self.bandwidth)
             buffers = move_tokens(plan, boundary.enabled)
         tally.add_buffers(zip(buffers.peaks, buffers.reads, buffers.writes, strict=True))
-        tally.simulated += boundary.cycles
+        tally.simulated += boundary.cycles + (REPLAY_CYCLES if plan.graph.replay_source else 0)
         tally.stalls.update(boundary.stalls)
         self.trace.add(plan, boundary, buffers)
 

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import shutil
-import tempfile
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -31,6 +30,7 @@ from streamgrid.sim.rtl import verilator
 from streamgrid.sim.rtl.harness import COCOTB_BENCH, harness_files, input_records, output_beats
 from streamgrid.sim.rtl.monitor import COUNTS, Monitor
 from streamgrid.sim.rtl.sensor import as_received, write_packets
+from streamgrid.sim.rtl.session import Session
 from streamgrid.sim.stalls import Stalls
 
 # Below this many stage-cycles, an optimised build costs more time than it saves.
@@ -49,7 +49,8 @@ class RtlBackend(Backend):
     """Raises `CheckError` on a mismatch, an overflow, a missed declaration or a hang.
 
     `mismatches` counts the output beats that differ from the kernels' or are missing.
-    `waves` is a VCD file to write; each call replaces it.
+    `waves` is a VCD file to write; each call replaces it. A design that keeps state stays in one
+    simulation from call to call, which writes its waves when the backend is closed.
     """
 
     name = "rtl"
@@ -65,6 +66,22 @@ class RtlBackend(Backend):
         verilator.verilator_version()
         self.mismatches: int = 0
         self._benches: dict[Plan, _Bench] = {}
+        self._sessions: dict[Plan, Session] = {}
+
+    def reset(self) -> None:
+        super().reset()
+        for session in self._sessions.values():
+            session.resets = True
+
+    def close(self) -> None:
+        while self._sessions:
+            self._end(self._sessions.popitem()[1]).close()
+
+    def _end(self, session: Session) -> Session:
+        session.end()
+        if self.waves is not None and (session.folder / "dump.vcd").exists():
+            shutil.move(session.folder / "dump.vcd", self.waves)
+        return session
 
     def designs(self) -> list[Rtl]:
         return [self.rtl(tally.plan) for tally in self.tallies.values()]
@@ -84,14 +101,21 @@ class RtlBackend(Backend):
         self, tally: Tally, frames: Sequence[Encoded]
     ) -> Iterator[tuple[Encoded, dict[str, Tokens]]]:
         plan = tally.plan
-        with tempfile.TemporaryDirectory(prefix="streamgrid-") as name, ExitStack() as files:
-            folder = Path(name)
+        if tally.state and plan not in self._sessions:
+            raise InputError(
+                "this design keeps state, and its RTL simulation has ended, as it does after a "
+                "recording's packets. Give all frames in one call, or reset() the backend."
+            )
+        with ExitStack() as files:
+            session = self._sessions.pop(plan, None) or Session()
+            files.callback(lambda: plan in self._sessions or self._end(session).close())
+            folder = session.folder
             with self.timed("simulate"):
                 periods = _write_inputs(plan, frames, folder)
             predicted, held_before = plan.cycles(periods), tally.held.total()
             recording, waits = self._send_packets(plan, frames, folder)
             waits += most_held(plan.graph, periods)
-            cycles = self._execute(tally, folder, len(frames), predicted, waits)
+            cycles = self._execute(tally, session, len(frames), predicted, waits)
             if recording is not None:
                 recording = as_received(recording, folder)
                 tally.packets.update({count.value: recording.counts[count] for count in Count})
@@ -119,11 +143,16 @@ class RtlBackend(Backend):
         if faults:
             raise CheckError(f"{faults[0]} In all, {wrong:,} of {compared:,} beats mismatch.")
         predicted += tally.held.total() - held_before
-        # A count that finds no free cycle before the next frame takes one.
+        # A count that finds no free cycle before the next frame takes one, and the
+        # registered enable one more if that frame begins with valid tokens.
         writes = (plan.writes(stage.name) for stage in filter(is_compact, plan.graph.outputs))
-        most_late = sum(w.at(w.tokens) - w.at(w.tokens - 1) == 1 for w in writes) * (
-            len(frames) - 1
-        )
+        crowded = sum(w.at(w.tokens) - w.at(w.tokens - 1) == 1 for w in writes)
+        most_late = 2 * crowded * (len(frames) - 1)
+        if replay := plan.graph.replay_source:
+            # Tokens that find no room still take their cycles on the wire.
+            most_late += sum(
+                max(len(f.sent.beats) - replay.capacity - 1, 0) for f in frames if f.sent
+            )
         if self.stalls.idle == self.stalls.stall == 0 and not 0 <= cycles - predicted <= most_late:
             raise CheckError(
                 f"the RTL took {cycles:,} cycles, but the plan predicts {predicted:,}."
@@ -148,39 +177,47 @@ class RtlBackend(Backend):
         waits = beats + 64 * len(recording.arrivals.times) + 2 * plan.period
         return recording, waits + (0 if due is None else int(due[-1]))
 
-    def _execute(self, tally: Tally, folder: Path, frames: int, predicted: int, waits: int) -> int:
+    def _execute(
+        self, tally: Tally, session: Session, frames: int, predicted: int, waits: int
+    ) -> int:
         """Builds and simulates, and gives the cycles taken, less those that it `waits` at most."""
-        plan = tally.plan
+        plan, folder = tally.plan, session.folder
         self.rtl(plan)
         bench, waves = self._benches[plan], self.waves is not None
-        self._progress("compiling with Verilator", 0, None)
-        with self.timed("compile"):
-            fast = predicted * len(plan.graph.stages) > _WORTH_OPTIMISING
-            built = verilator.build(bench.files, HARNESS, waves=waves, fast=fast)
-
         # After a stall, a frame may wait out a filler period before it starts.
         limit = int((predicted + waits + frames * plan.period) * self.stalls.slowdown()) + 1000
         if image := weight_image(plan.graph):
             (folder / f"{WEIGHTS_PORT.name}.bin").write_bytes(input_records(WEIGHTS_PORT, image))
             limit += int(len(image) // BEAT_BYTES * self.stalls.slowdown())
-        plusargs = [f"+frames={frames}", f"+limit={limit}"]
         # Held parameters must be there before their frame is.
         held = [port_of(stage).name for stage in filter(is_held, plan.graph.sources)]
-        for port in (port.name for port in bench.rtl.top.axi_ports):
-            plusargs.append(f"+{port}_state={self.stalls.first_state(port)}")
-            plusargs.append(f"+{port}_threshold={self.stalls.threshold(port) * (port not in held)}")
-        with self.timed("simulate"), ThreadPoolExecutor(1) as pool:
+        # Pauses are those of a host's memory, which an output to another graph does not meet.
+        held += [port_of(stage).name for stage in plan.graph.outputs if stage.operator.on_chip]
+        pauses = {
+            port: (self.stalls.first_state(port), self.stalls.threshold(port) * (port not in held))
+            for port in (port.name for port in bench.rtl.top.axi_ports)
+        }
+        if session.has_begun:
+            session.call(frames, limit, list(pauses.values()))
+        else:
+            self._progress("compiling with Verilator", 0, None)
+            with self.timed("compile"):
+                fast = predicted * len(plan.graph.stages) > _WORTH_OPTIMISING
+                built = verilator.build(bench.files, HARNESS, waves=waves, fast=fast)
+            plusargs = [f"+frames={frames}", f"+limit={limit}"]
+            for port, (state, threshold) in pauses.items():
+                plusargs += [f"+{port}_state={state}", f"+{port}_threshold={threshold}"]
             test = (built, HARNESS, COCOTB_BENCH, folder, plusargs, waves)
-            running = pool.submit(verilator.run_test, *test)
-            while not wait([running], timeout=0.2).done:
+            session.begin(partial(verilator.run_test, *test))
+        with self.timed("simulate"):
+            while not session.has_answered():
                 with suppress(OSError, ValueError):
                     self._progress(
                         "simulating", int((folder / "progress.txt").read_text()), predicted
                     )
-            running.result()
-        if self.waves is not None:
-            shutil.move(folder / "dump.vcd", self.waves)
-        return _read_results(tally, bench, folder / "results.txt")
+        if session.is_waiting:
+            self._sessions[plan] = session
+        return _read_results(tally, bench, session)
 
 
 def _write_inputs(plan: Plan, frames: Sequence[Encoded], folder: Path) -> int:
@@ -206,14 +243,17 @@ def _write_inputs(plan: Plan, frames: Sequence[Encoded], folder: Path) -> int:
     return periods
 
 
-def _read_results(tally: Tally, bench: _Bench, path: Path) -> int:
+def _read_results(tally: Tally, bench: _Bench, session: Session) -> int:
+    path = session.folder / "results.txt"
     (cycles,), faults, counts = (
         [*map(int, line.split())] for line in path.read_text().splitlines()
     )
     if any(faults):
         failed = [message for message, fault in zip(bench.messages, faults, strict=True) if fault]
         raise CheckError(f"{'; '.join(failed)}, by cycle {cycles:,} of the RTL simulation.")
-    tally.add_buffers(np.reshape(counts, (-1, len(COUNTS))))
+    totals = np.reshape(counts, (-1, len(COUNTS)))
+    tally.add_buffers(totals - session.counts)
+    session.counts = totals * [name != "peak" for name in COUNTS]
     return cycles
 
 

@@ -18,9 +18,12 @@ from streamgrid.rtl_templates.ports.axi import AxiPort, PacketPort
 from streamgrid.rtl_templates.verilog import Rtl, convert
 from streamgrid.sim.rtl import sensor
 from streamgrid.sim.rtl.monitor import Monitor
+from streamgrid.sim.rtl.session import waiting_text
 
 # The cocotb test that waits for a harness.
 COCOTB_BENCH = "streamgrid.sim.rtl.cocotb_bench"
+# After a design has drained, a rest has this many cycles for the harness's own steps.
+_SPARE_CYCLES = 16
 
 _READ = """\
   integer {p}_file;
@@ -49,13 +52,19 @@ _ENDING = """
   {monitor} monitor (.clk(clk), .rst(rst), .probes(dut.probes), .faults(faults), .counts(counts));
 
   // Cycles count from the first beat in to the last beat out, less any wait for a sensor.
-  reg [63:0] cycles = 0, frames, limit;
+  // A design that keeps state is `resting` after its last beat, and then takes another call.
+  reg [63:0] cycles = 0, resting = 0, frames, limit;
+  reg dismissed = 0;
   integer results;
   initial begin
     if (!$value$plusargs("frames=%d", frames)) frames = 0;
     if (!$value$plusargs("limit=%d", limit)) limit = 0;
   end
-  always @(posedge clk) if (!rst && !done) begin
+  always @(posedge clk) if (resting != 0) begin
+    resting <= resting - 1;
+    cycles <= 0;
+    done <= dismissed;
+  end else if (!rst && !done) begin
     if (({finished} && {settled}) || |faults || clocks > limit) begin
       results = $fopen("results.txt", "w");
       $fwrite(results, "%0d\\n", cycles);
@@ -64,7 +73,8 @@ _ENDING = """
       for (integer i = 0; i < {counts}; i = i + 1) $fwrite(results, "%0d ", counts[i*64 +: 64]);
       $fclose(results);
       {close}
-      done <= 1;
+      if ({rest} == 0 || |faults || clocks > limit) done <= 1;
+      else resting <= {rest};
     end else if (!({finished}) && ({counting})) cycles <= cycles + 1;
   end
 """
@@ -83,7 +93,7 @@ def _padded_bytes(port: Port) -> int:
 def input_records(port: Port, packet: bytes) -> bytes:
     beats = np.frombuffer(packet, np.uint8).reshape(-1, port.beat_bytes)
     records = np.pad(beats, ((0, 0), (0, _padded_bytes(port) + 4 - port.beat_bytes)))
-    records[-1, -4] = 1
+    records[-1:, -4] = 1
     return records[:, ::-1].tobytes()
 
 
@@ -107,7 +117,10 @@ def harness_files(rtl: Rtl, monitor: Monitor) -> dict[str, str]:
     outputs = [port.name for port in rtl.top.axi_ports if not port.is_input]
     taken = [f"{port}_tvalid" for port in inputs]
     has_sensor = rtl.top.plan.graph.packet_source is not None
+    plan, weights = rtl.top.plan, rtl.top.weights.axi
+    stays = plan.graph.keeps_state and not has_sensor
     ending = _ENDING.format(
+        rest=(plan.drain_periods + 1) * plan.period + _SPARE_CYCLES if stays else 0,
         monitor=MONITOR,
         faults=len(monitor.faults),
         counts=len(monitor.counts) // 64,
@@ -118,6 +131,9 @@ def harness_files(rtl: Rtl, monitor: Monitor) -> dict[str, str]:
         else " || ".join(["cycles != 0", *taken]),
         close=" ".join(f"$fclose({port}_file);" for port in outputs) + sensor.CLOSING * has_sensor,
     )
+    if stays:
+        names = [port.name for port in rtl.top.axi_ports]
+        ending += waiting_text(names, weights.name if weights else None)
     # The weights go first, so that loading them changes no count of cycles.
     body = bench_module(
         rtl, HARNESS, _moving, ending, half_period=1, waits=dict.fromkeys(inputs + outputs, loaded)
