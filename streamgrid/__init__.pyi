@@ -21,6 +21,7 @@ from .commands.explore.command import explore as explore
 from .commands.result import Result as Result
 from .commands.synth.command import synth as synth
 from .dataflow.graph import Graph as Graph
+from .dataflow.operators.blend import blend as blend
 from .dataflow.operators.dense import dense as dense
 from .dataflow.operators.gather import gather as gather
 from .dataflow.operators.inputs import source as source

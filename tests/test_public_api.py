@@ -25,7 +25,7 @@ PUBLIC = {
         encode exp explore extend fixed float32_fits from_float32 gather geometry host info
         interpolate knn maximum minimum multiplier_and_shift parameter plan range_search read
         read_frames reciprocal rsqrt run sample sin sort source sqrt synth table training voxelize
-        weight_image where write look_up reduce_by scan
+        weight_image blend where write look_up reduce_by scan
     """,
     "streamgrid.host": """
         Arrays Frames Lazy Lidar Settings bounding_box draw_cloud draw_marked found_slots joined

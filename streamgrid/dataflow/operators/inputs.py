@@ -29,6 +29,7 @@ def source(
     origin: Sequence[float] | None = None,
     floats: Sequence[str | None] | None = None,
     hold_parameters: bool = False,
+    packed: bool = False,
     **settings: Setting,
 ) -> Stream:
     """A stream of points with fields x, y, z and the cloud's `attributes`, each in its format.
@@ -40,7 +41,8 @@ def source(
     steps, unless `origin` fixes it. Then `floats` may name the float32 numbers of a row, with None
     for one to skip, and the design takes such rows and quantises them itself.
 
-    With `hold_parameters` a frame waits for a beat of parameters only after a reset.
+    With `hold_parameters` a frame waits for a beat of parameters only after a reset. Tokens
+    that are `packed` lie in memory as beats already, so a frame costs the host no quantising.
     """
     stage, attributes = Source(name), attributes or {}
     stage.lanes_free, lanes = lanes is None, 1 if lanes is None else lanes
@@ -60,6 +62,9 @@ def source(
             raise InputError(f"lanes={lanes} must divide chunk={chosen.chunk}.")
         stage.origin_multiple = whole("align", align, most=2**chosen.bits)
         stage.holds_parameters, stage.measures = bool(hold_parameters), True
+        if packed and coordinates:
+            raise InputError("packed tokens have no origin for a frame. Give coordinates=False.")
+        stage.is_raw = bool(packed)
         positions = {a: Field(0, 2**chosen.bits - 1, Unit(0, 1, i)) for i, a in enumerate(XYZ)}
         stage.type = StreamType(
             {**(positions if coordinates else {}), **attributes},

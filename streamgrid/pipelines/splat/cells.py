@@ -10,11 +10,14 @@ import numpy as np
 MOST_AUTO_CELLS = 80 * 60 * 75
 MOST_ON_AXIS = 4096
 _STRAYS = 0.002
+_LEAST_MEAN_COUNT = 12
+# The share of the Gaussians that count as small, and so use the finest cells.
+_SMALL = 0.98
 _TYPICAL_TILT = np.radians(15)
 
 
-def auto_grid(points: np.ndarray, up: np.ndarray) -> tuple[int, ...]:
-    """At most the paper's number of cells, shaped to be shallow for cameras that are near level."""
+def auto_grid(points: np.ndarray, up: np.ndarray, most: int = MOST_AUTO_CELLS) -> tuple[int, ...]:
+    """At `most` so many cells, shaped to be shallow for cameras that are near level."""
     # The root mean square of each axis's part in the directions of an orbit.
     level, steep = np.cos(_TYPICAL_TILT) ** 2 / 2, np.sin(_TYPICAL_TILT) ** 2
     sides = np.ptp(_bounds(points), axis=0) * np.sqrt(level * (1 - up**2) + steep * up**2)
@@ -22,7 +25,17 @@ def auto_grid(points: np.ndarray, up: np.ndarray) -> tuple[int, ...]:
         return (1, 1, 1)
     along_longest = np.arange(1, MOST_ON_AXIS + 1)[:, None]
     grids = np.maximum(along_longest * (sides / sides.max()), 1).astype(np.int64)
-    return tuple(grids[grids.prod(axis=1) <= MOST_AUTO_CELLS][-1].tolist())
+    return tuple(grids[grids.prod(axis=1) <= most][-1].tolist())
+
+
+def filled_grid(points: np.ndarray, up: np.ndarray) -> tuple[int, ...]:
+    """The finest `auto_grid` whose occupied cells are each worth a transfer, on average."""
+    most, rows = MOST_AUTO_CELLS, np.arange(len(points))
+    while True:
+        grid = auto_grid(points, up, most)
+        if most == 1 or len(Cells(points, rows, grid)) * _LEAST_MEAN_COUNT <= len(points):
+            return grid
+        most //= 2
 
 
 def _bounds(points: np.ndarray) -> np.ndarray:
@@ -33,17 +46,27 @@ class Cells:
     """The occupied cells of a `grid` over the `rows` of a scene.
 
     Its planes are spaced half by distance and half by count. With even spacing alone, a distant
-    background would leave the subject in a handful of cells.
+    background would leave the subject in a handful of cells. Given their `radii`, the largest
+    Gaussians get cells of their own, so that they do not widen the bounds of the others.
     """
 
-    def __init__(self, points: np.ndarray, rows: np.ndarray, grid: Sequence[int]) -> None:
+    def __init__(
+        self,
+        points: np.ndarray,
+        rows: np.ndarray,
+        grid: Sequence[int],
+        radii: np.ndarray | None = None,
+    ) -> None:
         points, cell = points[rows].astype(np.float64), np.zeros(len(rows), np.int64)
+        if radii is not None and len(rows):
+            small = np.quantile(radii, _SMALL) or 1
+            cell = np.ceil(np.log2(np.maximum(radii / small, 1))).astype(np.int64)
         for values, count, low, high in zip(points.T, grid, *_bounds(points), strict=True):
             by_distance = ((values - low) / (high - low or 1)).clip(0, 1)
             by_count = np.searchsorted(np.sort(values), values) / max(len(rows), 1)
             cell = cell * count + ((by_distance + by_count) / 2 * count).astype(np.int64)
         _, members, self._counts = np.unique(cell, return_inverse=True, return_counts=True)
-        self._rows = rows[np.argsort(members, kind="stable")]
+        self.rows = rows[np.argsort(members, kind="stable")]
         self._starts = np.cumsum(self._counts) - self._counts
         sums = np.stack([np.bincount(members, values) for values in points.T], 1)
         self._centers = sums / self._counts[:, None]
@@ -51,9 +74,19 @@ class Cells:
     def __len__(self) -> int:
         return len(self._counts)
 
+    def greatest(self, values: np.ndarray) -> np.ndarray:
+        """The greatest in each cell of `values`, which are in the order of `rows`."""
+        return np.maximum.reduceat(values, self._starts) if len(self) else values
+
+    def along(self, direction: np.ndarray, cells: np.ndarray) -> np.ndarray:
+        """`cells` from the nearest."""
+        return cells[np.argsort(self._centers[cells] @ direction, kind="stable")]
+
+    def rows_of(self, cells: np.ndarray) -> np.ndarray:
+        """The rows, cell by cell. Within a cell they stay as they were."""
+        counts = self._counts[cells]
+        moves = self._starts[cells] - (np.cumsum(counts) - counts)
+        return self.rows[np.repeat(moves, counts) + np.arange(counts.sum())]
+
     def rows_along(self, direction: np.ndarray) -> np.ndarray:
-        """The rows, cell by cell from the nearest. Within a cell they stay as they were."""
-        order = np.argsort(self._centers @ direction, kind="stable")
-        counts = self._counts[order]
-        moves = self._starts[order] - (np.cumsum(counts) - counts)
-        return self._rows[np.repeat(moves, counts) + np.arange(len(self._rows))]
+        return self.rows_of(self.along(direction, np.arange(len(self))))

@@ -20,6 +20,26 @@ _LARGEST_SCALE = 40
 
 def check_gaussians(scene: PointCloud) -> None:
     """Refuses a cloud that cannot be rendered. Rows without a finite centre may hold anything."""
+    for name, bad in _impossible(scene).items():
+        if bad.any():
+            raise InputError(
+                f"{bad.sum():,} Gaussians have an impossible {name}, the first in row "
+                f"{bad.argmax():,}. Remove them, or export the scene again."
+            )
+
+
+def without_impossible(scene: PointCloud) -> PointCloud:
+    """`scene` with no centre for each Gaussian that has an impossible number, unless all do."""
+    bad = np.logical_or.reduce(list(_impossible(scene).values()))
+    if not bad.any():
+        return scene
+    if (bad == np.isfinite(scene.points).all(axis=1)).all():
+        check_gaussians(scene)
+    return PointCloud(np.where(bad[:, None], np.nan, scene.points), attributes=scene.attributes)
+
+
+def _impossible(scene: PointCloud) -> dict[str, np.ndarray]:
+    """By attribute, the rows with a centre that cannot be drawn. Refuses what is no scene."""
     if missing := [name for name in ATTRIBUTES if name not in scene]:
         raise InputError(
             f"the input is not a Gaussian scene: it has no {', '.join(missing)}. Give a PLY from "
@@ -30,7 +50,7 @@ def check_gaussians(scene: PointCloud) -> None:
             "the input is a 2D Gaussian splatting (2DGS) scene: its discs have two scales, and are "
             "drawn by another rule. Give a scene from 3D Gaussian splatting."
         )
-    placed = np.isfinite(scene.points).all(axis=1)
+    placed, bad = np.isfinite(scene.points).all(axis=1), {}
     for name in ATTRIBUTES:
         values = scene[name]
         if values.shape[1:] not in _SHAPES[name] or values.dtype.kind not in "fiu":
@@ -42,12 +62,8 @@ def check_gaussians(scene: PointCloud) -> None:
         sound = ~np.isnan(values) if name == "opacity" else np.isfinite(values)
         if name == "scale":
             sound = values <= _LARGEST_SCALE
-        bad = placed & ~sound.all(axis=tuple(range(1, values.ndim)))
-        if bad.any():
-            raise InputError(
-                f"{bad.sum():,} Gaussians have an impossible {name}, the first in row "
-                f"{bad.argmax():,}. Remove them, or export the scene again."
-            )
+        bad[name] = placed & ~sound.all(axis=tuple(range(1, values.ndim)))
+    return bad
 
 
 def knot_scene(seed: int = 0, count: int = 20_000) -> PointCloud:

@@ -33,15 +33,19 @@ def scores(images: np.ndarray, exact: np.ndarray, background: Sequence[float]) -
     }
 
 
-def warnings(quality: Mapping[str, float], chunk: int) -> list[str]:
+def warnings(quality: Mapping[str, float], chunk: int, deadline: int | None) -> list[str]:
+    found = []
     if quality["covered"] == 0:
-        return ["the images are empty: no camera sees a Gaussian. Check eye, target and near."]
-    if quality["psnr"] >= POOR_PSNR:
-        return []
-    return [
-        f"the images are only {quality['psnr']:.1f} dB from those of an exact sort. Try a "
-        f"finer grid, --set chunk={4 * chunk}, or fine-tuning."
-    ]
+        found.append("the images are empty: no camera sees a Gaussian. Check eye, target and near.")
+    elif quality["psnr"] < POOR_PSNR:
+        found.append(
+            f"the images are only {quality['psnr']:.1f} dB from those of an exact sort. Try a "
+            f"{'longer deadline, a ' if deadline else ''}finer grid, --set chunk={4 * chunk}, or "
+            "fine-tuning."
+        )
+    if count := quality.get("impossible"):
+        found.append(f"{count:,.0f} Gaussians have a number that is not finite, and were skipped.")
+    return found
 
 
 def write_views(images: np.ndarray, exact_images: np.ndarray, folder: Path) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -12,31 +12,38 @@ from typing import ClassVar, Literal, Self
 import numpy as np
 
 from streamgrid import Approximation, Backend, Graph, InputError, Pipeline, PointCloud
-from streamgrid.host import Arrays, Frames, joined, positive, whole
+from streamgrid.host import Arrays, Frames, Settings, joined, positive, quick_backend, whole
 from streamgrid.pipelines.splat import cameras as optics
 from streamgrid.pipelines.splat import images
 from streamgrid.pipelines.splat.blending import BLACK, exact_order, render
 from streamgrid.pipelines.splat.cameras import Camera
-from streamgrid.pipelines.splat.cells import MOST_ON_AXIS, auto_grid
-from streamgrid.pipelines.splat.gaussians import check_gaussians, knot_scene
+from streamgrid.pipelines.splat.cells import MOST_ON_AXIS, auto_grid, filled_grid
+from streamgrid.pipelines.splat.chip.graph import Chip, auto_tile
+from streamgrid.pipelines.splat.chip.packing import PackedScene, step_reaching
+from streamgrid.pipelines.splat.chip.views import NO_DEADLINE, View
+from streamgrid.pipelines.splat.gaussians import check_gaussians, knot_scene, without_impossible
 from streamgrid.pipelines.splat.ordering import ELLIPSE_NUMBERS, SplitScene, splat_graph
 
 MAX_PIXELS = 2**28
+MOST_DEGREE = 3
+# The pixels that the smallest Gaussians blend on average, where half of them are hidden.
+_LEAST_FRAGMENTS = 6
+_DECLARED_CYCLES = 4
 
 
 @dataclass(frozen=True, kw_only=True)
 class Splat(Pipeline):
     """Render a Gaussian scene, with its depth sort split into cells and chunks.
 
-    The host orders the cells of `grid` for each view. The hardware transforms and culls the
-    Gaussians, and sorts them within its window. Projection and blending are declared stages: they
-    are scheduled with the rest, and computed in software.
+    For each view the host orders the cells of `grid`, and says which of them each tile needs. The
+    hardware projects their Gaussians, sorts them within its window, and blends them into pixels.
+    With `render=host` it only culls and sorts, and software does the rest.
     """
 
     approximation: Approximation = Approximation(split="serial", chunk=512, window=4, bits=18)
     grid: tuple[int, ...] | Literal["auto"] = "auto"
     sort: bool = True
-    blend_cycles: int = 4
+    blend_cycles: int | Literal["auto"] = "auto"
     cameras: str | None = None
     orbit: int = 1
     eye: tuple[float, ...] | None = None
@@ -47,13 +54,37 @@ class Splat(Pipeline):
     width: int | None = None
     height: int | None = None
     background: tuple[float, ...] = BLACK
+    render: Literal["chip", "host"] = "chip"
+    lanes: int = 2
+    tile: tuple[int, ...] | Literal["auto"] = "auto"
+    degree: int | Literal["auto"] = "auto"
+    deadline: int | None = None
 
     unused: ClassVar[tuple[str, ...]] = (
         *("split", "chunks", "deadline", "engine", "leaf", "group", "banks", "elision"),
     )
+    older_settings: ClassVar[Settings] = {"render": "host"}
 
     def graph(self) -> Graph:
-        return splat_graph(self.approximation, self.sort, self.blend_cycles)
+        if self.render == "chip":
+            return self.chip().graph()
+        return splat_graph(self.approximation, self.sort, self._cycles)
+
+    @property
+    def _cycles(self) -> int:
+        """The scheduled cycles for a Gaussian. In fewer than two the lanes could not catch up."""
+        if self.blend_cycles != "auto":
+            return self.blend_cycles
+        return max(_LEAST_FRAGMENTS // self.lanes, 2) if self.render == "chip" else _DECLARED_CYCLES
+
+    def chip(self) -> Chip:
+        """The hardware of `render=chip`."""
+        slots = self.approximation.chunk * self._cycles
+        width, height = auto_tile(slots * self.lanes) if self.tile == "auto" else self.tile
+        degree = MOST_DEGREE if self.degree == "auto" else self.degree
+        folding = self.lanes, self._cycles
+        serial = replace(self.approximation, split="serial")
+        return Chip(serial, degree, (width, height), *folding, self.sort)
 
     def __post_init__(self) -> None:
         if self.grid != "auto":
@@ -63,7 +94,9 @@ class Splat(Pipeline):
                 whole("grid", count, most=MOST_ON_AXIS)
         if self.sort not in (True, False):
             raise InputError(f"sort={self.sort} is impossible. Use true or false.")
-        whole("blend_cycles", self.blend_cycles, most=4096)
+        if self.blend_cycles != "auto":
+            whole("blend_cycles", self.blend_cycles, most=4096)
+        self._check_chip()
         whole("orbit", self.orbit)
         for name in ("width", "height"):
             if getattr(self, name) is not None:
@@ -79,12 +112,37 @@ class Splat(Pipeline):
         if self.orbit != 1 or self.eye is not None or self.target is not None:
             raise InputError("cameras gives the views. Leave out orbit, eye and target.")
 
+    def _check_chip(self) -> None:
+        if self.render not in ("chip", "host"):
+            raise InputError(f"render={self.render} is impossible. Use chip or host.")
+        if self.lanes not in (1, 2, 4, 8, 16):
+            raise InputError(f"lanes={self.lanes} is impossible. Use 1, 2, 4, 8 or 16.")
+        sides = self.tile if isinstance(self.tile, tuple | list) else ()
+        if self.tile != "auto" and not (len(sides) == 2 and set(sides) <= {16, 32, 64, 128, 256}):
+            raise InputError(
+                f"tile={self.tile} is impossible. Give WIDTH,HEIGHT, powers of two from 16 to 256."
+            )
+        if self.degree != "auto":
+            whole("degree", self.degree, 0, MOST_DEGREE)
+        if self.deadline is not None:
+            whole("deadline", self.deadline, most=NO_DEADLINE)
+            if self.render == "host":
+                raise InputError("deadline is the cycles for a tile on chip. Use render=chip.")
+
+    def drawable(self, scene: PointCloud) -> PointCloud:
+        """`scene` without the Gaussians that the chip skips. The host's renderer refuses those."""
+        if self.render == "chip":
+            return without_impossible(scene)
+        check_gaussians(scene)
+        return scene
+
     def resolved(self, frames: Frames) -> Self:
-        largest = np.empty((0, 3))
-        for scene in frames:
-            check_gaussians(scene)
+        largest, terms = np.empty((0, 3)), 1
+        for scene in map(self.drawable, frames):
             largest = max(largest, scene.points[self.approximation.usable(scene.points)], key=len)
-        grid = auto_grid(largest, optics.upward(self.up)) if self.grid == "auto" else self.grid
+            terms = max(terms, scene["sh"].shape[1])
+        fitted = filled_grid if self.render == "chip" else auto_grid
+        grid = fitted(largest, optics.upward(self.up)) if self.grid == "auto" else self.grid
         # Every view of every scene has the first one's size, so that they stack.
         views = self.views(frames[0])
         width, height = views[0].width, views[0].height
@@ -94,9 +152,15 @@ class Splat(Pipeline):
                 "a smaller --set width=W."
             )
         path = None if self.cameras is None else str(Path(self.cameras).resolve())
-        return replace(
-            super().resolved(frames), grid=grid, cameras=path, width=width, height=height
-        )
+        chosen = replace(super().resolved(frames), grid=grid, blend_cycles=self._cycles)
+        chosen = replace(chosen, cameras=path, width=width, height=height)
+        if self.render == "host":
+            return chosen
+        if self.approximation.resolution == "auto":
+            steps = (step_reaching(s, chosen.views(s), chosen.approximation) for s in frames)
+            chosen = chosen.with_settings({"resolution": max(steps)})
+        degree = math.isqrt(terms) - 1 if self.degree == "auto" else self.degree
+        return replace(chosen, degree=degree, tile=self.chip().tile)
 
     def views(self, scene: PointCloud) -> list[Camera]:
         """The cameras that the settings give for `scene`."""
@@ -104,7 +168,7 @@ class Splat(Pipeline):
             given = optics.read_cameras(self.cameras)
             views = [camera.resized(self.width, self.height) for camera in given]
         else:
-            usable = self.approximation.usable(scene.points)
+            usable = self.approximation.usable(self.drawable(scene).points)
             views = optics.orbit(
                 scene.points[usable],
                 self.orbit,
@@ -120,17 +184,40 @@ class Splat(Pipeline):
         assert not isinstance(self.grid, str)
         return SplitScene(scene.points, self.approximation, self.grid)
 
+    def packed(self, scene: PointCloud) -> PackedScene:
+        """`scene` as the chip reads it. The settings must have been resolved."""
+        assert not isinstance(self.grid, str)
+        return PackedScene(scene, self.approximation, self.grid, self.chip().degree)
+
+    def _on_host(
+        self, backend: Backend, graph: Graph, scene: PointCloud, views: Sequence[Camera]
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Each view's image and order."""
+        backend.host_steps.add_sort("grid the scene (once)", len(scene.points))
+        orders = list(self.split(scene).orders(backend, graph, scene["scale"], views))
+        for camera, order in zip(views, orders, strict=True):
+            image = render(scene, camera, order, background=self.background)
+            _count_rendering(backend, scene, len(order), image)
+            yield image, order
+
+    def _on_chip(
+        self, backend: Backend, graph: Graph, scene: PointCloud, views: Sequence[Camera]
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        chip, packed, kernels = self.chip(), self.packed(scene), quick_backend(self)
+        packed.count_host_steps(backend)
+        for camera in views:
+            view = View(chip, packed, camera, self.background, self.deadline)
+            yield view.draw(backend, graph), view.probe(kernels)[1]
+
     def host(self, backend: Backend, frames: Frames, *graphs: Graph) -> Arrays:
-        drawn, exact = [], []
-        orders: list[np.ndarray] = []
-        for scene in frames:
-            split, views = self.split(scene), self.views(scene)
-            backend.host_steps.add_sort("grid the scene (once)", len(scene.points))
-            orders += split.orders(backend, graphs[0], scene["scale"], views)
-            usable = self.approximation.usable(scene.points)
-            for camera, order in zip(views, orders[-len(views) :], strict=True):
-                drawn.append(render(scene, camera, order, background=self.background))
-                _count_rendering(backend, scene, len(order), drawn[-1])
+        drawn, exact, orders = [], [], []
+        renderer = self._on_chip if self.render == "chip" else self._on_host
+        for scene in map(self.drawable, frames):
+            views, usable = self.views(scene), self.approximation.usable(scene.points)
+            results = renderer(backend, graphs[0], scene, views)
+            for camera, (image, order) in zip(views, results, strict=True):
+                drawn.append(image)
+                orders.append(order)
                 rows = exact_order(scene.points, camera)
                 exact.append(render(scene, camera, rows[usable[rows]], background=self.background))
         return {
@@ -141,10 +228,18 @@ class Splat(Pipeline):
         }
 
     def quality(self, frames: Frames, outputs: Arrays) -> dict[str, float]:
-        return images.scores(outputs["image"], outputs["image_exact"], self.background)
+        scores = images.scores(outputs["image"], outputs["image_exact"], self.background)
+        if self.render == "host":
+            return scores
+        usable, counts = self.approximation.usable, {"impossible": 0, "clipped": 0}
+        for given in frames:
+            scene = self.drawable(given)
+            counts["impossible"] += int(usable(given.points).sum() - usable(scene.points).sum())
+            counts["clipped"] += self.packed(scene).clipped
+        return scores | counts
 
     def warnings(self, quality: Mapping[str, float]) -> list[str]:
-        return images.warnings(quality, self.approximation.chunk)
+        return images.warnings(quality, self.approximation.chunk, self.deadline)
 
     def space(self, frames: Frames) -> Mapping[str, Sequence[int]]:
         return {"chunk": [2**n for n in range(6, 13)], "window": [1, 2, 4]}

@@ -58,7 +58,7 @@ def project(scene: PointCloud, rows: Array, camera: Camera, xp: ModuleType = np)
     in_front = seen[:, 2] > camera.near
     depth = seen[:, 2].clip(camera.near, None)
 
-    own_axes, sizes = _rotation_columns(taken(scene["rotation"]), xp), xp.exp(taken(scene["scale"]))
+    own_axes, sizes = rotation_columns(taken(scene["rotation"]), xp), xp.exp(taken(scene["scale"]))
     sized = [(own @ axes) * sizes[:, i, None] for i, own in enumerate(own_axes)]
     centers, shadows = [], []
     for i, (focal, side) in enumerate(((camera.fx, camera.width), (camera.fy, camera.height))):
@@ -74,7 +74,7 @@ def project(scene: PointCloud, rows: Array, camera: Camera, xp: ModuleType = np)
     xx, yy = xx + BLUR, yy + BLUR
     determinant = xp.maximum(xx * yy - xy * xy, BLUR * (xx + yy - BLUR))
 
-    basis = xp.stack(sh_basis(*_unit(sight).T)[: scene["sh"].shape[1]], 1)
+    basis = xp.stack(sh_basis(*unit(sight).T)[: scene["sh"].shape[1]], 1)
     return Ellipses(
         xp.stack(centers, 1),
         xp.stack([yy, -xy, xx], 1) / determinant[:, None],
@@ -95,12 +95,12 @@ def pixel_boxes(ellipses: Ellipses[np.ndarray], camera: Camera) -> np.ndarray:
     return boxes.astype(np.int64) * drawn[:, None]
 
 
-def _unit(vectors: Array) -> Array:
+def unit(vectors: Array) -> Array:
     return vectors / ((vectors * vectors).sum(1)[:, None] + 1e-100) ** 0.5
 
 
-def _rotation_columns(quaternions: Array, xp: ModuleType) -> list[Array]:
-    w, x, y, z = _unit(quaternions).T
+def rotation_columns(quaternions: Array, xp: ModuleType = np) -> list[Array]:
+    w, x, y, z = unit(quaternions).T
     columns = (
         (0.5 - y * y - z * z, x * y + w * z, x * z - w * y),
         (x * y - w * z, 0.5 - x * x - z * z, y * z + w * x),

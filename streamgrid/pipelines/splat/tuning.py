@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
 import numpy as np
 
-from streamgrid import Backend, InputError, PointCloud
-from streamgrid.host import to_numpy, whole
+from streamgrid import InputError, PointCloud
+from streamgrid.host import quick_backend, to_numpy, whole
 from streamgrid.pipelines.splat import differentiable
 from streamgrid.pipelines.splat.blending import render
 from streamgrid.pipelines.splat.cameras import Camera
+from streamgrid.pipelines.splat.chip.views import View
 from streamgrid.pipelines.splat.differentiable import torch
 from streamgrid.pipelines.splat.images import read_image
 from streamgrid.pipelines.splat.pipeline import Splat
@@ -35,23 +36,24 @@ def fine_tune(
     seed: int = 0,
     device: str = "cpu",
 ) -> PointCloud:
-    """`scene` with colours, opacities and shapes that suit the split order of `pipeline`.
+    """`scene` with colours, opacities and shapes that suit the hardware of `pipeline`.
 
     Each step renders one of `cameras` in the order that the hardware's kernels give, and lowers the
     squared error against its image. `images` are arrays in 0..1, or a folder with a file for each
     camera's name; without them, the scene's exactly sorted renderings are the goal. The centres
-    stay, and with them the cells.
+    stay. With `render=chip` the error is that of the chip's own image, in its number formats and
+    under its deadline, and the gradient passes through floats as if they had given that image.
     """
     whole("steps", steps)
     if len(cameras) == 0:
         raise InputError("there are no cameras to train on. Use orbit() or read_cameras().")
     design = replace(pipeline or Splat(), cameras=None, orbit=1).resolved([scene])
-    goals = _goals(scene, cameras, images, design.background)
-    split = design.split(scene)
-    backend, graph = Backend(), design.graph()
+    drawable = design.drawable(scene)
+    goals = _goals(drawable, cameras, images, design.background)
+    hardware = _hardware(design, drawable)
 
     try:
-        points = torch.tensor(scene.points, device=device)
+        points = torch.tensor(drawable.points, device=device)
     except (RuntimeError, AssertionError) as error:
         raise InputError(f"device={device} cannot be used ({error}). Use cpu.") from error
     tuned = {
@@ -64,16 +66,39 @@ def fine_tune(
     random = np.random.default_rng(whole("seed", seed, 0))
     rounds = [random.permutation(len(cameras)) for _ in range(0, steps, len(cameras))]
     for view in np.concatenate(rounds)[:steps]:
-        (order,) = split.orders(backend, graph, to_numpy(tuned["scale"]), [cameras[view]])
+        so_far = {name: to_numpy(values) for name, values in tuned.items()}
+        drawn, order = hardware(PointCloud(drawable.points, attributes=so_far), cameras[view])
         image = differentiable.render(
             PointCloud(points, attributes=tuned), cameras[view], order, background=design.background
         )
+        if drawn is not None:
+            image = image - image.detach() + image.new_tensor(drawn)
         adam.zero_grad()
         (image.clamp(max=1) - image.new_tensor(goals[view])).square().mean().backward()
         adam.step()
         slowing.step()
     changed = {name: to_numpy(values) for name, values in tuned.items()}
     return PointCloud(scene.points, attributes=scene.attributes | changed)
+
+
+def _hardware(
+    design: Splat, start: PointCloud
+) -> Callable[[PointCloud, Camera], tuple[np.ndarray | None, np.ndarray]]:
+    """What gives the order of a view of the scene, after its image if the chip draws that."""
+    kernels = quick_backend(design)
+    if design.render == "host":
+        split, graph = design.split(start), design.graph()
+        return lambda scene, view: (
+            None,
+            next(split.orders(kernels, graph, scene["scale"], [view])),
+        )
+    chip = design.chip()
+
+    def on_chip(scene: PointCloud, camera: Camera) -> tuple[np.ndarray, np.ndarray]:
+        view = View(chip, design.packed(scene), camera, design.background, design.deadline)
+        return view.probe(kernels)
+
+    return on_chip
 
 
 def _goals(

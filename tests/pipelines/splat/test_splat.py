@@ -1,3 +1,5 @@
+"""Views, files and settings, and `render=host`."""
+
 import json
 import subprocess
 import sys
@@ -19,7 +21,8 @@ COARSE = {"grid": (3, 3, 3), "chunk": 16, "window": 2, "width": 40}
 
 
 def run(scene=SCENE, output=None, backend="cycle", **settings):
-    return sg.run("splat", scene, output, backend=backend, settings={"width": 40, **settings})
+    settings = {"width": 40, "render": "host", **settings}
+    return sg.run("splat", scene, output, backend=backend, settings=settings)
 
 
 def changed(scene, **attributes):
@@ -64,7 +67,7 @@ def culling():
     scales = SCENE["scale"] + np.random.default_rng(0).normal(-2, 1, (600, 1))
     scales[0] = 5
     scene = changed(SCENE, scale=scales, opacity=np.full(600, np.inf))
-    design = Splat(sort=False).resolved([scene])
+    design = Splat(sort=False, render="host").resolved([scene])
     graph, split, backend = design.graph(), design.split(scene), Backend()
     return scene, lambda camera: next(split.orders(backend, graph, scales, [camera]))
 
@@ -161,6 +164,11 @@ def test_a_cloud_that_is_no_scene_is_refused(scene, message):
         ({"background": (255, 0, 0)}, "0..1"),
         ({"width": 8000, "orbit": 9}, "limit"),
         ({"cameras": 8}, "orbit=N"),
+        ({"render": "gpu"}, "chip or host"),
+        ({"deadline": 10_000}, "render=chip"),
+        ({"lanes": 3}, "lanes=3"),
+        ({"tile": (100, 100)}, "powers of two"),
+        ({"degree": 4}, "degree=4"),
         ({"cameras": "missing.json"}, "missing.json: it cannot be read"),
     ],
 )

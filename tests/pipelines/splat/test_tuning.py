@@ -13,7 +13,8 @@ pytest.importorskip("torch")
 from streamgrid.pipelines.splat import fine_tune
 
 SCENE = knot_scene(0, 1000)
-COARSE = Splat(width=32, height=32).with_settings({"grid": (4, 4, 4), "chunk": 8, "window": 1})
+COARSE = Splat(width=32, height=32, render="host", grid=(4, 4, 4))
+COARSE = COARSE.with_settings({"chunk": 8, "window": 1})
 
 
 def test_tuning_helps_on_views_that_it_did_not_see():

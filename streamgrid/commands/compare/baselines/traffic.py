@@ -11,13 +11,16 @@ from scipy.spatial import KDTree
 
 from streamgrid.commands.compare.baselines.steps import Step, steps_of
 from streamgrid.dataflow.graph import Graph, is_compact
+from streamgrid.dataflow.holding import holders
 from streamgrid.dataflow.operator import PARAMS
+from streamgrid.dataflow.operators.blend import Blend
 from streamgrid.dataflow.operators.gather import Gather
 from streamgrid.dataflow.operators.map import Map
 from streamgrid.dataflow.types import XYZ, Tokens
 from streamgrid.driver.beats import comes_once_a_frame, sent
 from streamgrid.driver.decoding import source_behind
 from streamgrid.driver.encoding import Encoded
+from streamgrid.kernels.blend import ellipse_rows
 from streamgrid.kernels.evaluate import kernel
 from streamgrid.sim.backend import Tally
 from streamgrid.sim.cycle.backend import CycleBackend
@@ -48,13 +51,26 @@ class Asked:
         return np.array([np.minimum(good, wanted.sum(axis=1)).sum(), wanted.sum()])
 
 
+@dataclass(frozen=True, eq=False)
+class Drawn:
+    """The valid `ellipses` of one tile, for which the rows `streamed` came of a `scene` of so many.
+
+    Those that are `shown` passed the cull.
+    """
+
+    ellipses: np.ndarray
+    scene: int
+    streamed: np.ndarray
+    shown: np.ndarray
+
+
 @dataclass(eq=False)
 class Traffic:
     """One frame, by step. `follows` says that it came straight after another, in the same call.
 
     `tokens` leaves out the padding of chunks, and `valid` also what a filter dropped. `rows` are
     the tokens that each gather read. `repeated` has the searches whose references are those of the
-    frame before, and their sources.
+    frame before, and their sources. `held` are the cycles that steps took beyond their schedule.
     """
 
     follows: bool = False
@@ -63,6 +79,8 @@ class Traffic:
     asked: dict[str, Asked] = field(default_factory=dict)
     rows: dict[str, np.ndarray] = field(default_factory=dict)
     repeated: set[str] = field(default_factory=set)
+    held: dict[str, int] = field(default_factory=dict)
+    drawn: dict[str, Drawn] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,7 +125,9 @@ class RecordingBackend(CycleBackend):
             valid = int(np.count_nonzero(tokens.valid))
             if placement := frame.placements.get(name):
                 valid = placement.points - placement.skipped
-            if comes_once_a_frame(step.stage) or is_compact(step.stage):
+            if name in holders(graph) and (counted := tokens.counted) and counted.held is not None:
+                traffic.held[name] = int(counted.held.sum())
+            if comes_once_a_frame(step.stage) or is_compact(step.stage) or name in traffic.held:
                 filled[name] = 1
             elif not step.links or step.role == "sample":
                 filled[name] = valid / len(tokens)
@@ -120,6 +140,8 @@ class RecordingBackend(CycleBackend):
             elif isinstance(step.operator, Gather):
                 indices = streams[step.links["indices"].stage]
                 traffic.rows[name] = _gathered(step.operator, indices)[tokens.valid]
+            elif isinstance(step.operator, Blend):
+                traffic.drawn[name] = _drawn(workload, step, frame, streams)
         workload.frames.append(traffic)
 
     def _record_search(
@@ -160,6 +182,18 @@ def _all_streams(graph: Graph, frame: Encoded) -> dict[str, Tokens]:
             inputs = {i: streams[w].only(stage.needs[i]) for i, w in stage.producers.items()}
             streams[name] = kernel.of(stage.operator)(stage.operator, inputs, stage.live)
     return streams
+
+
+def _drawn(workload: Workload, step: Step, frame: Encoded, streams: Mapping[str, Tokens]) -> Drawn:
+    assert isinstance(step.operator, Blend)
+    graph, given = workload.tally.plan.graph, streams[step.links["ellipses"].stage]
+    # The last step before it whose tokens are still in their source's slots.
+    earlier = step
+    while not (source := source_behind(graph, earlier.operator.type.order.of)):
+        earlier = workload.steps[next(iter(earlier.links.values())).writer]
+    placed, ellipses = frame.placements[source], ellipse_rows(step.operator, given)[given.valid]
+    rows = placed.rows[placed.rows >= 0], placed.rows[streams[earlier.name].valid]
+    return Drawn(ellipses.astype(np.int32), placed.points, *rows)
 
 
 def _points(tokens: Tokens, rows: np.ndarray) -> np.ndarray:

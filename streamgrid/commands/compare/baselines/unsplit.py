@@ -153,7 +153,8 @@ class Unsplit(Baseline):
         self.logic(step, tokens)
         self.ledger.hold(step.name, inner.bits, part)
         self.ledger.spend(Energy(sram=inner.token_pj * tokens))
-        self.ledger.busy(step.name, tokens * self._cycles_a_token(step))
+        held = self.frame.held.get(step.name, 0)
+        self.ledger.busy(step.name, tokens * self._cycles_a_token(step) + held)
 
     def dense(self, step: Step) -> None:
         self.local(step, "weights")
