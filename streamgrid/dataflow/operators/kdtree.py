@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping, Sequence, Set
 from functools import reduce
 from operator import xor
-from typing import Any
+from typing import Any, Self
 
 from streamgrid.dataflow.operator import Memory, Operator, Read, Schedule, divisors
 from streamgrid.dataflow.operators.distance_logic import distance_logic
@@ -15,6 +16,7 @@ from streamgrid.dataflow.operators.search import MAX_UNITS
 from streamgrid.dataflow.search import Search, key_bits
 from streamgrid.dataflow.stream import Stream
 from streamgrid.dataflow.timing import Timing
+from streamgrid.dataflow.tracing.products import Multiplier
 from streamgrid.dataflow.types import SLOT, XYZ, Field, token_bits
 from streamgrid.errors import GraphError
 
@@ -48,10 +50,12 @@ class WalkTrees(Operator):
     `group` queries step together. A bank serves the first of them that asks, and any that ask for
     the same node. The others skip that subtree if its level is below `elision`, or ask again.
 
-    A replica has one copy of the window and `group` units. Its job is `contexts` groups.
+    A replica has `group` units. Its job is `contexts` groups, each of which has the banks in one
+    cycle of a step. `sharing` replicas take turns at one copy of the window, in the other cycles.
     """
 
     search: Search
+    sharing = 1
 
     def __init__(self, search: Search, **inputs: Stream) -> None:
         super().__init__(f"{search.name}.walk", **inputs)
@@ -98,17 +102,41 @@ class WalkTrees(Operator):
                 f"of {self.type.chunk} queries."
             )
         self.replicas = folding // self.group
-        self.contexts = divisors(self.type.chunk // folding, STEP_CYCLES)[-1]
-        self.job_queries = self.contexts * self.group
+        self._interleave(divisors(self.type.chunk // folding, STEP_CYCLES)[-1])
+
+    def _interleave(self, contexts: int) -> None:
+        self.contexts, self.job_queries = contexts, contexts * self.group
         self.rounds = self.type.chunk // (self.job_queries * self.replicas)
+
+    def at_pace(
+        self, period: int, arriving: Mapping[str, Timing], live: Set[str], multiplier: Multiplier
+    ) -> Self:
+        """Replicas take turns at the window, with the contexts that need the least memory."""
+        if self.replicas == 1 or not self.is_static:
+            return self
+        options = [self]
+        for contexts in divisors(self.type.chunk // (self.replicas * self.group), STEP_CYCLES):
+            options.append(walk := copy.copy(self))
+            walk._interleave(contexts)
+            walk.sharing = min(self.replicas, STEP_CYCLES // contexts)
+        in_time = (walk for walk in options if walk.busy_cycles() <= period)
+        return min(in_time, key=lambda walk: sum(memory.bits for memory in walk.memories(live)))
+
+    def wait_for_turn(self, replica: int) -> int:
+        """The cycles by which a replica's walk must start late, to have the banks to itself."""
+        turn = replica % self.sharing * self.contexts
+        return (turn - replica * self.job_queries) % STEP_CYCLES if self.sharing > 1 else 0
 
     def walk_cycles(self, steps: int) -> int:
         """Cycles from a job's first query to its first list, with a step to clear and to drain."""
-        return self.job_queries + SETTLE + STEP_CYCLES * (steps + 2)
+        wait = max(map(self.wait_for_turn, range(self.replicas))) if self.sharing > 1 else 0
+        return self.job_queries + SETTLE + wait + STEP_CYCLES * (steps + 2)
 
     @property
     def job_cycles(self) -> int:
-        return max(self.walk_cycles(self.steps), self.replicas * self.job_queries)
+        cycles = max(self.walk_cycles(self.steps), self.replicas * self.job_queries)
+        # Whole steps keep each replica's turn the same from one job to the next.
+        return cycles + -cycles % STEP_CYCLES if self.sharing > 1 else cycles
 
     @property
     def load_cycles(self) -> int:
@@ -154,14 +182,15 @@ class WalkTrees(Operator):
         node_bits = token_bits(self._port_fields("trees", live)) - 1
         query_bits = token_bits(self._port_fields("queries", live))
         rows, loaded = self.search.window.span * self.rows, self.type.chunks * self.rows
-        bank_reads = steps * min(self.group, self.banks) // self.banks
+        copies = -(-self.replicas // self.sharing)
+        bank_reads = steps * min(self.group, self.banks) * self.replicas // (self.banks * copies)
         bank = Memory(rows, node_bits, bank_reads, loaded, name="point", banks=self.banks)
         query = Memory(contexts, query_bits, steps + 2 * queries, queries, name="query")
         key = key_bits(self.type, live)
         entry = Memory(contexts, key, steps + queries, steps + queries, name="list")
         level = Memory(contexts, far_child, steps, steps // self.height, name="stack")
         in_unit = [query, *[entry] * self.search.k, *[level] * self.height]
-        return [bank] * self.banks * self.replicas + in_unit * units
+        return [bank] * self.banks * copies + in_unit * units
 
     def logic(self, live: Set[str], visits: int, offers: int, returns: int) -> dict[str, int]:
         """Counts a distance for each visit, and k comparisons for each offer to the list."""

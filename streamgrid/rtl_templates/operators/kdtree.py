@@ -1,4 +1,4 @@
-"""The `kdtree` engine: the window's trees in banks, and a group of walkers on each copy of them."""
+"""The `kdtree` engine: the window's trees in banks, and groups that take turns at them."""
 
 from __future__ import annotations
 
@@ -82,11 +82,15 @@ def walk_trees(op: WalkTrees, site: Site) -> Module:
     radius2 = site.ports["radius2"].token["value"] if "radius2" in site.ports else -1
     loads = _Turns.of(m, op, queries.strobe)
     unloads = _Turns.of(m, op, site.strobe(m, site.schedule.write.delayed(-RESULT_LATENCY)))
+    replicas = [
+        [site.shared(m, "tree_walker", lambda: TreeWalker(shape)) for _ in range(op.group)]
+        for _ in range(op.replicas)
+    ]
+    for first in range(0, op.replicas, op.sharing):
+        _serve(m, op, trees, replicas[first : first + op.sharing])
     results = []
-    for replica in range(op.replicas):
-        units = [site.shared(m, "tree_walker", lambda: TreeWalker(shape)) for _ in range(op.group)]
+    for replica, units in enumerate(replicas):
         _pace(m, op, site, replica, units)
-        _serve(m, op, trees, units)
         for i, unit in enumerate(units):
             m.d.comb += [unit.load.eq(loads.is_at(replica, i)), unit.loaded.eq(loads.context)]
             m.d.comb += unit.unload.eq(unloads.is_at(replica, i))
@@ -135,7 +139,7 @@ def _pace(
 ) -> None:
     """Once a job's queries are in, each context clears, and then takes its steps."""
     jobs = op.firings(site.period).each((op.rounds, op.job_cycles))
-    walks = jobs.delayed((replica + 1) * op.job_queries + SETTLE)
+    walks = jobs.delayed((replica + 1) * op.job_queries + SETTLE + op.wait_for_turn(replica))
     clearing = site.strobe(m, walks.each((op.contexts, 1)))
     stepping = site.strobe(m, walks.each((op.steps + 1, STEP_CYCLES), (op.contexts, 1)))
     context = counter(m, stepping, op.contexts, "context")
@@ -144,18 +148,28 @@ def _pace(
         m.d.comb += unit.context.eq(context)
 
 
-def _serve(m: Module, op: WalkTrees, trees: _Trees, units: list[wiring.PureInterface]) -> None:
-    """Builds one copy of the banks, which takes a cycle each to arbitrate, read and answer."""
-    banks = [wire(m, op.bank_of(unit.place), range(max(op.banks, 2)), "bank") for unit in units]
-    rows = [
-        wire(m, Array(trees.first_rows)[u.turn] + _row_of(op, u.place), trees.row.shape(), "row")
-        for u in units
-    ]
+def _serve(
+    m: Module, op: WalkTrees, trees: _Trees, replicas: list[list[wiring.PureInterface]]
+) -> None:
+    """Builds one copy of the banks, which takes a cycle each to arbitrate, read and answer.
+
+    No two of `replicas` ask in one cycle, so their walkers share the ports of the crossbar.
+    """
+    ports = list(zip(*replicas, strict=True))
+    asking, banks, rows = [], [], []
+    for *others, last in ports:
+        place, turn = last.place, last.turn
+        for unit in others:
+            place, turn = Mux(unit.asking, unit.place, place), Mux(unit.asking, unit.turn, turn)
+        place, first_row = wire(m, place, name="place"), Array(trees.first_rows)[wire(m, turn)]
+        asking.append(wire(m, Cat(unit.asking for unit in (*others, last)).any(), name="asking"))
+        banks.append(wire(m, op.bank_of(place), range(max(op.banks, 2)), "bank"))
+        rows.append(wire(m, first_row + _row_of(op, place), trees.row.shape(), "row"))
     granted, words = [], []
     for bank in range(op.banks):
         requests = [
-            maybe(m, unit.asking & (wanted == bank), row)
-            for unit, wanted, row in zip(units, banks, rows, strict=True)
+            maybe(m, asks & (wanted == bank), row)
+            for asks, wanted, row in zip(asking, banks, rows, strict=True)
         ]
         winner = delayed(m, first_of(m, requests))
         write, read = sram(m, op.search.window.span * op.rows, len(Value.cast(trees.node)))
@@ -164,11 +178,13 @@ def _serve(m: Module, op: WalkTrees, trees: _Trees, units: list[wiring.PureInter
         m.d.comb += read.addr.eq(winner.value)
         granted.append(winner.value)
         words.append(read.data)
-    for unit, bank, row in zip(units, banks, rows, strict=True):
+    for units, bank, row in zip(ports, banks, rows, strict=True):
         asked = delayed(m, bank)
-        served = strobe_after(m, unit.asking) & (Array(granted)[asked] == delayed(m, row))
-        m.d.comb += unit.served.eq(strobe_after(m, served))
-        m.d.comb += unit.node.eq(Array(words)[delayed(m, asked)])
+        has_won = wire(m, Array(granted)[asked] == delayed(m, row), name="has_won")
+        node = wire(m, Array(words)[delayed(m, asked)], name="node")
+        for unit in units:
+            m.d.comb += unit.served.eq(strobe_after(m, strobe_after(m, unit.asking) & has_won))
+            m.d.comb += unit.node.eq(node)
 
 
 def _picked(m: Module, values: list[Value], unloads: _Turns, which: Value, age: int) -> Value:

@@ -42,3 +42,12 @@ def case_range_by_tiles_and_kdtree_without_indices(rng):
     kdtree = sg.range_search(shuffled, radius=radius, k=2, engine="kdtree", group=2, banks=2)
     graph = sg.Graph(tiles=tiles, counts=kdtree.count)
     return Case(graph, awkward_frames(rng, 4), {"radius": 1.0})
+
+
+@seeds(1)
+def case_kdtree_groups_that_take_turns_at_one_window(rng):
+    """Three replicas, with two jobs a chunk. The other search's pace leaves them time to wait."""
+    points = sg.source(chunk=12, engine="kdtree", bits=6)
+    found = sg.knn(points, k=2, deadline=6, group=2, banks=2, units=6)
+    slow = sg.knn(points, k=1, engine="tiles", leaf=2, deadline=None, window=1, units=1)
+    return Case(sg.Graph(found=found, slow=slow), awkward_frames(rng, 12))
