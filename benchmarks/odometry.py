@@ -1,89 +1,110 @@
-"""Each step of the odometry pipeline against exact search, small_gicp and reference poses.
+"""Each step of the odometry pipeline against small_gicp and reference poses, with its costs.
 
-    python benchmarks/odometry.py [SCANS] [--poses FILE] [--every N] [--backend rtl] [--set K=V]
+    python benchmarks/odometry.py [SCANS...] [--poses FILE] [--every N] [--limit N]
+        [--backend rtl] [--set K=V]
 
-SCANS is a folder of scans; without it, a generated drive is used, whose true poses are known.
-FILE has a pose on each line in KITTI's format, from each scan to the first. `--every 2` takes every
-other scan, which doubles the speed of the drive.
+Each of SCANS is a folder of scans or a capture. FILE has a pose on each line in KITTI's format,
+from each scan to the first. `--every 2` takes every other scan, which doubles the speed of the
+drive. With no SCANS it takes generated drives, whose true poses are known: one of 16 beams pitched
+by 45 degrees, and skewed sweeps at 20 m/s and 30 degrees a second, with and without `deskew`.
 """
 
 import argparse
-import time
+import sys
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import small_gicp
 
 import streamgrid as sg
 from streamgrid.cli.options import assignments
-from streamgrid.cloud.files import read_frames
-from streamgrid.cloud.scenes import street_scan
-from streamgrid.pipelines.odometry import Odometry
+from streamgrid.host import Settings
 from streamgrid.pipelines.odometry.trajectory import step_differences
 from streamgrid.units import BITS_IN_KIB
 
+sys.path.append(str(Path(__file__).parents[1]))
+from tests.pipelines.odometry.drives import SIXTEEN, drive, street
 
-def peer_poses(frames: list[sg.PointCloud]) -> np.ndarray:
-    """GICP on 0.25 m voxels, each step starting from the one before."""
-    clouds = [frame.points.astype(float) for frame in frames]
-    poses, step = [np.eye(4)], np.eye(4)
-    for target, source in pairwise(clouds):
-        step = small_gicp.align(target, source, step, downsampling_resolution=0.25).T_target_source
+HEADER = """\
+| drive | flagged | runs: first step, later | cycles a scan | µJ a scan | KiB | against \
+| worst step, mm | mean | worst step, ° | mean | end, m | end, ° |
+|---|---|---|---|---|---|---|---|---|---|---|---|---|"""
+
+
+def peer_poses(frames: list[sg.PointCloud], step: np.ndarray) -> np.ndarray:
+    """GICP on 0.25 m voxels. Each step starts from the one before, and the first from `step`."""
+    clouds = (frame.points[np.isfinite(frame.points).all(axis=1)].astype(float) for frame in frames)
+    prepared, poses = (small_gicp.preprocess_points(cloud, 0.25) for cloud in clouds), [np.eye(4)]
+    for (target, tree), (source, _) in pairwise(prepared):
+        step = small_gicp.align(target, source, tree, step).T_target_source
         poses.append(poses[-1] @ step)
     return np.array(poses)
 
 
-def drive(args: argparse.Namespace) -> tuple[list[sg.PointCloud], np.ndarray | None]:
-    if args.scans is None:
-        truth = np.tile(np.eye(4), (8, 1, 1))
-        truth[:, 0, 3] = 1.5 * np.arange(8)
-        return [street_scan(11, advance=x) for x in truth[:, 0, 3]], truth
-    frames = list(read_frames([args.scans]))
-    if args.poses is None:
-        return frames, None
-    truth = np.tile(np.eye(4), (len(frames), 1, 1))
-    truth[:, :3] = np.loadtxt(args.poses)[: len(frames)].reshape(-1, 3, 4)
-    return frames, truth
+def measure(
+    name: str,
+    frames: list[sg.PointCloud],
+    truth: np.ndarray | None,
+    backend: str,
+    settings: Settings,
+    with_peer: bool = False,
+) -> None:
+    result = sg.run("odometry", frames, backend=backend, settings=settings)
+    poses, runs, report = result.outputs["poses"], result.outputs["iterations"], result.report
+    others = {} if truth is None else {"reference": truth}
+    if with_peer:
+        # From standing it misses a fast first step, so it starts from ours, to the nearest metre.
+        start = np.eye(4)
+        start[:3, 3] = poses[1, :3, 3].round()
+        others["small_gicp"] = peer_poses(frames, start)
+    costs = (
+        f"| {name} | {np.count_nonzero(result.outputs['status'])} of {len(frames)} "
+        f"| {runs[1]}, {runs[2:].mean() if len(runs) > 2 else 0:.1f} "
+        f"| {report['cycles']['simulated'] // len(frames):,} "
+        f"| {report['energy_with_host_pj'] / len(frames) / 1e6:.0f} "
+        f"| {report['memory_bits']['total'] / BITS_IN_KIB:.1f}"
+    )
+    for against, other in others.items():
+        metres, degrees = step_differences(poses, other)
+        (end,), (turned,) = step_differences(poses[[0, -1]], other[[0, -1]])
+        print(
+            f"{costs} | {against} | {1000 * metres.max():.0f} | {1000 * metres.mean():.0f} "
+            f"| {degrees.max():.3f} | {degrees.mean():.3f} | {end:.3f} | {turned:.2f} |",
+            flush=True,
+        )
+
+
+def generated(backend: str, settings: Settings) -> None:
+    pitched = drive(street(11), 5, 1.0, 1.0, beams=SIXTEEN, columns=1800, pitch=45)
+    measure("16 beams, pitched", *pitched, backend, settings)
+    for side, turn in (("left", 3), ("right", -3)):
+        skewed = drive(street(12), 6, 2.0, turn, beams=np.linspace(3, -24, 48), skewed=True)
+        for deskew in (False, True):
+            name = f"turning {side}, deskew={deskew}"
+            measure(name, *skewed, backend, {**settings, "deskew": deskew})
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("scans", nargs="?")
+    parser.add_argument("scans", nargs="*")
     parser.add_argument("--poses")
     parser.add_argument("--every", type=int, default=1)
+    parser.add_argument("--limit", type=int)
     parser.add_argument("--backend", default="cycle")
     parser.add_argument("--set", action="append", default=[])
     args = parser.parse_args()
-    frames, truth = drive(args)
-    frames, settings = frames[:: args.every], assignments("--set", args.set)
-
-    result = sg.run("odometry", frames, backend=args.backend, settings=settings)
-    poses, report = result.outputs["poses"], result.report
-    start = time.process_time()
-    others = {"small_gicp": peer_poses(frames)}
-    peer_seconds = time.process_time() - start
-    others["exact search"] = (
-        Odometry().with_settings(settings).resolved(frames).exact(frames)["poses"]
-    )
-    if truth is not None:
-        others["reference poses"] = truth[:: args.every]
-
-    steps = np.linalg.norm(np.diff(poses[:, :3, 3], axis=0), axis=1)
-    print(f"{len(frames)} scans, {steps.sum():.2f} m; the first step is {steps[0]:.2f} m")
-    print(f"flagged: {np.count_nonzero(result.outputs['status'])}")
-    print(f"iterations: {result.outputs['iterations'][1:].tolist()}")
-    print(f"cycles a scan: {report['cycles']['simulated'] // len(frames):,} ({args.backend})")
-    print(f"memory: {report['memory_bits']['total'] / BITS_IN_KIB:.1f} KiB")
-    print(f"small_gicp: {1000 * peer_seconds / len(steps):.0f} ms of CPU a step\n")
-    print("| against | worst step, mm | mean, mm | worst step, degrees | mean, degrees | end, m |")
-    print("|---|---|---|---|---|---|")
-    for name, other in others.items():
-        metres, degrees = step_differences(poses, other)
-        end = np.linalg.norm(poses[-1, :3, 3] - other[-1, :3, 3])
-        print(
-            f"| {name} | {1000 * metres.max():.1f} | {1000 * metres.mean():.1f} "
-            f"| {degrees.max():.4f} | {degrees.mean():.4f} | {end:.3f} |"
-        )
+    settings = assignments("--set", args.set)
+    print(HEADER)
+    if not args.scans:
+        generated(args.backend, settings)
+    for path in args.scans:
+        frames, truth = list(sg.read_frames([path], limit=args.limit)), None
+        if args.poses:
+            truth = np.tile(np.eye(4), (len(frames), 1, 1))
+            truth[:, :3] = np.loadtxt(args.poses)[: len(frames)].reshape(-1, 3, 4)
+            truth = truth[:: args.every]
+        measure(path, frames[:: args.every], truth, args.backend, settings, with_peer=True)
 
 
 if __name__ == "__main__":

@@ -62,6 +62,8 @@ class Application:
         """With 256 multipliers, or the most distance units up to 256 that divide a chunk."""
         if self.name == "odometry":
             chosen = prepare(self.pipeline, self.inputs, limit=1).pipeline.with_settings(settings)
+            if chosen.references == "resident":
+                return settings | {"units": PES}
             leaves = divisors(query_slots(chosen.approximation) // 16, PES // 16)
             return settings | {"units": 16 * leaves[-1]}
         return settings if self.name == "splat" else settings | {"multipliers": PES}
@@ -233,6 +235,7 @@ def tables(apps: dict[str, Application], runner: Runner) -> Iterator[str]:
 
 def plots(apps: dict[str, Application], runner: Runner) -> Iterator[str]:
     def varied(name: str, setting: str, values: Iterable[Any], **fixed: Any) -> dict[str, Designs]:
+        fixed = fixed | ({"references": "streamed"} if name == "odometry" else {})
         return {
             label_of(value): runner.designs(
                 apps[name], f"{setting}_{value}", fixed | {setting: value}, ()

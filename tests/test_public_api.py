@@ -26,10 +26,12 @@ PUBLIC = {
         interpolate knn maximum minimum multiplier_and_shift parameter plan range_search read
         read_frames reciprocal rsqrt run sample sin sort source sqrt synth table training voxelize
         weight_image blend where write look_up reduce_by scan
+        hand_over resident thin
     """,
     "streamgrid.host": """
         Arrays Frames Lazy Lidar Settings bounding_box draw_cloud draw_marked found_slots joined
-        positive quick_backend slots_of split_of street_scan to_numpy whole window_of
+        positive quick_backend slots_of split_of
+        street_recording street_scan to_numpy whole window_of
     """,
     "streamgrid.declared": "global_op reduction source stencil",
     "streamgrid.extend": """

@@ -6,6 +6,7 @@ from streamgrid.cloud.arrays import to_numpy
 from streamgrid.cloud.files import joined
 from streamgrid.cloud.fixed_point import bounding_box
 from streamgrid.cloud.lazy import Lazy
+from streamgrid.cloud.lidar.generated import street_recording
 from streamgrid.cloud.lidar.sensor import Lidar
 from streamgrid.cloud.scenes import street_scan
 from streamgrid.cloud.splits import slots_of
@@ -31,6 +32,7 @@ __all__ = [
     "quick_backend",
     "slots_of",
     "split_of",
+    "street_recording",
     "street_scan",
     "to_numpy",
     "whole",

@@ -1,4 +1,4 @@
-"""The `odometry` pipeline: LOAM-style matching of each LiDAR scan with the one before."""
+"""The `odometry` pipeline: the pose of each LiDAR scan, by matching it with those before."""
 
 from streamgrid.pipelines.odometry.pipeline import Odometry
 

@@ -33,13 +33,18 @@ def scores(outputs: Arrays, exact: np.ndarray) -> dict[str, float]:
 def warnings(quality: Mapping[str, float]) -> list[str]:
     scans = sum(quality[flag.name.lower()] for flag in _FLAGS) + quality["tracked_scans"]
     found = [
-        f"{quality[flag.name.lower()]:.0f} of {scans:.0f} scans flagged: {cause}. Their poses "
-        f"are only predicted; they have status {flag.value} in outputs.npz."
+        f"{quality[flag.name.lower()]:.0f} of {scans:.0f} scans flagged: {cause}. What could "
+        f"not be measured is predicted; they have status {flag.value} in outputs.npz."
         for flag, cause in _FLAGS.items()
         if quality[flag.name.lower()]
     ]
     if scans < 2:
         found.append("one scan has no motion to find. Give two or more, or their folder.")
+    if quality.get("times_assumed"):
+        found.append(
+            "the scans have no attribute 'time', so deskew took each sweep to go clockwise from "
+            "straight behind, as KITTI's do. If yours do not, give times or --set deskew=false."
+        )
     if quality["agreement"] < 1:
         found.append(
             f"a step is up to {1000 * quality['worst_step_metres']:.1f} mm and "

@@ -36,7 +36,7 @@ class Status(IntEnum):
 
 @dataclass(frozen=True)
 class Estimate:
-    """A pose, which is only the prediction unless `status` is TRACKED."""
+    """A pose, which is in part or wholly the prediction unless `status` is TRACKED."""
 
     pose: np.ndarray
     status: Status

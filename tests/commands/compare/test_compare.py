@@ -118,9 +118,10 @@ def test_bad_requests(options, message, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
-def test_odometry_takes_a_tenth_of_the_memory_of_whole_frames(data):
+def test_streamed_odometry_takes_a_tenth_of_the_memory_of_whole_frames(data):
     scans = data / "lidar/kitti_00/velodyne"
-    designs = compare("odometry", scans, designs="unsplit", limit=2).report["designs"]
+    streamed = {"settings": {"references": "streamed"}, "limit": 2}
+    designs = sg.compare("odometry", scans, designs="unsplit", **streamed).report["designs"]
     assert designs["streamgrid"]["memory_bits"] < designs["unsplit"]["memory_bits"] / 10
     assert designs["streamgrid"]["quality"]["agreement"] == 1
 

@@ -26,6 +26,7 @@ from streamgrid.sim.rtl.backend import RtlBackend
 
 QUICK = partial(schedule, seconds=0)
 NOTHING = np.empty((0, 3))
+STREAMED = Odometry(references="streamed")
 
 
 def pose(x=0.0, yaw=0.0):
@@ -50,7 +51,7 @@ def bare(walls, seed):
 
 
 def track(frames, **settings):
-    pipeline, backend = Odometry().with_settings(settings).resolved(frames), Backend(planner=QUICK)
+    pipeline, backend = STREAMED.with_settings(settings).resolved(frames), Backend(planner=QUICK)
     pipeline.plan(backend, frames)
     return pipeline.host(backend, frames, *backend.tallies)
 
@@ -68,9 +69,7 @@ def test_follows_a_known_drive_from_a_standing_start(settings):
 
 def test_a_run_writes_poses_a_picture_and_its_flags(tmp_path):
     frames = [scan_from(0), scan_from(1), sg.PointCloud(NOTHING), scan_from(3)]
-    result = sg.run(
-        "odometry", frames, tmp_path / "out", backend="cycle", save=tmp_path / "map.ply"
-    )
+    result = sg.run(STREAMED, frames, tmp_path / "out", backend="cycle", save=tmp_path / "map.ply")
     poses, report = result.outputs["poses"], result.report
     assert np.allclose(np.loadtxt(tmp_path / "out/poses.txt").reshape(-1, 3, 4), poses[:, :3])
     assert (tmp_path / "out/path.png").stat().st_size > 10_000
@@ -176,14 +175,14 @@ def test_rings_come_from_the_file_or_from_angles(given_ring, order):
 )
 def test_bad_settings_are_refused(settings, message):
     with pytest.raises(sg.InputError, match=message):
-        sg.plan("odometry", [scan_from(0)], settings=settings)
+        sg.plan(STREAMED, [scan_from(0)], settings=settings)
 
 
 def test_both_graphs_run_in_rtl_as_in_the_kernels():
     frames = [street_scan(0, beams=12, columns=400, advance=x) for x in (0, 0.3)]
     settings = {"chunk": 32, "leaf": 4, "deadline": None, "k": 4, "iterations": 1, "spacing": 8}
     pipeline, backend = (
-        Odometry().with_settings(settings).resolved(frames),
+        STREAMED.with_settings(settings).resolved(frames),
         RtlBackend(planner=QUICK),
     )
     pipeline.plan(backend, frames)
@@ -197,6 +196,6 @@ def test_kitti_agrees_with_exact_search_and_small_gicp(data):
     clouds = [frame.points.astype(float) for frame in frames]
     peer = small_gicp.align(*clouds, pose(1.4), downsampling_resolution=0.25).T_target_source
     poses = track(frames)["poses"]
-    exact = Odometry().resolved(frames).exact(frames)["poses"]
+    exact = STREAMED.resolved(frames).exact(frames)["poses"]
     assert (np.ravel(step_differences(poses, exact)) < [0.005, 0.01]).all()
     assert (np.ravel(step_differences(poses, np.array([np.eye(4), peer]))) < [0.03, 0.15]).all()

@@ -94,7 +94,9 @@ class NoDeadline(Baseline):
 
     def design(self) -> Design:
         study = self.study
-        if not study.has("search") and not self._own_settings():
+        # A set that stays on chip has no split and no deadline, and its search is exact.
+        resident = {step.operator.keeps_state for step in study.steps() if step.is_global}
+        if resident == {True} or (not study.has("search") and not self._own_settings()):
             same = study.design(StreamGrid)
             return replace(same, notes=["nothing to take away: the same design as streamgrid"])
         runs, refusal = [], None

@@ -49,8 +49,10 @@ class Layout:
         self.stores = self._stores(self.phases)
         self.stored_bits = self._stored_bits(self.phases)
 
-    def _wait(self, link: Feed) -> int:
+    def _wait(self, step: Step, link: Feed) -> int:
         """The phases that a reader waits: one if it needs the whole frame, or its only token."""
+        if step.operator.keeps_state:
+            return 0
         given = self.steps[link.writer].operator.type
         reduced = any(self.most[i.writer] > 1 for i in self.steps[link.writer].links.values())
         return (
@@ -61,7 +63,7 @@ class Layout:
     def _early(self) -> dict[str, int]:
         phases: dict[str, int] = {}
         for name, step in self.steps.items():
-            ready = (phases[link.writer] + self._wait(link) for link in step.links.values())
+            ready = (phases[link.writer] + self._wait(step, link) for link in step.links.values())
             phases[name] = max(ready, default=0)
         return phases
 
@@ -71,7 +73,7 @@ class Layout:
         for name, step in reversed(list(self.steps.items())):
             phases.setdefault(name, self._early[name])
             for link in step.links.values():
-                due = phases[name] - self._wait(link)
+                due = phases[name] - self._wait(step, link)
                 phases[link.writer] = min(due, phases.get(link.writer, due))
         return phases
 
@@ -96,6 +98,8 @@ class Layout:
         links = [(s, port, link) for s in self.steps.values() for port, link in s.links.items()]
         for step, port, link in sorted(links, key=lambda each: not each[2].loaded):
             tokens, tree = self.most[link.writer], trees.get(link.writer)
+            if link.loaded and step.operator.keeps_state:
+                tokens = max(len(f.asked[step.name].references) for f in self.workload.frames)
             copies = phases[step.name] - phases[link.writer] + link.random
             if link.loaded and step.role != "sample":
                 is_tree, bits = step.role == "search", tokens * self.entry_bits(step)

@@ -16,12 +16,14 @@ from streamgrid.dataflow.operator import PARAMS
 from streamgrid.dataflow.operators.blend import Blend
 from streamgrid.dataflow.operators.gather import Gather
 from streamgrid.dataflow.operators.map import Map
+from streamgrid.dataflow.operators.resident import FOUND, Resident
 from streamgrid.dataflow.types import XYZ, Tokens
 from streamgrid.driver.beats import comes_once_a_frame, sent
 from streamgrid.driver.decoding import source_behind
 from streamgrid.driver.encoding import Encoded
 from streamgrid.kernels.blend import ellipse_rows
-from streamgrid.kernels.evaluate import kernel
+from streamgrid.kernels.evaluate import kernel, tokens_of
+from streamgrid.kernels.resident import Stored
 from streamgrid.sim.backend import Tally
 from streamgrid.sim.cycle.backend import CycleBackend
 
@@ -85,11 +87,12 @@ class Traffic:
 
 @dataclass(frozen=True, eq=False)
 class Workload:
-    """One graph of a pipeline: our design's counts, its steps, and its frames."""
+    """One graph of a pipeline: our design's counts, its steps, its frames and its `state`."""
 
     tally: Tally
     steps: Mapping[str, Step]
     frames: list[Traffic] = field(default_factory=list)
+    state: dict[str, object] = field(default_factory=dict)
 
     def most(self, step: str) -> int:
         """The most tokens that `step` wrote in one frame."""
@@ -107,6 +110,11 @@ class RecordingBackend(CycleBackend):
         self.workloads: dict[Graph, Workload] = {}
         self.slots = np.zeros(2)
 
+    def reset(self) -> None:
+        super().reset()
+        for workload in self.workloads.values():
+            workload.state.clear()
+
     def simulate(
         self, tally: Tally, frames: Sequence[Encoded]
     ) -> Iterator[tuple[Encoded, dict[str, Tokens]]]:
@@ -119,7 +127,7 @@ class RecordingBackend(CycleBackend):
 
     def _record(self, workload: Workload, frame: Encoded, traffic: Traffic) -> None:
         graph, filled = workload.tally.plan.graph, dict[str, float]()
-        streams = _all_streams(graph, frame)
+        streams = _all_streams(graph, frame, workload.state)
         for name, step in workload.steps.items():
             tokens = sent(step.stage, streams[name])
             valid = int(np.count_nonzero(tokens.valid))
@@ -135,7 +143,9 @@ class RecordingBackend(CycleBackend):
                 filled[name] = filled[next(iter(step.links.values())).writer]
             traffic.tokens[name] = math.ceil(round(filled[name] * len(tokens), 6))
             traffic.valid[name] = min(valid, traffic.tokens[name])
-            if step.role == "search":
+            if isinstance(step.operator, Resident):
+                self._record_resident(workload, step, streams, traffic)
+            elif step.role == "search":
                 self._record_search(workload, step, frame, streams, traffic)
             elif isinstance(step.operator, Gather):
                 indices = streams[step.links["indices"].stage]
@@ -143,6 +153,21 @@ class RecordingBackend(CycleBackend):
             elif isinstance(step.operator, Blend):
                 traffic.drawn[name] = _drawn(workload, step, frame, streams)
         workload.frames.append(traffic)
+
+    def _record_resident(
+        self, workload: Workload, step: Step, streams: Mapping[str, Tokens], traffic: Traffic
+    ) -> None:
+        """Every design keeps the points that ours does, and sees all of a frame's at once."""
+        op, stored, found = step.operator, workload.state[step.name], streams[step.name]
+        assert isinstance(op, Resident) and isinstance(stored, Stored)
+        asking = streams[step.links["queries"].stage]
+        asked = Asked(_points(asking, asking.valid), stored.points, op.k, op.reach**2 + 1)
+        traffic.asked[step.name] = asked
+        before = workload.frames[-1].asked[step.name].references if workload.frames else None
+        if before is not None and np.array_equal(before, asked.references):
+            traffic.repeated.add(step.name)
+            lists = np.where(found[FOUND], found["distance2"], UNBOUNDED).reshape(-1, op.k)
+            self.slots += asked.score(lists[asking.valid])
 
     def _record_search(
         self,
@@ -174,13 +199,13 @@ class RecordingBackend(CycleBackend):
         self.slots += scored.score(np.where(lists == empty, UNBOUNDED, lists))
 
 
-def _all_streams(graph: Graph, frame: Encoded) -> dict[str, Tokens]:
+def _all_streams(graph: Graph, frame: Encoded, state: dict[str, object]) -> dict[str, Tokens]:
     """As `evaluate`, but keeps every stage's tokens, with the fields that nothing reads."""
     streams = dict(frame.tokens)
     for name, stage in graph.stages.items():
         if name not in streams:
             inputs = {i: streams[w].only(stage.needs[i]) for i, w in stage.producers.items()}
-            streams[name] = kernel.of(stage.operator)(stage.operator, inputs, stage.live)
+            streams[name] = tokens_of(stage, inputs, state)
     return streams
 
 

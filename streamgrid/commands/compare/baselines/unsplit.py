@@ -96,7 +96,7 @@ class Unsplit(Baseline):
         return self.frame.tokens[name]
 
     def is_kept(self, step: Step) -> bool:
-        return self.keeps_trees and step.name in self.frame.repeated
+        return (self.keeps_trees or step.operator.keeps_state) and step.name in self.frame.repeated
 
     def access(
         self, store: Store, read: float = 0, written: float = 0, *, span: float = 0, at: At = None

@@ -1,0 +1,1 @@
+"""Odometry whose scans and local map stay on chip, so that the host only solves."""
