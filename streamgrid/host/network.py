@@ -15,6 +15,7 @@ from streamgrid.cloud.lazy import Lazy
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.dataflow.graph import Graph
 from streamgrid.dataflow.operators.packets import INTENSITY, MOST_LOAD
+from streamgrid.dataflow.operators.source import overridden
 from streamgrid.dataflow.schedule.cadence import DEFAULT_CLOCK
 from streamgrid.driver.decoding import FrameArrays
 from streamgrid.errors import InputError
@@ -158,7 +159,7 @@ class NetworkPipeline(Pipeline):
         if self.network is None or not self._is_local:
             return changed(given, points, settings, self.task)
         trained = self.network.searches.approximation
-        wanted = replace(given, lidar=settings.get("lidar", given.lidar))
+        wanted = overridden(given, {"lidar": settings.get("lidar", given.lidar)})
         gridded = settings.get("split", given.split) in GRIDS
         if wanted.sensor or (settings.get("chunks", given.chunks) is None and not gridded):
             return changed_for_open_frames(given, trained, settings)
@@ -298,8 +299,8 @@ class NetworkPipeline(Pipeline):
         def results() -> Iterator[FrameArrays]:
             given = frames if graph.packet_source else Lazy(frames, self._whole)
             for number, arrays in enumerate(backend.stream(graph, given)):
-                answered = arrays.pop("labels_valid", None)
-                if arrays.pop("logits_valid", None) is None:
+                arrays.pop("logits_valid", None)
+                if (answered := arrays.pop("labels_valid", None)) is None:
                     answered = self.approximation.usable(frames[number].points)
                 arrays["logits"] = arrays["logits"] * LOGIT_STEP
                 arrays["labels"][~answered], arrays["logits"][~answered] = -1, np.nan

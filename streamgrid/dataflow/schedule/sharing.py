@@ -58,7 +58,8 @@ def _banks(edges: Sequence[Edge], starts: Mapping[str, int]) -> int | None:
         [e.read.accesses.at(n) + starts[e.reader] for e, n in zip(edges, numbers, strict=True)]
     )
     for banks in (1, 2) if all(map(_alternates, edges)) else (1,):
-        if len(np.unique(cycles % period * banks + np.concatenate(numbers) % banks)) == reads:
+        # On millions of reads, a sort is many times faster than np.unique's hashing.
+        if np.diff(np.sort(cycles % period * banks + np.concatenate(numbers) % banks)).all():
             return banks
     return None
 

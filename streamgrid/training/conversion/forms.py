@@ -65,7 +65,7 @@ class Form:
 
     def channels_read(self, step: str, width: int) -> np.ndarray:
         """Which of the `width` channels of `step` it may depend on."""
-        read = self.blocks[step].any(0) if step in self.blocks else np.zeros(width, bool)
+        read = np.asarray(self.blocks.get(step, np.zeros((1, width))).any(0))
         for call in self.blocks:
             if isinstance(call, AffineCall) and step in call.given.steps:
                 read = read | call.given.channels_read(step, width)

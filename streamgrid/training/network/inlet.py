@@ -30,7 +30,7 @@ def network_points(searches: Searches, features: Sequence[str]) -> Stream:
     """The source's points, split. From packets, the attributes `features` are their channels."""
     chosen, further = searches.of_the_source, searches.description.channels - 3
     if chosen.image and chosen.packets:
-        return _from_packets(searches, features)
+        return _from_packets(searches, features, chosen.image.rows)
     attributes = {FEATURES: fixed(BITS, signed=True, count=further)} if further else {}
     if not searches.splits_on_chip:
         return source(SOURCE, chosen, attributes=attributes | searches.index_attributes())
@@ -38,7 +38,7 @@ def network_points(searches: Searches, features: Sequence[str]) -> Stream:
     return split_on_chip(source(SOURCE, whole_frame, attributes=attributes), chosen)
 
 
-def _from_packets(searches: Searches, features: Sequence[str]) -> Stream:
+def _from_packets(searches: Searches, features: Sequence[str], beams: int) -> Stream:
     """The chip does what a host otherwise would: it rounds the channels, and numbers the rows."""
     chosen = searches.of_the_source
     steps = [step for each in searches.description.all(Attributes) for step in each.steps]
@@ -53,7 +53,7 @@ def _from_packets(searches: Searches, features: Sequence[str]) -> Stream:
 
     def prepared(point: Record) -> Computed:
         coded = [_coded(point[name], step) for name, step in zip(features, steps, strict=True)]
-        rows = {ROW: point[COLUMN] * chosen.image.rows + point[RING]} if numbered else {}
+        rows = {ROW: point[COLUMN] * beams + point[RING]} if numbered else {}
         return {axis: point[axis] for axis in XYZ} | ({FEATURES: coded} if coded else {}) | rows
 
     return points.map(prepared, name=f"{SOURCE}.channels") if wanted else points

@@ -200,8 +200,9 @@ class Searches:
     def to_json(self) -> dict[str, Any]:
         """A `PointNet2` is given by its architecture, and any other network by its description."""
         own = {name: asdict(each) for name, each in self.own.items()}
-        shared = {"approximation": asdict(self.approximation), "own": own, "sort": self.sort}
-        shared |= {"open_frames": True} if self.open_frames else {}
+        opened = {"open_frames": True} if self.open_frames else {}
+        chosen = asdict(self.approximation)
+        shared = {"approximation": chosen, "own": own, "sort": self.sort, **opened}
         if self.architecture:
             sizes = asdict(self.architecture)
             # A checkpoint from before that option must still match its run.
