@@ -66,7 +66,20 @@ class Count:
             if gate is None:
                 self._live[number].add(place)
                 self._waiting.append((number, place))
+                if self._fabric.inverts_in_luts:
+                    self._bits[net] = self._sum_bit(self._netlist.cells[number], place, int(net))
         return self._bits[net]
+
+    def _sum_bit(self, cell: nir.Cell, place: int, carry: Bit) -> Bit:
+        """Beside a chain that only carries, a sum's LUT has room for the logic after it."""
+        if not (isinstance(cell, nir.Operator) and cell.operator in ("+", "-") and cell.inputs[1:]):
+            return carry
+        a, b = (self._bit(value[place]) for value in cell.inputs)
+        if not any(cell.inputs[1][: place + 1]):
+            return a
+        if cell.operator == "+" and not any(cell.inputs[0][: place + 1]):
+            return b
+        return self._gates.over("^", (a, b, carry))
 
     def _logic(self, cell: nir.Cell, place: int) -> Bit | None:
         """The gate that gives a bit of `cell`, or None if that is no matter of gates."""
@@ -233,7 +246,8 @@ class Count:
         a, b = given if len(given) == 2 else ([0] * width, given[0])
         operands = [tuple(_trimmed(each)) for each in (a, b)]
         # A comparison and a difference of the same numbers are one carry chain.
-        chain = (part, "-" if is_comparison else symbol, frozenset(operands))
+        whole = frozenset(tuple(_trimmed(value)) for value in cell.inputs)
+        chain = (part, "-" if is_comparison else symbol, whole)
         if chain in self._chains:
             return Counter()
         self._chains.add(chain)

@@ -55,7 +55,7 @@ class Fabric:
     read_first: bool = False
     # Whether a flip-flop shares its cell with a LUT, which it takes even if it has no logic.
     shares_cells: bool = False
-    # Whether its carry chain can only add, so that LUTs must invert what it subtracts.
+    # Whether its chain only carries, so that LUTs must add, and invert what is subtracted.
     inverts_in_luts: bool = False
     # Whether a LUT can be a shift register.
     shifts_in_luts: bool = False
@@ -66,7 +66,7 @@ class Fabric:
             # A comparison takes two LUTs for each six inputs, and adding a constant takes none.
             return 2 * math.ceil((bits + varying) / 6) if compares else max(varying, 1)
         if self.inverts_in_luts:
-            return 1 if compares else bits
+            return int(compares)
         return bits + bits % 2
 
     def product(self, a: int, b: int, result: int, *, signed: bool) -> Counter[str]:

@@ -44,6 +44,12 @@ class Gates:
         return reduce(lambda a, b: self.combine(kind, a, b), bits, int(kind == "&"))
 
     def choose(self, select: Bit, if_set: Bit, if_clear: Bit) -> Bit:
+        if self.kinds.get(select) == "~":
+            return self.choose(self.invert(select), if_clear, if_set)
+        if self.kinds.get(if_set) == "choose" and self.inputs[if_set][0] == select:
+            if_set = self.inputs[if_set][1]
+        if self.kinds.get(if_clear) == "choose" and self.inputs[if_clear][0] == select:
+            if_clear = self.inputs[if_clear][2]
         if select in (0, 1) or if_set == if_clear:
             return if_set if select else if_clear
         if (if_set, if_clear) == (1, 0):
