@@ -17,7 +17,7 @@ from torch.fx.experimental.symbolic_shapes import guard_scalar
 from torch.library import custom_op
 
 from streamgrid.cloud.approximation import Approximation
-from streamgrid.cloud.arrays import Array, library, to_numpy
+from streamgrid.cloud.arrays import Array, beside, library, to_numpy
 from streamgrid.errors import InputError
 from streamgrid.geometry.arguments import one_of
 from streamgrid.geometry.segments import widen
@@ -133,7 +133,10 @@ def three_nn(
     chosen = approximation_from(approximation)
     work, given, asking = _pair(chosen, points, batch, offsets, queries, query_batch, query_offsets)
     rows, squares, area = work.searched(given, asking, BLENDED, chosen)
-    distances = library(rows).sqrt(library(rows).where(rows < 0, np.inf, widen(squares) * area))
+    squares = library(rows).where(rows < 0, np.inf, widen(squares) * area)
+    # numpy and CUDA round a root correctly, but torch on a CPU may be a bit off.
+    on_device = isinstance(squares, Tensor) and not squares.is_cpu
+    distances = squares.sqrt() if on_device else beside(np.sqrt(to_numpy(squares)), rows)
     return asking.as_given(distances).to(queries.dtype), _lists(rows, pad, given, asking)
 
 

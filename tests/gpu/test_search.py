@@ -84,7 +84,8 @@ def test_the_balls_around_samples_equal_numba(same, name):
 
 @pytest.mark.parametrize("name", ["serial with no deadline", "azimuth within ranges"])
 def test_three_nn_equals_numba(same, name):
-    points, centers = ragged(seed=3), ragged((30, 2, 0, 9, 0), 4)
+    points = ragged(seed=3, dtype=torch.float64)
+    centers = ragged((30, 2, 0, 9, 0), 4, dtype=torch.float64)
     same(training.three_nn, points, centers, approximation=SETTINGS[name])
 
 
