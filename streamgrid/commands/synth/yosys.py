@@ -118,13 +118,10 @@ def map_to(device: Device, rtl: Rtl, folder: Path, *, for_routing: bool = False)
 
 
 def _within_pins(device: Device, rtl: Rtl) -> list[str]:
-    """Takes the widest `tdata` off the pins until the rest fit. Its logic is mapped, and stays."""
-    ports = sorted(rtl.shell.axi_ports, key=lambda port: len(port.tdata))
-    pins, script = sum(len(pin) for pin in rtl.shell.pins), []
-    while pins > device.pins and ports:
-        widest = ports.pop()
-        pins -= len(widest.tdata)
-        script.append(f"delete -port {rtl.name}/w:{widest.name}_tdata")
+    """Takes the widest ports off the pins until the rest fit. Their logic is mapped, and stays."""
+    ports, script = sorted(rtl.shell.pins, key=len), []
+    while sum(map(len, ports)) > device.pins:
+        script.append(f"delete -port {rtl.name}/w:{ports.pop().name}")
     return script
 
 

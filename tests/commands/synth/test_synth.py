@@ -67,6 +67,14 @@ def test_a_receivers_fifo_is_counted_in_its_source(tmp_path):
     assert bits[yosys.BOUNDARY] == 0
 
 
+def test_a_receivers_counters_are_taken_off_a_small_packages_pins():
+    rtl, device = emit(schedule(sg.Graph(points=sg.source(lidar=toy_ouster())))), "ecp5-25"
+    script = yosys._within_pins(devices.DEVICES[device], rtl)
+    left = [pin for pin in rtl.shell.pins if not any(f"w:{pin.name}" in line for line in script)]
+    assert sum(map(len, left)) <= devices.DEVICES[device].pins < sum(map(len, rtl.shell.pins))
+    assert {"clk", "rst", "s_axis_packets_tvalid"} <= {pin.name for pin in left}
+
+
 def test_liberty_maps_the_logic_and_leaves_memories_as_modules(tmp_path):
     (library := tmp_path / "my cells.lib").write_text(LIBRARY)
     report = run(tmp_path / "out", liberty=library)
