@@ -91,7 +91,6 @@ DESIGNS = {
     "table": (table, "ecp5-25", {}, None),
     "table-ice40": (table, "ice40-up5k", {}, None),
     "running": (running, "ice40-up5k", {}, None),
-    "ratio-slow": (ratio, "ecp5-25", {}, 4),
     "lowest": (lowest_by_key, "ecp5-25", {}, None),
     "highest": (highest, "ecp5-25", {}, None),
     "knn": ("knn", "ecp5-25", LEAVES, None),
