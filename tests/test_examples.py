@@ -9,10 +9,11 @@ import streamgrid as sg
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
+# The example system takes arguments, and has a test of its own.
+SCRIPTS = set(EXAMPLES.rglob("*.py")) - set(EXAMPLES.glob("colorlight/*.py"))
 
-@pytest.mark.parametrize(
-    "script", sorted(str(path.relative_to(EXAMPLES)) for path in EXAMPLES.rglob("*.py"))
-)
+
+@pytest.mark.parametrize("script", sorted(str(path.relative_to(EXAMPLES)) for path in SCRIPTS))
 def test_a_script_runs(script, tmp_path):
     environment = {**os.environ, "OMP_NUM_THREADS": "1"}
     finished = subprocess.run(

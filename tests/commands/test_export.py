@@ -2,7 +2,6 @@
 
 import re
 import shlex
-import shutil
 import subprocess
 
 import numpy as np
@@ -13,20 +12,20 @@ from streamgrid.commands.export import exported_files
 from streamgrid.dataflow.schedule.plan import schedule
 from streamgrid.rtl_templates.verilog import emit
 from tests.cloud.lidar.toys import toy_ouster
+from tests.rtl_templates.designs import (
+    QUICK_MAKE,
+    assert_passes_lint,
+    needs_icarus,
+    output_of,
+    write,
+)
 
 SMALL = {"chunk": 8, "leaf": 2, "deadline": 4, "k": 2, "resolution": 0.004}
-needs_icarus = pytest.mark.skipif(not shutil.which("iverilog"), reason="needs Icarus Verilog")
 
 
 @pytest.fixture(scope="module")
 def rtl():
     return emit(sg.plan("denoise", settings=SMALL).plans[0])
-
-
-def write(files, folder):
-    for name, text in files.items():
-        (folder / name).parent.mkdir(exist_ok=True)
-        (folder / name).write_text(text)
 
 
 def compiled(simulator, folder):
@@ -35,8 +34,7 @@ def compiled(simulator, folder):
     commands = re.search(rf"^({simulator} .*)\n(.*)", datasheet, re.M)
     build, run = shlex.split(commands[1]), shlex.split(commands[2])
     if simulator == "verilator":
-        cache = "ccache" if shutil.which("ccache") else ""
-        build += ["-MAKEFLAGS", f"OPT_FAST=-O0 OPT_GLOBAL=-O0 OBJCACHE={cache}"]
+        build += ["-MAKEFLAGS", QUICK_MAKE]
     subprocess.run(build, cwd=folder, check=True)
     return lambda: subprocess.run(run, cwd=folder, capture_output=True, text=True, check=False)
 
@@ -125,3 +123,10 @@ def test_datasheet_says_why_a_huge_chunk_has_no_bench():
     files = exported_files(emit(schedule(sg.Graph(x=points.x))))
     assert "There is none: its vectors would take" in files["DATASHEET.md"]
     assert not any(name.startswith("bench/") for name in files)
+
+
+def test_a_bundled_pipeline_passes_lint_only_with_its_waivers(rtl, tmp_path):
+    write(exported_files(rtl), tmp_path)
+    assert_passes_lint(tmp_path)
+    with pytest.raises(AssertionError, match="Bits of signal are not used"):
+        output_of(["verilator", "--lint-only", "-Wall", "-f", "files.f"], tmp_path)
