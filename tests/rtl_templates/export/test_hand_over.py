@@ -14,6 +14,7 @@ from streamgrid.commands.export import exported_files
 from streamgrid.dataflow.schedule.plan import schedule
 from streamgrid.driver.interface import Interface
 from streamgrid.rtl_templates.verilog import emit
+from streamgrid.rtl_templates.writer import design
 from tests.rtl_templates.designs import (
     QUICK_MAKE,
     assert_passes_lint,
@@ -100,3 +101,13 @@ def test_stages_and_constants_cite_their_lines_and_names_stay_text(tmp_path):
     assert re.search(row, (folder / "DATASHEET.md").read_text())
     assert "PASS" in bench_in_icarus(folder)
     assert_passes_lint(folder)
+
+
+@needs_icarus
+def test_a_design_that_amaranth_must_write_has_the_same_ports_and_probes(tmp_path, monkeypatch):
+    monkeypatch.setattr(design, "_is_plain", lambda cell: False)
+    points = sg.source(chunk=4, bits=8, split="serial", resolution=1.0)
+    rtl = emit(schedule(sg.Graph(least=points.x.reduce("min"))))
+    assert re.search(r"wire \[\d+:0\] probes;", rtl.probed_sources["streamgrid_top.v"])
+    write(exported_files(rtl), tmp_path)
+    assert "PASS" in bench_in_icarus(tmp_path)
