@@ -38,6 +38,8 @@ class Design:
             "denoise", capture, folder, settings=settings, target=target, top=TOP, bus_bits=32
         )
         self.period = result.report["period"]
+        # The cycles after which a sensor has stopped: two periods, and some packets' time at least.
+        self.silence = max(2 * self.period, round(0.005 * CLOCK))
         self.tables = sg.weight_image(result.plans[0].graph)
         self.ports = json.loads((folder / "rtl/ports.json").read_text())
         self.sources = [folder / "rtl" / n for n in (folder / "rtl/files.f").read_text().split()]
@@ -153,7 +155,7 @@ class System(LiteXModule):
         self.tables, self.parameters = Preset(design.tables), Preset(design.parameters())
         packets, points = self.payloads.source, self.datagrams.sink
 
-        silence = 2 * design.period
+        silence = design.silence
         quiet, self.turns = Signal(max=silence + 1), Signal(8)
         self.sync += [
             If(packets.valid, quiet.eq(0)).Elif(quiet != silence, quiet.eq(quiet + 1)),

@@ -96,7 +96,7 @@ def play(frames: list[tuple[int, bytes]], design: Design, folder: Path) -> list[
     lines = (f"{time} {len(frame)} {frame.hex(' ')}\n" for time, frame in frames)
     (folder / "sent.txt").write_text("".join(lines))
     # The sensor's silence, the rest of its last turn, and the latency.
-    afterwards = round(4.2 * design.period / CLOCK * 1e9)
+    afterwards = round((design.silence + 2.2 * design.period) / CLOCK * 1e9)
     command = [folder / "obj_dir/bench", f"+afterwards={afterwards}"]
     subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
     wire = [bytes.fromhex(line) for line in (folder / "received.txt").read_text().split()]
