@@ -14,6 +14,7 @@ from streamgrid.cloud.files import check_writable, with_headers_of, write
 from streamgrid.commands.job import Inputs, Job, prepare
 from streamgrid.commands.options import JobOptions
 from streamgrid.commands.result import Folder, Result, files_read, store, workspace
+from streamgrid.dataflow.holding import holders
 from streamgrid.dataflow.operators.compact import OverflowOutput
 from streamgrid.errors import CheckError, InputError
 from streamgrid.host.loading import PipelineLike
@@ -174,6 +175,13 @@ def planned(job: Job, backend: Backend, technology: Technology) -> Result:
         report["warnings"] = report.get("warnings", []) + [
             f"the estimate leaves out the Verilog module {module}. Use synth to count it."
             for module in job.estimate.uncounted
+        ]
+    if job.options.target.has_rate:
+        report["warnings"] = report.get("warnings", []) + [
+            f"the target counts only the schedule, and stage {stage!r} holds the design for as "
+            "long as its data takes. See the cycles of a run, and their worst case."
+            for each in plans
+            for stage in holders(each.graph)
         ]
     return Result(report | job.target_figures(plans) | {"seconds": backend.seconds}, plans)
 

@@ -56,6 +56,11 @@ def test_the_report_has_the_worst_case_and_the_stage_that_held():
     assert {s["name"]: s.get("stall_cycles") for s in fast["stages"]}["euclid"] == 16
 
 
+def test_a_target_warns_that_it_leaves_the_holds_out():
+    graph, target = sg.Graph(divisor=divisors(points())), sg.Target(cycles_per_point=2)
+    assert "'euclid' holds" in sg.plan(graph, FRAMES, target=target).report["warnings"][0]
+
+
 def test_without_a_model_the_block_itself_gives_its_cycles():
     counts = []
     for given in (None, model):

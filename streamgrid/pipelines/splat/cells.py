@@ -12,7 +12,7 @@ MOST_ON_AXIS = 4096
 _STRAYS = 0.002
 _LEAST_MEAN_COUNT = 12
 # The share of the Gaussians that count as small, and so use the finest cells.
-_SMALL = 0.98
+_SMALL = 0.75
 _TYPICAL_TILT = np.radians(15)
 
 

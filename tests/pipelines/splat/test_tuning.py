@@ -35,6 +35,30 @@ def test_tuning_helps_on_views_that_it_did_not_see():
     assert np.array_equal(tuned.points, SCENE.points)
 
 
+CHIP = Splat(width=24, height=24, tile=(32, 32), eye=(0, -2, -7), target=(0, 0, 0))
+CHIP = CHIP.with_settings({"chunk": 64})
+
+
+def test_tuning_makes_up_for_what_the_chips_formats_lose():
+    sh = SCENE["sh"].copy()
+    sh[:, 2] = 0.15
+    scene = sg.PointCloud(SCENE.points, attributes=SCENE.attributes | {"sh": sh})
+    # In floats the scene is its own goal, so only the chip's image has an error to learn from.
+    matt = replace(CHIP, degree=0)
+    tuned = fine_tune(scene, matt.views(scene), pipeline=matt, steps=15)
+    before, after = (sg.run(matt, each, backend="cycle").outputs for each in (scene, tuned))
+    goal = before["image_exact"]
+    assert psnr(after["image"], goal) > psnr(before["image"], goal) + 2
+
+
+def test_tuning_changes_only_what_the_deadline_lets_the_chip_draw():
+    rushed = replace(CHIP, deadline=4000)
+    drawn = sg.run(rushed, SCENE, backend="cycle").outputs["order"]
+    tuned = fine_tune(SCENE, rushed.views(SCENE), pipeline=rushed, steps=1)
+    changed = np.flatnonzero((tuned["sh"] != SCENE["sh"]).any(axis=(1, 2)))
+    assert set(changed) <= set(drawn) and len(drawn) / 2 < len(changed) < len(drawn) + 1 < 500
+
+
 def test_given_images_are_the_goal(tmp_path):
     camera = replace(orbit(SCENE.points, width=24)[0], name="front")
     darker = 0.7 * render(SCENE, camera)
