@@ -37,7 +37,7 @@ def to_numpy(values: Array) -> np.ndarray:
     return values.detach().cpu().numpy() if is_tensor(values) else np.asarray(values)
 
 
-def beside(values: np.ndarray, other: Array) -> Array:
+def beside(values: Array, other: Array) -> Array:
     """`values`, with their own dtype, in the library and on the device of `other`."""
     return library(other).as_tensor(values, device=other.device) if is_tensor(other) else values
 

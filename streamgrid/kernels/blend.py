@@ -185,7 +185,8 @@ def blend_tile(op: Blend, inputs: Mapping[str, Tokens], live: Set[str]) -> Token
         begin, drawn = begin + busy + int(held[number]), drawn + int(valid.sum())
         if left == 0:
             break
-    activity = op.events(*counts[:_BLENDED].tolist(), tiles=1)
+    queued, columns, fragments = counts[:_BLENDED].tolist()
+    activity = op.events(queued, columns, fragments, tiles=1)
     activity["blended_fragments"] = int(counts[_BLENDED])
     activity["late_ellipses"] = int(ellipses.valid.sum()) - drawn
     return _in_last_period(op, pixels, drawn, Counted(activity, held=held, most_held=overtime))

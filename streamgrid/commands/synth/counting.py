@@ -252,7 +252,7 @@ class Count:
             return Counter()
         self._chains.add(chain)
         if symbol == "*":
-            return fabric.product(*map(_factor, (a, b)), width, signed=bool(a[-1] or b[-1]))
+            return fabric.product(_factor(a), _factor(b), width, signed=bool(a[-1] or b[-1]))
         if symbol not in ("+", "-") and not is_comparison:
             return Counter(luts=2 * len(operands[0]) * len(operands[1]))
         skipped = 0 if is_comparison else max(_low_zeros(b), _low_zeros(a) * (symbol == "+"))

@@ -62,7 +62,7 @@ def estimate(device: Device, designs: Sequence[Rtl]) -> Estimate:
     for number, rtl in enumerate(designs):
         library, plan = rtl.top.library, rtl.top.plan
         memories = {
-            module: MemoryShape(*map(int, size.groups()), is_written="write_address" in text)
+            module: MemoryShape(int(size[1]), int(size[2]), is_written="write_address" in text)
             for module, text in (library.srams | library.tables).items()
             if (size := _SHAPE.search(text))
         }

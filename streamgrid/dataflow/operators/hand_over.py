@@ -59,11 +59,19 @@ class ReplaySource(Source):
     def __init__(self, stream: Stream, capacity: int, chunk: int, name: str) -> None:
         super().__init__(name)
         self.capacity, given = capacity, stream.type.only(stream.names)
-        own = {"chunk": chunk, "chunks": None, "min_range": None, "max_range": None}
+        unlimited = replace(
+            given.approximation,
+            min_range=None,
+            max_range=None,
+            lidar=None,
+            split="serial",
+            chunk=chunk,
+            chunks=None,
+        )
         self.type = replace(
             given,
             order=Order(self),
-            approximation=replace(given.approximation, split="serial", lidar=None, **own),
+            approximation=unlimited,
             chunk=chunk,
             chunks=1,
             lanes=1,

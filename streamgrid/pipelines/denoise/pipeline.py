@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -173,7 +173,7 @@ class Denoise(sg.Pipeline):
             near=near if self.near == "auto" else self.near,
         )
 
-    def space(self, frames: Frames) -> Mapping[str, Sequence[object]]:  # type: ignore[override]
+    def space(self, frames: Frames) -> Mapping[str, Sequence[Any]]:
         """With labels the rule itself is tuned, and otherwise the search that it rests on."""
         if not scoring.labels_only_strays(frames[0]):
             return super().space(frames)

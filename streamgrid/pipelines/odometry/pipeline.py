@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
@@ -186,7 +186,7 @@ class Odometry(Pipeline):
         untimed = {"times_assumed": float("time" not in frames[0])} if self.deskew else {}
         return {"tracked": float(np.mean(outputs["status"] == Status.TRACKED)), **scores, **untimed}
 
-    def space(self, frames: Frames) -> Mapping[str, Sequence[float | str | None]]:
+    def space(self, frames: Frames) -> Mapping[str, Sequence[Any]]:
         if self.references == "streamed":
             return super().space(frames)
         return {"capacity": [2048, 4096, 8192, 16384, 32768]}

@@ -33,7 +33,7 @@ def write_tum(poses: np.ndarray, times: np.ndarray, path: Path) -> None:
 
 def timestamps(scans: Frames) -> np.ndarray:
     """The middle of each sweep, if the points' `time` runs on from scan to scan. Else 10 Hz."""
-    spans = []
+    spans: list[tuple[float, float]] = []
     for scan in scans:
         times = np.asarray(scan["time"], np.float64) if "time" in scan else np.empty(0)
         times = times[np.isfinite(times)]

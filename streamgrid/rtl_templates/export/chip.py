@@ -61,7 +61,8 @@ def chip_files(designs: Sequence[Rtl]) -> dict[str, str]:
 
 def _wired_ports(designs: Sequence[Rtl]) -> dict[tuple[int, str], str]:
     """The name of the wires at each end of a hand-over, by its graph's number and its port."""
-    graphs, wired = [design.top.plan.graph for design in designs], {}
+    graphs = [design.top.plan.graph for design in designs]
+    wired: dict[tuple[int, str], str] = {}
     takers = {
         source.type.order.of: (number, port_of(graph.stages[source.name]).name)
         for number, graph in enumerate(graphs)

@@ -103,7 +103,7 @@ def driver_files(rtl: Rtl) -> dict[str, str]:
 
 
 def _c_names(names: Iterable[str]) -> dict[str, str]:
-    chosen, taken = {}, set(_RESERVED.split())
+    chosen, taken = dict[str, str](), set(_RESERVED.split())
     for name in names:
         # Macros are in upper case, and names that start with _ are the compiler's.
         own = re.sub(r"^(?![a-z])", "n", identifier(name).lower())

@@ -211,7 +211,8 @@ class BlendingLane(wiring.Component):
         its word to be read too, so there are two copies of the marks.
         """
         m, words, low = stages.m, 2**self._pixel_bits // SEGMENT, self._column_bits
-        (write, read), (rewrite, reread) = (sram(m, words, SEGMENT, transparent=n) for n in (0, 1))
+        write, read = sram(m, words, SEGMENT)
+        rewrite, reread = sram(m, words, SEGMENT, transparent=True)
         word = Cat(finished[:low], finished[low + _ROW_BITS :])
         marked = delayed(m, finished[low : low + _ROW_BITS])
         m.d.comb += [reread.en.eq(1), reread.addr.eq(word)]

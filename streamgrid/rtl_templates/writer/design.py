@@ -167,7 +167,7 @@ class Design:
         cells = self._netlist.cells
         unnamed = [(self._labels.get(n) or kind_of(cells[n]), nets) for n, nets in by_cell.items()]
         named = sorted(self._netlist.shared_fields(), key=lambda each: each[0] in GENERIC)
-        links = []
+        links: list[tuple[str, Sequence[int]]] = []
         for wish, nets in (*named, *unnamed):
             by_owner: dict[str, list[int]] = defaultdict(list)
             for net in nets:

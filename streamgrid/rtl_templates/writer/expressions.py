@@ -70,7 +70,7 @@ def expression(cell: nir.Cell, bits: Sequence[int], spell: Spell) -> str:
     if symbol in _REDUCTIONS:
         return _REDUCTIONS[symbol] + spell([net for net in inputs[0] if net != (symbol == "r&")])
     if symbol in ("==", "!=") or symbol in COMPARISONS:
-        return _comparison(symbol, *inputs, spell=spell)
+        return _comparison(symbol, inputs[0], inputs[1], spell)
     a, b = map(spell, inputs)
     if symbol in ("u//", "u%"):
         zero = literal(0, len(bits))

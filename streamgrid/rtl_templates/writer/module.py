@@ -268,7 +268,7 @@ class ModuleText:
 
     def _power_up(self, wires: Sequence[Wire]) -> list[str]:
         """The registers' first values. Only one that has no reset and is not 0 needs its own."""
-        zeros, simulated, needed = [], [], []
+        zeros, simulated, needed = list[str](), list[str](), list[str]()
         for wire in wires:
             number = self._cell[wire]
             if isinstance(cell := self._netlist.cells[number], Register):
@@ -304,5 +304,7 @@ def _wrapped(line: str) -> str:
     if len(line) + 2 <= _COLUMNS or "\\" in line:
         return f"  {line}\n"
     indent = " " * (len(line) - len(line.lstrip()) + 6)
-    options = {"break_long_words": False, "break_on_hyphens": False}
-    return textwrap.fill(f"  {line}", _COLUMNS, subsequent_indent=indent, **options) + "\n"
+    wrapper = textwrap.TextWrapper(
+        _COLUMNS, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+    )
+    return wrapper.fill(f"  {line}") + "\n"

@@ -106,7 +106,8 @@ class Session:
 
 def _run(simulate: Callable[[], None], running: Future[None]) -> None:
     try:
-        running.set_result(simulate())
+        simulate()
+        running.set_result(None)
     except BaseException as error:
         running.set_exception(error)
 

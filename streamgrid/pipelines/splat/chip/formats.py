@@ -63,12 +63,18 @@ def harmonics(x: Number, y: Number, z: Number, trim: Callable[[Number], Number])
 
     `trim` drops the low bits of a product.
     """
-    xx, yy, zz, xy = (trim(product) for product in (x * x, y * y, z * z, x * y))
+    xx, yy, zz, xy = trim(x * x), trim(y * y), trim(z * z), trim(x * y)
     twice_zz, twice_xy, waist = zz + zz, xy + xy, xx - yy
     lobes = (twice_zz + twice_zz) + (zz - 1)
     return [
-        *(y, z, x),
-        *(twice_xy, trim(y * (z + z)), (twice_zz + (zz - 1)) * 0.5, trim(x * (z + z)), waist),
+        y,
+        z,
+        x,
+        twice_xy,
+        trim(y * (z + z)),
+        (twice_zz + (zz - 1)) * 0.5,
+        trim(x * (z + z)),
+        waist,
         trim(y * (waist + (xx + xx))),
         trim(twice_xy * (z + z)),
         trim(y * lobes),

@@ -21,8 +21,8 @@ from streamgrid.pipelines.splat.projection import (
 )
 
 # A direction in which no harmonic is 0.
-_OBLIQUE = np.array([2, 3, 6]) / 7
-_HARMONICS = 255 * np.divide(sh_basis(*_OBLIQUE)[1:], formats.harmonics(*_OBLIQUE, float))
+_OBLIQUE = 2 / 7, 3 / 7, 6 / 7
+_HARMONICS = 255 * np.divide(sh_basis(*np.array(_OBLIQUE))[1:], formats.harmonics(*_OBLIQUE, float))
 
 
 def step_reaching(

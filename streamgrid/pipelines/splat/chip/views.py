@@ -115,7 +115,7 @@ class View:
                 )
             rows = rows[: self._deadline // (2 * period) * chunk]
             overtime = self._deadline - max(-(-len(rows) // chunk), 1) * period
-        first, focus = np.add(corner, 0.5), 2 ** int(self._shared["focus"])
+        first, focus = np.add(corner, 0.5), 2 ** np.asarray(self._shared["focus"]).item()
         right, down, forward = self._camera.rotation.T
         sideways = self._focal[:, None] * [right, down] + np.outer(self._axis - first, forward)
         axes = np.vstack([sideways / focus, forward]) * _SHRINK
