@@ -24,7 +24,6 @@ def add_compare_command(commands: Commands) -> None:
     add("--designs", metavar="A,B", help="only these (default: all that apply)")
     add("--baseline", metavar="module:Name", action="append", default=[], help="add your own")
     add("--backend", choices=["cycle", "rtl"], default="cycle", help="rtl also checks ours in RTL")
-    add("--bandwidth", metavar="BYTES", type=float, help="of DRAM, a cycle (default: 25.6 GB/s)")
     parser.set_defaults(handler=_compare)
 
 
@@ -34,7 +33,6 @@ def _compare(args: argparse.Namespace) -> int:
             streamgrid.compare,
             args,
             "backend",
-            "bandwidth",
             designs=args.designs and [name.strip() for name in args.designs.split(",")],
             baselines=args.baseline,
             progress=progress,

@@ -27,7 +27,7 @@ def add_design_commands(commands: Commands) -> None:
         help="chance that an input pauses in a cycle",
     )
     add("--stall", metavar="P", type=float, default=0.0, help="the same for an output")
-    add("--bandwidth", metavar="BYTES", type=float, help="DRAM bytes a cycle (cycle backend)")
+    add("--dram-trace", metavar="FILE", help="write every DRAM access, as Ramulator reads it")
     add("--save", metavar="FILE", help="write the resulting cloud as PLY, PCD, LAS or NPY")
     parser.set_defaults(handler=_run)
 
@@ -41,7 +41,7 @@ def _build(args: argparse.Namespace) -> int:
 
 
 def _run(args: argparse.Namespace) -> int:
-    flags = ("backend", "waves", "idle", "stall", "bandwidth", "save")
+    flags = ("backend", "waves", "idle", "stall", "save", "dram_trace")
     with progress_bar() as progress:
         report = report_of(streamgrid.run, args, *flags, progress=progress)
     return show_report(report, args.output)

@@ -6,6 +6,7 @@ import argparse
 from collections.abc import Callable, Sequence
 from dataclasses import fields
 from decimal import Decimal
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from streamgrid.checks import whole
@@ -42,7 +43,17 @@ def add_pipeline_command(
     add("--seed", metavar="N", type=int, default=0, help="of the generated scene and of pauses")
     add("--depth", metavar="BUFFER=N", action="append", default=[], help="force a buffer's depth")
     add("--top", metavar="NAME", help="the top module's name (default: streamgrid_top)")
-    add("--tech", metavar="FILE", help="a technology table for energy and area, in TOML")
+    add(
+        "--tech",
+        metavar="FILE|NAME=VALUE",
+        action="append",
+        default=[],
+        help="replace figures of the technology table, for energy and area",
+    )
+    add("--dram", metavar="NAME", help="lpddr4, ddr4 or a .toml; the cycle backend waits for it")
+    add(
+        "--bandwidth", metavar="BYTES", type=float, help="DRAM's, a cycle; ports get buffers for it"
+    )
     add("--normalize", metavar="VARIANT", help="normalise each frame as a pointmap, and map back")
     add("--device", metavar="NAME", help=f"{', '.join(DEVICES)}: {device}")
     add(
@@ -123,7 +134,8 @@ def job_options(args: argparse.Namespace) -> JobOptions:
         "reading": reader_options(args),
         "depths": _depths(args.depth) or None,
         "top": args.top,
-        "tech": args.tech,
+        "tech": [*map(_layer, args.tech), *([{"dram": args.dram}] if args.dram else [])] or None,
+        "bandwidth": args.bandwidth,
         "normalize": args.normalize,
         "device": args.device,
         "as_written": args.as_written,
@@ -132,6 +144,11 @@ def job_options(args: argparse.Namespace) -> JobOptions:
         "bus_clock": args.bus_clock and _hertz(args.bus_clock, "--bus-clock"),
         "target": _target(args),
     }
+
+
+def _layer(text: str) -> str | dict[str, Setting]:
+    is_figure = "=" in text and not Path(text).exists()
+    return assignments("--tech", [text]) if is_figure else text
 
 
 def _depths(texts: Sequence[str]) -> dict[str, int]:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from contextlib import closing, nullcontext
-from dataclasses import replace
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, nullcontext
 from os import PathLike
 from pathlib import Path
-from typing import Unpack
+from typing import TextIO, Unpack
 
 import numpy as np
 
@@ -25,8 +25,9 @@ from streamgrid.rtl_templates.verilog import Rtl, emit
 from streamgrid.sim.arrival import lateness
 from streamgrid.sim.backend import Backend, Progress
 from streamgrid.sim.coarse_steps import coarse_step_warning
-from streamgrid.sim.cost.technology import Technology, load_technology
+from streamgrid.sim.cost.technology import Technology
 from streamgrid.sim.cycle.backend import CycleBackend
+from streamgrid.sim.dram.addresses import Placement
 from streamgrid.sim.stalls import Stalls
 
 TRACE = "trace.json"
@@ -49,7 +50,8 @@ def plan(
     limit, seed: take the first `limit` frames; the seed of the generated scene and of pauses.
     reading: options of `read`.
     target: a `Target`.
-    tech: the path of a technology table.
+    tech: the path of a technology table, some of its figures by name, or a list of those.
+    bandwidth: DRAM's bytes a cycle. Ports get buffers for it, and the cycle backend keeps to it.
     depths: forced depths by buffer, for experiments.
     top: the top module's name.
     normalize: a variant of `normalize_pointmap`, applied to each frame and undone on the outputs.
@@ -60,7 +62,7 @@ def plan(
     """
     job = prepare(pipeline, inputs, **options)
     with workspace(output) as staged:
-        return store(job, planned(job, job.backend(), technology_of(job)), staged)
+        return store(job, planned(job, job.backend(), job.technology), staged)
 
 
 def build(
@@ -78,7 +80,7 @@ def build(
         designs = emitted(job, backend)
         for rtl in designs:
             check_verilog(rtl.sources, rtl.name)
-        return store(job, planned(job, backend, technology_of(job)), staged, designs)
+        return store(job, planned(job, backend, job.technology), staged, designs)
 
 
 def run(
@@ -90,8 +92,8 @@ def run(
     waves: bool = False,
     idle: float = 0.0,
     stall: float = 0.0,
-    bandwidth: float | None = None,
     save: str | PathLike[str] | None = None,
+    dram_trace: str | PathLike[str] | None = None,
     progress: Progress | None = None,
     **options: Unpack[JobOptions],
 ) -> Result:
@@ -99,8 +101,8 @@ def run(
 
     The `backend` rtl simulates the Verilog, and writes it as `build` does, with `waves` if asked.
     The `backend` cycle models the timing, and writes `trace.json` but no Verilog. `idle` and
-    `stall` are the chances that an input or an output pauses in a cycle, and `bandwidth` limits
-    DRAM, in bytes a cycle. `save` is a file for the resulting cloud. `progress` is called with a
+    `stall` are the chances that an input or an output pauses in a cycle. `save` is a file for
+    the resulting cloud, and `dram_trace` one for every DRAM access. `progress` is called with a
     task, the work done and its total.
     """
     if backend not in ("rtl", "cycle"):
@@ -109,19 +111,24 @@ def run(
         raise InputError("--waves needs --backend rtl; the cycle backend writes trace.json.")
     if waves and output is None:
         raise InputError(f"waves=True writes {WAVES} into a folder. Give one as output.")
-    if backend == "rtl" and bandwidth is not None:
+    if backend == "rtl" and options.get("bandwidth") is not None:
         raise InputError("--bandwidth needs --backend cycle; in RTL, use --idle and --stall.")
     if save is not None:
         check_writable(save)
     job = prepare(pipeline, inputs, **options)
-    technology, saved = technology_of(job), None if save is None else Path(save).expanduser()
+    technology, saved = job.technology, None if save is None else Path(save).expanduser()
+    traced = None if dram_trace is None else Path(dram_trace).expanduser()
+    if traced and saved and traced.resolve() == saved.resolve():
+        raise InputError(f"--save and --dram-trace both name {saved}. Give two files.")
     with (
         workspace(output) as staged,
         saving(saved, files_read(job)) if saved else nullcontext() as cloud_file,
+        _tracing(traced, job) as trace,
     ):
         shared = {"stalls": Stalls(idle, stall, job.provenance["seed"]), "progress": progress}
+        shared["memory"] = Placement(technology.dram, trace)
         if backend == "cycle":
-            simulator = job.backend(CycleBackend, bandwidth=bandwidth, **shared)
+            simulator = job.backend(CycleBackend, **shared)
         else:
             from streamgrid.sim.rtl.backend import RtlBackend
 
@@ -140,22 +147,29 @@ def run(
                 given = as_given(job.frames)
                 write(cloud_file, with_headers_of(given, job.pipeline.cloud(given, result.outputs)))
             check_saved(cloud_file, saved)
+        if traced and trace:
+            trace.flush()
+            check_saved(Path(trace.name), traced, "--dram-trace")
         designs = simulator.designs()
         # The simulation drives the core's own ports. The bench in `rtl/` covers the adapters.
         if designs and not job.options.interface().is_plain:
             designs = emitted(job, simulator)
-        return store(job, result, staged, designs, saved)
+        return store(job, result, staged, designs, [path for path in (saved, traced) if path])
+
+
+@contextmanager
+def _tracing(path: Path | None, job: Job) -> Iterator[TextIO | None]:
+    if path is None:
+        yield None
+        return
+    with saving(path, files_read(job), "--dram-trace") as new, new.open("w") as trace:
+        yield trace
 
 
 def emitted(job: Job, backend: Backend) -> list[Rtl]:
     with backend.timed("emit"), job.blaming():
         plans = (tally.plan for tally in backend.tallies.values())
         return [emit(plan, job.options.top, job.options.interface()) for plan in plans]
-
-
-def technology_of(job: Job) -> Technology:
-    technology, target = load_technology(job.tech), job.options.target
-    return replace(technology, clock_mhz=target.clock / 1e6) if target.clock else technology
 
 
 def planned(job: Job, backend: Backend, technology: Technology) -> Result:

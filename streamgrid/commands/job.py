@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from streamgrid import __version__
-from streamgrid.checks import whole
+from streamgrid.checks import positive, whole
 from streamgrid.cloud.approximation import AUTO
 from streamgrid.cloud.arrays import to_numpy
 from streamgrid.cloud.files import read_frames
@@ -27,9 +27,9 @@ from streamgrid.commands.synth.devices import device_named
 from streamgrid.commands.synth.estimate import Estimate, estimate
 from streamgrid.commands.targeting import FrameLoad, frame_load, longest_periods, planned_rates
 from streamgrid.dataflow.graph import Graph
+from streamgrid.dataflow.multiplier import COMMON_MULTIPLIER, Multiplier
 from streamgrid.dataflow.schedule.plan import Plan, schedule
 from streamgrid.dataflow.schedule.target import Target
-from streamgrid.dataflow.tracing.products import COMMON_MULTIPLIER, Multiplier
 from streamgrid.driver.encoding import Frame, FrameAsCloud, Placed
 from streamgrid.driver.interface import Interface
 from streamgrid.errors import InputError
@@ -52,6 +52,10 @@ from streamgrid.report.types import Provenance, Report, StoredDesign
 from streamgrid.rtl_templates.names import TOP, check_top
 from streamgrid.rtl_templates.verilog import emit
 from streamgrid.sim.backend import Backend, Tally
+from streamgrid.sim.cost.technology import Layer, Layers, Technology, layers_of, load_technology
+from streamgrid.sim.cycle.backend import CycleBackend
+from streamgrid.sim.dram.addresses import Placement
+from streamgrid.sim.dram.port_buffers import with_port_buffers
 
 Inputs = str | PathLike[str] | Frame | Sequence[str | PathLike[str] | Frame] | None
 # Up to this many frames are read once and held; more are read again for each pass.
@@ -76,8 +80,11 @@ class DesignOptions:
     control: str | None = None
     bus_bits: int | None = None
     bus_clock: float | None = None
+    bandwidth: float | None = None
 
     def __post_init__(self) -> None:
+        if self.bandwidth is not None:
+            object.__setattr__(self, "bandwidth", positive("--bandwidth", self.bandwidth))
         check_top(self.top)
         self.interface()
         # A folder has it as a list.
@@ -98,6 +105,8 @@ class DesignOptions:
             as_written=self.as_written,
             multiplier=self.multiplier,
         )
+        if self.bandwidth:
+            plan = with_port_buffers(plan, self.bandwidth)
         given = {
             name: self.depths.get(prefix + name, self.depths.get(name)) for name in plan.depths
         }
@@ -111,8 +120,17 @@ class Job:
     frames: Frames
     options: DesignOptions
     provenance: Provenance
-    tech: Path | None = None
+    tech: Sequence[Layer] = ()
     input_files: Sequence[Path] = ()
+    waits_for_dram: bool = False
+
+    @cached_property
+    def technology(self) -> Technology:
+        technology, clock = load_technology(self.tech), self.options.target.clock
+        clock_mhz = clock / 1e6 if clock else technology.clock_mhz
+        return replace(
+            technology, clock_mhz=clock_mhz, waits=technology.waits or self.waits_for_dram
+        )
 
     @cached_property
     def graphs(self) -> dict[str, PipelineGraph]:
@@ -208,6 +226,10 @@ class Job:
     ) -> Backend:
         """A backend that runs each graph by its plan: the job's own, or else that in `plans`."""
         chosen, graphs = self.pipeline.approximation, self.graphs
+        options.setdefault("memory", Placement(self.technology.dram))
+        if issubclass(kind, CycleBackend):
+            options["bandwidth"] = self.options.bandwidth
+            options["dram_mhz"] = self.technology.clock_mhz if self.technology.waits else None
         backend = kind(
             planner=self.options.plan,
             split=chosen.split,
@@ -261,11 +283,11 @@ def prepare(
     limit: int | None = None,
     seed: int = 0,
     reading: Mapping[str, Any] | None = None,
-    tech: str | PathLike[str] | None = None,
+    tech: Layers = None,
     **options: Any,
 ) -> Job:
-    """`reading` holds options of `read`, `tech` names a technology table, and `options` are fields
-    of `DesignOptions`.
+    """`reading` holds options of `read`, `tech` changes the technology table, and `options` are
+    fields of `DesignOptions`.
     """
     if unknown := set(options) - {option.name for option in fields(DesignOptions)}:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
@@ -289,8 +311,7 @@ def prepare(
         sample = frames[:SAMPLED_TURNS] if chosen.approximation.image else frames
         chosen = profiled(chosen.resolved(sample), sample)
     provenance: Provenance = {"version": __version__, "seed": seed, "inputs": hashes}
-    table = None if tech is None else Path(tech)
-    job = Job(loaded, chosen, frames, design, provenance, table, files)
+    job = Job(loaded, chosen, frames, design, provenance, layers_of(tech), files)
     # Only its graph can tell that a pipeline reads an image, which no split may reorder.
     if split_is_free and any(s.is_image for g in job.graphs.values() for s in g.written.sources):
         return replace(job, pipeline=_unsorted(chosen))

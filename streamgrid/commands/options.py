@@ -8,6 +8,7 @@ from typing import TypedDict
 
 from streamgrid.dataflow.schedule.target import Target
 from streamgrid.settings import Setting, Settings
+from streamgrid.sim.cost.technology import Layers
 
 
 class JobOptions(TypedDict, total=False):
@@ -16,7 +17,8 @@ class JobOptions(TypedDict, total=False):
     seed: int
     reading: Mapping[str, Setting | PathLike[str]] | None
     target: Target | None
-    tech: str | PathLike[str] | None
+    tech: Layers
+    bandwidth: float | None
     depths: Mapping[str, int] | None
     top: str | None
     normalize: str | None

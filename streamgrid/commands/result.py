@@ -62,7 +62,8 @@ def workspace(folder: Folder) -> Iterator[Path | None]:
 def files_read(job: Job) -> list[Path]:
     """The job's inputs. A setting in words may name a file that the pipeline opens."""
     named = [Path(v) for v in job.pipeline.settings().values() if isinstance(v, str | PathLike)]
-    return [*job.input_files, *job.loaded.files.values(), *named, *filter(None, [job.tech])]
+    tables = [Path(layer) for layer in job.tech if isinstance(layer, str | PathLike)]
+    return [*job.input_files, *job.loaded.files.values(), *named, *tables]
 
 
 def store(
@@ -70,9 +71,9 @@ def store(
     result: Result,
     staged: Path | None,
     designs: Sequence[Rtl] = (),
-    saved: Path | None = None,
+    saved: Sequence[Path] = (),
 ) -> Result:
-    """Completes the files in `staged`, and publishes them. `saved` is the file of `--save`."""
+    """Completes the files in `staged`, and publishes them. `saved` are written apart."""
     clock = job.options.target.clock
     rates = (port_warnings(rtl.top.plan, rtl.interface, clock or DEFAULT_CLOCK) for rtl in designs)
     if warnings := [warning for each in rates for warning in each]:

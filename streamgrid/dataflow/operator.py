@@ -18,10 +18,10 @@ from streamgrid.dataflow.types import StreamType
 from streamgrid.errors import GraphError, InputError
 
 if TYPE_CHECKING:
+    from streamgrid.dataflow.multiplier import Multiplier
     from streamgrid.dataflow.search import Search
     from streamgrid.dataflow.stream import Stream
     from streamgrid.dataflow.tracing.parameters import Parameter
-    from streamgrid.dataflow.tracing.products import Multiplier
 
 PARAMS = "params"
 MAX_LANES = 256

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from streamgrid.dataflow.graph import Graph, Stage, has_pixels, is_compact
+from streamgrid.dataflow.graph import Graph, Stage, has_pixels, is_compact, is_held
 from streamgrid.dataflow.operators.floats import FloatSource
 from streamgrid.dataflow.operators.output import PIXEL, Output
 from streamgrid.dataflow.operators.packets import PacketSource
@@ -141,6 +141,12 @@ def port_of(stage: Stage) -> Port:
         return Port(name, fields, 1)
     pixel = Field(0, 2**32 - 1 if given.open_frames else given.tokens)
     return Port(name, {**fields, PIXEL: pixel}, 1, kept=PIXEL)
+
+
+def in_memory(stage: Stage) -> bool:
+    """Whether a port's beats cost DRAM. Packets come on a wire, and held parameters only once."""
+    operator = stage.operator
+    return not (isinstance(operator, PacketSource) or operator.on_chip or is_held(stage))
 
 
 def comes_once_a_frame(stage: Stage) -> bool:

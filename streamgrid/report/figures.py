@@ -70,12 +70,13 @@ def _stage(
         busy = operator.busy_cycles() * tally.periods + tally.held[stage.name]
         row["utilisation"] = busy / tally.cycles
         row["activity"] |= tally.activity(stage)
+        row["stall_cycles"] = tally.stalls.get(stage.name, tally.held[stage.name])
         row["energy"] = stage_energy(tally, stage, cycles, technology).total
     elif not cycles:
         one_period = Tally(plan, periods=1)
         row["period_energy"] = stage_energy(one_period, stage, plan.period, technology).total
-    if stage.name in tally.stalls or stage.name in tally.held:
-        row["stall_cycles"] = tally.stalls.get(stage.name, tally.held[stage.name])
+    if depth := plan.port_buffer(stage.name).depth:
+        row["port_buffer"] = depth
     return row
 
 
@@ -113,9 +114,7 @@ def run_figures(backend: Backend, technology: Technology) -> Report:
         cycles["worst_case"] = sum(tally.scheduled + tally.most_held for tally in tallies)
     basis = backend.basis
     energy = total_energy(tallies, technology)
-    on_host = {
-        n: 8 * moved * technology.dram_bit_pj for n, moved in backend.host_steps.bytes.items()
-    }
+    on_host = {n: technology.host_pj(moved) for n, moved in backend.host_steps.bytes.items()}
     figures: Report = {
         "backend": backend.name,
         "basis": {"cycles": basis, "peak": basis, "energy": "modelled", "area": "modelled"},

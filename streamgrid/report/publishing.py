@@ -38,12 +38,12 @@ def publish(
     plans: Sequence[Plan] = (),
     *,
     inputs: Iterable[Path] = (),
-    saved: Path | None = None,
+    saved: Sequence[Path] = (),
     superseded: Collection[str] = (),
 ) -> None:
     """Moves the staged files, `report` and its page up, in place of the last report's files.
 
-    `inputs` are the files that the command reads, and `saved` is one that it writes apart.
+    `inputs` are the files that the command reads, and `saved` those that it writes apart.
     `superseded` names files of its own in the folder that no report lists, and that go as well.
     """
     plain: Report = json.loads(json.dumps(report, default=_plain))
@@ -86,10 +86,10 @@ def publish(
 
 
 @contextmanager
-def saving(path: Path, inputs: Iterable[Path]) -> Iterator[Path]:
+def saving(path: Path, inputs: Iterable[Path], flag: str = "--save") -> Iterator[Path]:
     """A file to write, which becomes `path` if the block succeeds. See `check_saved` too."""
     if path in InputFiles(inputs):
-        raise InputError(f"--save {path} is an input of this command. Give another name.")
+        raise InputError(f"{flag} {path} is an input of this command. Give another name.")
     target = path.resolve()
     with staging_in(target.parent, f"{PREFIX}save-") as staged:
         try:
@@ -101,12 +101,12 @@ def saving(path: Path, inputs: Iterable[Path]) -> Iterator[Path]:
     remember(target)
 
 
-def check_saved(new: Path, path: Path) -> None:
+def check_saved(new: Path, path: Path, flag: str = "--save") -> None:
     """Refuses if something of the user's would be lost when `new` becomes `path`."""
     is_harmless = not path.exists() or path.stat().st_size == 0 or is_remembered(path)
     if not is_harmless and not _has_hash(path, file_hash(new)):
         raise InputError(
-            f"--save {path} is in the way: no command wrote it, or it has been edited. Move it, "
+            f"{flag} {path} is in the way: no command wrote it, or it has been edited. Move it, "
             "or give another name."
         )
 
@@ -138,12 +138,11 @@ def _copied(source: Path, staged: Path, name: str) -> str:
     return name
 
 
-def _saved_inside(old: Contents, saved: Path | None) -> list[str]:
-    """The clouds that `--save` has put into the folder, which readers must not take for scans."""
+def _saved_inside(old: Contents, saved: Sequence[Path]) -> list[str]:
+    """What `--save` and `--dram-trace` put into the folder. Readers must not take it for scans."""
     earlier = old.report.get("saved", []) if old.report else []
     names = {name for name in earlier if (old.folder / name).exists()}
-    if saved and saved.resolve().parent == old.folder.resolve():
-        names.add(saved.name)
+    names |= {path.name for path in saved if path.resolve().parent == old.folder.resolve()}
     return sorted(names)
 
 

@@ -65,7 +65,7 @@ def comparison_lines(report: Report) -> LabelledLines:
     shared = [f"{count:,} {name.replace('_', ' ')}" for name, count in units.items() if count]
     shared += [
         f"{report['technology']} energy model",
-        f"DRAM at {report['bandwidth']:g} bytes a cycle",
+        f"DRAM at {report['bandwidth']:.3g} bytes a cycle",
     ]
     yield "all designs", ", ".join(shared)
     for name, row in report["designs"].items():

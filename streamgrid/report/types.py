@@ -42,6 +42,7 @@ class StageRow(TypedDict, total=False):
     multipliers: int
     busy_cycles: int
     stall_cycles: int
+    port_buffer: int
     utilisation: float
     activity: dict[str, int]
     area: float

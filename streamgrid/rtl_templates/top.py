@@ -10,6 +10,7 @@ from streamgrid.dataflow.operator import PARAMS
 from streamgrid.dataflow.operators.output import Output
 from streamgrid.dataflow.schedule.plan import Plan
 from streamgrid.dataflow.types import VALID
+from streamgrid.driver.beats import in_memory
 from streamgrid.rtl_templates.buffers.buffering import BufferProbes, build_buffer
 from streamgrid.rtl_templates.holding import Hold, grant
 from streamgrid.rtl_templates.library import Gated, Library
@@ -67,7 +68,11 @@ class Top(Elaboratable):
         watched = [self.enable, *(link.strobe for link in self.links.values())]
         watched += [port.asking for ports in self.read_ports.values() for port in ports.values()]
         watched += [s for b in self.buffers.values() for s in (*b.frees, *b.reads, *b.writes)]
-        self.watched: list[Value] = watched
+        ports = {name: inlet.takes & ~inlet.offered for name, inlet in self.inlets.items()}
+        ports |= {name: ~outlet.has_room for name, outlet in self.outlets.items()}
+        # Set in the cycles for which a port in memory holds the design up.
+        self.stalling = {n: s for n, s in ports.items() if in_memory(plan.graph.stages[n])}
+        self.watched: list[Value] = [*watched, *self.stalling.values()]
         ends: list[Inlet | Outlet] = [*self.inlets.values(), *self.outlets.values()]
         self.axi_ports = [end.axi for end in (*ends, self.weights) if end.axi]
 
@@ -93,7 +98,10 @@ class Top(Elaboratable):
             if has_registers and stage.operator.once_a_frame:
                 latch = self.latch = ParameterLatch(link)
                 latch.follow(self._on_advance, next(iter(inlets.values())).begins, timing.at(0))
-            inlets[stage.name] = Inlet(self._ungated, self._on_advance, stage, timing, link, latch)
+            buffer = self.plan.port_buffer(stage.name).depth
+            inlets[stage.name] = Inlet(
+                self._ungated, self._on_advance, stage, timing, link, latch, buffer
+            )
         leader, *followers = inlets.values()
         if leader.replay and (params := inlets[PARAMS].axi):
             leader.replay.follow(params)
@@ -113,8 +121,8 @@ class Top(Elaboratable):
             for given, taken in zip(written.lanes, port.lanes, strict=True):
                 m.d.comb += [taken[name].eq(given[name]) for name in (VALID, *stage.fields)]
         m.d.comb += self.links[stage.name].strobe.eq(port.strobe)
-        timing = self.plan.writes(stage.name)
-        return Outlet(self._ungated, m, stage, timing, port, self._marks, self.enable)
+        timing, buffer = self.plan.writes(stage.name), self.plan.port_buffer(stage.name).depth
+        return Outlet(self._ungated, m, stage, timing, port, self._marks, self.enable, buffer)
 
     def _operator(self, stage: Stage) -> None:
         name = stage.name

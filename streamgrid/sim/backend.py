@@ -16,14 +16,13 @@ from numpy.typing import ArrayLike
 from streamgrid.cloud.approximation import AUTO
 from streamgrid.cloud.lazy import Lazy
 from streamgrid.cloud.pointcloud import PointCloud
-from streamgrid.dataflow.graph import Graph, Stage, is_held
+from streamgrid.dataflow.graph import Graph, Stage
 from streamgrid.dataflow.holding import holders
 from streamgrid.dataflow.operators.compact import LOST, OverflowOutput
 from streamgrid.dataflow.operators.hand_over import NEXT
-from streamgrid.dataflow.operators.packets import PacketSource
 from streamgrid.dataflow.schedule.plan import Plan, schedule
 from streamgrid.dataflow.types import Counted, Tokens
-from streamgrid.driver.beats import all_sent, port_of, sent
+from streamgrid.driver.beats import all_sent, in_memory, port_of, sent
 from streamgrid.driver.decoding import arrays_of
 from streamgrid.driver.encoding import Encoded, Frame, Placed, all_points, check_fill, encode
 from streamgrid.driver.handing import FrameArrays, Sent, handed_over, moves_on, sent_to
@@ -32,6 +31,8 @@ from streamgrid.kernels.evaluate import evaluate
 from streamgrid.rtl_templates.verilog import Rtl
 from streamgrid.sim.coarse_steps import coarse_step_warning
 from streamgrid.sim.cost.host_steps import HostSteps
+from streamgrid.sim.dram.addresses import Placement
+from streamgrid.sim.dram.device import load_dram
 
 Arrays = dict[str, np.ndarray]
 ParameterValues = Mapping[str, ArrayLike]
@@ -115,19 +116,14 @@ class Tally:
             self.writes[buffer.name] += int(writes)
 
 
-def in_memory(stage: Stage) -> bool:
-    """Whether a port's beats cost DRAM. Packets come on a wire, and held parameters only once."""
-    operator = stage.operator
-    return not (isinstance(operator, PacketSource) or operator.on_chip or is_held(stage))
-
-
 @dataclass(kw_only=True, eq=False)
 class Backend:
     """Plans each graph once, and runs it. This one computes values alone, with the kernels.
 
     A host function calls `plan`, `run`, `stream`, `reset` and `host_steps`; the others are for
     the simulators. `split` and `resolution` stand in for sources that are still on `auto`. With a
-    `clock`, in Hz, a simulator sends packets at their recorded times.
+    `clock`, in Hz, a simulator sends packets at their recorded times. `memory` places the
+    ports' beats in DRAM.
     """
 
     name: ClassVar[str] = "kernel"
@@ -141,6 +137,7 @@ class Backend:
     resolution: float | str = AUTO
     clock: float | None = None
     progress: Progress | None = None
+    memory: Placement = field(default_factory=lambda: Placement(load_dram("lpddr4")))
 
     def __post_init__(self) -> None:
         self.tallies: dict[Graph, Tally] = {}
@@ -189,17 +186,17 @@ class Backend:
 
         check_fill(plan.graph, frames)
 
-        are_new = tally.take(frames) if plan.graph.replay_source else None
-
-        def encoded(number: int) -> Encoded:
-            frame = frames[number]
+        def encoded(frame: AnyFrame, is_new: bool | None = None) -> Encoded:
             values = parameters(frame) if callable(parameters) else parameters
-            if are_new is not None:
-                return encode(plan.graph, frame, {**(values or {}), NEXT: are_new[number]})
+            if is_new is not None:
+                return encode(plan.graph, frame, {**(values or {}), NEXT: is_new})
             tally.coarse_step = tally.coarse_step or coarse_step_warning(plan.graph, frame)
             return encode(plan.graph, frame, values)
 
-        for frame, outputs in self.simulate(tally, Lazy(range(len(frames)), encoded)):
+        given: Sequence[Encoded] = Lazy(frames, encoded)
+        if plan.graph.replay_source:
+            given = Lazy([*zip(frames, tally.take(frames), strict=True)], lambda p: encoded(*p))
+        for frame, outputs in self.simulate(tally, given):
             periods += frame.periods
             self.host_steps.add_frame(frame)
             for stage in plan.graph.outputs:
@@ -242,8 +239,13 @@ class Backend:
             tally.counted[name].update({event: int(n) for event, n in work.activity.items()})
         beats = {stage: frame.beats(stage) for stage in graph.sources}
         beats |= {s: len(sent(s, outputs[s.name])) // s.operator.type.lanes for s in graph.outputs}
-        for stage, count in ((s, n) for s, n in beats.items() if in_memory(s)):
-            tally.counted[stage.name]["dram_bits"] += 8 * count * port_of(stage).beat_bytes
+        moved = {s: count * port_of(s).beat_bytes for s, count in beats.items() if in_memory(s)}
+        for stage, size in moved.items():
+            accesses = self.memory.dram.stream(8 * size, written=stage in graph.outputs)
+            tally.counted[stage.name].update(accesses.events())
+            if tally.plan.port_buffer(stage.name).depth:
+                tally.counted[stage.name].update(port_reads=beats[stage], port_writes=beats[stage])
+        self.memory.add_frame(tally.plan, frame.periods, moved)
         return outputs, counted
 
     def designs(self) -> list[Rtl]:

@@ -63,7 +63,7 @@ def test_run_writes_what_the_contract_lists(cli, cloud):
     assert stored["frames"] == [{"points": 100, "skipped": 0}] * 2
     assert "auto" not in stored["settings"].values()
     assert set(stored["seconds"]) == {"plan", "emit", "compile", "simulate"}
-    assert "module mine(" in Path("out/rtl/mine.v").read_text()
+    assert "module mine (" in Path("out/rtl/mine.v").read_text()
     assert "m_axis_neighbors_tdata" in Path("out/waves.vcd").read_text()
     with np.load("out/outputs.npz") as outputs:
         assert outputs["offsets"].tolist() == [0, 100, 200]
@@ -176,7 +176,7 @@ def test_a_missing_or_old_verilator_exits_2(cli, cloud, monkeypatch, banner, mes
 def test_a_failed_run_leaves_earlier_results_whole(cli, cloud):
     assert cli("run", "knn", cloud, "-o", "out", *SMALL, *CYCLE)[0] == 0
     before, buffer = contents("out"), max(report()["buffers"], key=lambda b: b["depth"])
-    short = f"{buffer['name']}={buffer['depth'] - 1}"
+    short = f"{buffer['name']}={buffer['depth'] - 2}"
     status, _, errors = cli("run", "knn", cloud, "-o", "out", "--depth", short, *SMALL, *CYCLE)
     assert status == 1
     assert f"buffer {buffer['name']!r} overflowed" in errors

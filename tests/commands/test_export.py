@@ -21,6 +21,8 @@ from tests.rtl_templates.designs import (
 )
 
 SMALL = {"chunk": 8, "leaf": 2, "deadline": 4, "k": 2, "resolution": 0.004}
+# The rule bounds the distances that the hardware keeps.
+SMALL |= {"slack": 0.012, "near": 0.064}
 
 
 @pytest.fixture(scope="module")

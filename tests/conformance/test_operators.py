@@ -46,7 +46,10 @@ def test_rtl_equals_kernel_declaration_and_cycle_model(name, tmp_path):
 
 
 def observed(backend):
-    return [(t.simulated, t.peaks, t.reads, t.writes, t.packets) for t in backend.tallies.values()]
+    return [
+        (t.simulated, t.peaks, t.reads, t.writes, t.packets, t.stalls | t.held)
+        for t in backend.tallies.values()
+    ]
 
 
 def test_every_operator_has_a_case():

@@ -10,7 +10,7 @@ from streamgrid.commands.compare.baselines import BUNDLED
 from streamgrid.commands.compare.baselines.design import NotApplicable
 from streamgrid.commands.compare.baselines.study import Baseline, Study, baseline_named
 from streamgrid.commands.compare.chart import draw_designs
-from streamgrid.commands.job import Inputs, prepare
+from streamgrid.commands.job import Inputs, Job, prepare
 from streamgrid.commands.result import Folder, Result, store, workspace
 from streamgrid.errors import InputError
 from streamgrid.host.loading import PipelineLike
@@ -29,7 +29,6 @@ def compare(
     designs: Sequence[Named] | None = None,
     baselines: Sequence[Named] = (),
     backend: str = "cycle",
-    bandwidth: float | None = None,
     progress: Progress | None = None,
     **options: Any,
 ) -> Result:
@@ -37,7 +36,8 @@ def compare(
 
     `designs` picks some, in place of all that apply, and `baselines` adds more. Each is a bundled
     name, a subclass of `Baseline`, or one as `module:Name`. With `backend="rtl"`, the designs that
-    have RTL are run in it too. `bandwidth` is DRAM's, in bytes a cycle.
+    have RTL are run in it too. All wait for the technology's DRAM, unless a `bandwidth` alone
+    is given, in bytes a cycle.
     """
     if backend not in ("rtl", "cycle"):
         raise InputError(f"--backend {backend} is unknown. Use rtl or cycle.")
@@ -45,14 +45,16 @@ def compare(
     kinds = asked if designs else _by_name(list(BUNDLED)) | asked
     kinds = {name: kind for name, kind in kinds.items() if name != OURS} | _by_name([OURS])
     job = prepare(pipeline, inputs, **options)
+    if options.get("bandwidth") is None:
+        job = _waiting_for_dram(job)
     with workspace(output) as staged:
-        study = Study(job, bandwidth=bandwidth, checks_rtl=backend == "rtl", progress=progress)
+        study = Study(job, checks_rtl=backend == "rtl", progress=progress)
         rows, left_out = {}, {}
         for number, (name, kind) in enumerate(kinds.items()):
             if progress:
                 progress("comparing", number, len(kinds))
             try:
-                rows[name] = study.design(kind).figures(study.technology.dram_bit_pj)
+                rows[name] = study.design(kind).figures(study.technology)
             except NotApplicable as reason:
                 if name in asked:
                     raise InputError(f"design {name} does not apply: it {reason}.") from reason
@@ -70,6 +72,11 @@ def compare(
             )
             compared["warnings"] = [*study.result.report["warnings"], unused]
         return store(job, replace(study.result, report=study.result.report | compared), staged)
+
+
+def _waiting_for_dram(job: Job) -> Job:
+    bandwidth = job.options.bandwidth or job.technology.dram_bandwidth
+    return replace(job, options=replace(job.options, bandwidth=bandwidth), waits_for_dram=True)
 
 
 def _listed(designs: Named | Sequence[Named]) -> Sequence[Named]:

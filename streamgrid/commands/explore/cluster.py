@@ -19,7 +19,6 @@ from threading import Lock
 from typing import TYPE_CHECKING
 
 from streamgrid.checks import whole
-from streamgrid.commands.design import technology_of
 from streamgrid.commands.explore.journal import Journal, fingerprint
 from streamgrid.commands.explore.measures import measure
 from streamgrid.commands.job import Job
@@ -105,7 +104,7 @@ class Evaluator:
         self._client, self._journal, self._progress, self._lock = client, journal, progress, Lock()
         held = self._held = replace(job, frames=list(job.frames))
         # Read here, since a worker may not see the table's file.
-        self._technology = technology_of(job)
+        self._technology = job.technology
         self._confirmed: set[str] = set()
         files = [file_hash(path) for path in job.loaded.files.values()]
         self._study = fingerprint(

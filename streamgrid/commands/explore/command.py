@@ -14,7 +14,7 @@ from typing import Unpack
 
 import numpy as np
 
-from streamgrid.commands.design import planned, technology_of
+from streamgrid.commands.design import planned
 from streamgrid.commands.explore.cluster import Evaluator, connected
 from streamgrid.commands.explore.finalists import FineTuning
 from streamgrid.commands.explore.goal import Goal, pareto_front, quality_of
@@ -122,7 +122,7 @@ def explore(
         front, winner = pareto_front(points), with_settings(job, settings)
         if staged and best["quality"]:
             draw_front(staged / "front.png", points, front, best, goal)
-        result = planned(winner, winner.backend(), technology_of(winner))
+        result = planned(winner, winner.backend(), winner.technology)
         result.report.update(
             {"best": best, "front": front, "exploration": study, "quality": best["quality"]}
         )

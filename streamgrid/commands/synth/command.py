@@ -10,7 +10,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Unpack
 
-from streamgrid.commands.design import emitted, planned, technology_of
+from streamgrid.commands.design import emitted, planned
 from streamgrid.commands.job import Inputs, prepare
 from streamgrid.commands.options import JobOptions
 from streamgrid.commands.result import Folder, Result, store, workspace
@@ -66,7 +66,7 @@ def synth(
         job = replace(job, options=replace(job.options, multiplier=chosen.fabric.multiplier))
     if route:
         NEXTPNR[chosen.fabric.family].find()
-    technology, clock = technology_of(job), job.options.target.clock
+    technology, clock = job.technology, job.options.target.clock
     with workspace(output) as staged, tempfile.TemporaryDirectory(prefix="streamgrid-") as scratch:
         backend = job.backend()
         announce("emitting Verilog", 0, None)

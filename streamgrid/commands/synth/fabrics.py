@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from streamgrid.dataflow.tracing.products import Multiplier
+from streamgrid.dataflow.multiplier import Multiplier
 
 # What Yosys adds to the cost of a RAM for the logic around it.
 _RAM_OVERHEAD = 2

@@ -8,6 +8,7 @@ from functools import reduce
 from operator import xor
 from typing import Any, Self
 
+from streamgrid.dataflow.multiplier import Multiplier
 from streamgrid.dataflow.operator import Memory, Operator, Read, Schedule, divisors
 from streamgrid.dataflow.operators.distance_logic import distance_logic
 from streamgrid.dataflow.operators.median_cuts import AXIS, median_cuts, tree_height
@@ -16,7 +17,6 @@ from streamgrid.dataflow.operators.search import MAX_UNITS
 from streamgrid.dataflow.search import Search, key_bits
 from streamgrid.dataflow.stream import Stream
 from streamgrid.dataflow.timing import Timing
-from streamgrid.dataflow.tracing.products import Multiplier
 from streamgrid.dataflow.types import SLOT, XYZ, Field, token_bits
 from streamgrid.errors import GraphError
 

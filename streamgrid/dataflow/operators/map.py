@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Self
 
 from streamgrid.checks import whole
+from streamgrid.dataflow.multiplier import Multiplier
 from streamgrid.dataflow.operator import (
     PARAMS,
     Memory,
@@ -29,7 +30,6 @@ from streamgrid.dataflow.tracing.expressions import Record, Vector, trace
 from streamgrid.dataflow.tracing.lookups import loaded_contents, tables_read
 from streamgrid.dataflow.tracing.nodes import Input, Node
 from streamgrid.dataflow.tracing.parameters import ParameterInput
-from streamgrid.dataflow.tracing.products import Multiplier
 from streamgrid.dataflow.tracing.timetable import MOST_SHARED, Timetable
 from streamgrid.dataflow.tracing.values import Value, as_flag, as_value
 from streamgrid.dataflow.types import SLOT, XYZ, Field, check_field_name, token_bits

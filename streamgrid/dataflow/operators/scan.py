@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Set
 from typing import Self
 
+from streamgrid.dataflow.multiplier import Multiplier
 from streamgrid.dataflow.operator import PARAMS, Read, Schedule, blaming, groups_of, paced
 from streamgrid.dataflow.operators.map import Map
 from streamgrid.dataflow.operators.reduce import check_runs, run_length
@@ -14,7 +15,6 @@ from streamgrid.dataflow.timing import Timing
 from streamgrid.dataflow.tracing import nodes
 from streamgrid.dataflow.tracing.expressions import Record, Vector
 from streamgrid.dataflow.tracing.nodes import Input, Node
-from streamgrid.dataflow.tracing.products import Multiplier
 from streamgrid.dataflow.tracing.recurrence import State, StateValues, recurrence
 from streamgrid.dataflow.tracing.values import Value
 from streamgrid.errors import GraphError

@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from streamgrid import plugins
 from streamgrid.checks import whole
 from streamgrid.dataflow.graph import Graph, Stage, is_compact
+from streamgrid.dataflow.multiplier import COMMON_MULTIPLIER, Multiplier
 from streamgrid.dataflow.operator import Memory, Schedule
 from streamgrid.dataflow.operators.hand_over import REPLAY_CYCLES
 from streamgrid.dataflow.schedule import ilp
@@ -21,13 +22,21 @@ from streamgrid.dataflow.schedule.sharing import shared
 from streamgrid.dataflow.schedule.summing import with_sums
 from streamgrid.dataflow.schedule.target import SOLVER_SECONDS
 from streamgrid.dataflow.timing import Timing, greatest_delay
-from streamgrid.dataflow.tracing.products import COMMON_MULTIPLIER, Multiplier
 from streamgrid.errors import CheckError, InputError
 
 # A beat waits a cycle in the input queue, in the source's register and in the output queue.
 BOUNDARY_CYCLES = 3
 # The share of a period by which moving maps may delay the results.
 _DELAY_TO_MOVE = 1 / 16
+
+
+@dataclass(frozen=True)
+class PortBuffer:
+    """A port is sure of `share` bytes a cycle, and queues `depth` beats in a memory, if any."""
+
+    share: float = 0
+    depth: int = 0
+    width: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +58,7 @@ class Plan:
     solved_bits: int
     bound: int = 0
     constraints: int = 0
+    port_buffers: Mapping[str, PortBuffer] = field(default_factory=dict)
 
     @property
     def gap(self) -> float:
@@ -107,15 +117,25 @@ class Plan:
         return (periods - 1) * self.period + self.latency if periods else 0
 
     def memories(self) -> list[Memory]:
-        """The memories inside operators."""
-        return [m for s in self.graph.stages.values() for m in s.operator.memories(s.live)]
+        """The memories inside operators and ports."""
+        return [memory for s in self.graph.stages.values() for memory in self.memories_of(s)]
+
+    def memories_of(self, stage: Stage) -> list[Memory]:
+        own, queue = stage.operator.memories(stage.live), self.port_buffer(stage.name)
+        if not queue.depth:
+            return own
+        beats = stage.operator.type.tokens // self.writes(stage.name).lanes
+        return [*own, Memory(queue.depth, queue.width, beats, beats, name="port")]
+
+    def port_buffer(self, stage: str) -> PortBuffer:
+        return self.port_buffers.get(stage, PortBuffer())
 
     def buffer_bits(self, buffer: Buffer) -> int:
         return buffer.width * self.depths[buffer.name]
 
     def stage_bits(self, stage: Stage) -> int:
         """The bits in a stage's own memories, and in the buffers that it writes."""
-        own = sum(memory.bits for memory in stage.operator.memories(stage.live))
+        own = sum(memory.bits for memory in self.memories_of(stage))
         return own + sum(self.buffer_bits(b) for b in self.buffers if b.writer == stage.name)
 
     def memory_bits(self) -> dict[str, int]:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 from itertools import combinations_with_replacement, product
-from typing import NamedTuple
 
+from streamgrid.dataflow.multiplier import Multiplier
 from streamgrid.dataflow.tracing import nodes
 from streamgrid.dataflow.tracing.expressions import balanced
 from streamgrid.dataflow.tracing.nodes import Call, Constant, Node, Operation
@@ -14,17 +14,6 @@ from streamgrid.dataflow.types import width_of
 
 # A piece of a number, and the place of its lowest bit.
 Piece = tuple[Node, int]
-
-
-class Multiplier(NamedTuple):
-    """The bits of a hard multiplier's operands, with their signs."""
-
-    wide: int
-    narrow: int
-
-
-# Most FPGAs have at least this.
-COMMON_MULTIPLIER = Multiplier(18, 18)
 
 
 def takes_multiplier(node: Node) -> bool:

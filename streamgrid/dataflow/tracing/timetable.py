@@ -6,9 +6,10 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from streamgrid.dataflow.multiplier import Multiplier
 from streamgrid.dataflow.tracing import nodes
 from streamgrid.dataflow.tracing.nodes import Call, Node
-from streamgrid.dataflow.tracing.products import Multiplier, in_pieces, takes_multiplier
+from streamgrid.dataflow.tracing.products import in_pieces, takes_multiplier
 
 # A shared multiplier has a register after its multiplexers, and one after its product.
 SHARED_LATENCY = 2

@@ -31,12 +31,19 @@ INPUT_QUEUE = 2
 OUTPUT_QUEUE = 3
 
 
+def queue_width(stage: Stage) -> int:
+    """The bits of a beat in a port's queue, with its `tlast`."""
+    port = port_of(stage)
+    return port.lanes * (1 + sum(field.bits for field in port.fields.values())) + 1
+
+
 class Inlet:
     """Feeds a source's `link` on schedule, and pads with invalid tokens after `tlast`.
 
     Logic in `ungated` runs in every cycle, and logic in `on_advance` only when the design advances.
     A frame `begins` in the first cycle of a period in which `start` is set and the last frame's
-    beats are all in. A `latch` takes the place of the port and its queue.
+    beats are all in. A `latch` takes the place of the port and its queue, and a `buffer` of so
+    many beats that of the queue.
     """
 
     def __init__(
@@ -47,6 +54,7 @@ class Inlet:
         timing: Timing,
         link: Link,
         latch: ParameterLatch | None = None,
+        buffer: int = 0,
     ) -> None:
         operator = stage.operator
         self.receiver = Receiver(ungated, operator) if isinstance(operator, PacketSource) else None
@@ -63,7 +71,7 @@ class Inlet:
             self.queue = latch
         else:
             self.axi = AxiPort(port_of(stage))
-            self.queue = _input_queue(ungated, self.axi, link)
+            self.queue = _input_queue(ungated, self.axi, link, buffer)
         self.start = Signal(name=f"{link.name}_start")
         self.has_beat = wire(ungated, self.queue.level != 0, name=f"{link.name}_has_beat")
         has_taken = Signal(name="has_taken")
@@ -103,13 +111,13 @@ class Inlet:
         self.ends = Mark(shown[2], shown[3], timing.at(timing.tokens - 1), timing.period, init=1)
 
 
-def _input_queue(m: Module, axi: AxiPort, link: Link) -> Queue:
+def _input_queue(m: Module, axi: AxiPort, link: Link, buffer: int) -> Queue:
     beat = Link(link.fields, len(link.lanes), "beat")
     m.d.comb += [number.eq(data) for number, data, _ in axi.places(beat.lanes)]
-    queue = Queue(INPUT_QUEUE, len(Value.cast(beat.word)) + 1)
+    queue = Queue(buffer or INPUT_QUEUE, len(Value.cast(beat.word)) + 1, in_sram=buffer > 0)
     m.submodules[axi.name] = queue
     m.d.comb += [
-        axi.tready.eq(queue.level < INPUT_QUEUE),
+        axi.tready.eq(queue.level < queue.depth),
         queue.push.eq(axi.transfers),
         queue.pushed.eq(Cat(beat.word, axi.tlast)),
     ]
@@ -131,6 +139,7 @@ class Outlet:
         port: ReadPort,
         marks: FrameMarks,
         enable: Signal,
+        buffer: int = 0,
     ) -> None:
         self.axi = AxiPort(port_of(stage))
         words = timing.tokens // timing.lanes
@@ -148,9 +157,9 @@ class Outlet:
         last = wire(core, last, name=f"{self.axi.name}_is_last")
 
         beat = Link(self.axi.format.fields, len(port.lanes), "beat")
-        queue = Queue(OUTPUT_QUEUE, len(Value.cast(beat.word)) + 1)
+        queue = Queue(buffer or OUTPUT_QUEUE, len(Value.cast(beat.word)) + 1, in_sram=buffer > 0)
         ungated.submodules[self.axi.name] = queue
-        self.has_room = wire(ungated, queue.level <= OUTPUT_QUEUE - 2, name=f"{self.axi.name}_room")
+        self.has_room = wire(ungated, queue.level <= queue.depth - 2, name=f"{self.axi.name}_room")
         if is_compact(stage):
             token = self._as_sent(core, stage, port, last | ~real)
             arrives = enable & port.strobe & real & (token[VALID] | last)

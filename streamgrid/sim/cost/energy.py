@@ -10,6 +10,7 @@ from streamgrid.dataflow.graph import Stage
 from streamgrid.dataflow.schedule.plan import Plan
 from streamgrid.sim.backend import Tally
 from streamgrid.sim.cost.technology import Technology
+from streamgrid.sim.dram.device import Accesses
 
 _BITS_IN_MIB = 8 * 2**20
 
@@ -63,7 +64,7 @@ def stage_area(plan: Plan, stage: Stage, technology: Technology) -> float:
 
 def _memory_traffic(tally: Tally, stage: Stage) -> Iterator[tuple[int, float, float]]:
     """Each memory's size, and the bits read from it and written to it."""
-    memories, counted = stage.operator.memories(stage.live), tally.counted[stage.name]
+    memories, counted = tally.plan.memories_of(stage), tally.counted[stage.name]
     sharing = Counter(memory.name for memory in memories)
     for memory in memories:
         reads, writes = (
@@ -88,7 +89,7 @@ def stage_energy(tally: Tally, stage: Stage, cycles: int, technology: Technology
     activity = tally.activity(stage)
     memories = Energy(
         sram=sum(technology.sram_pj(*traffic) for traffic in _memory_traffic(tally, stage)),
-        dram=activity.get("dram_bits", 0) * technology.dram_bit_pj,
+        dram=technology.dram_pj(Accesses.of(activity)),
     )
     leakage = leakage_energy(stage_area(tally.plan, stage, technology), cycles, technology)
     return logic_energy(activity, technology) + memories + leakage

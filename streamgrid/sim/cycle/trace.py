@@ -17,7 +17,7 @@ _Detail = str | float | Mapping[str, str | int]
 
 
 class Trace:
-    """A slice for each stage's work in each period, and counters for buffers and stalls."""
+    """A slice for each stage's work in each period, and counters for buffers, stalls and DRAM."""
 
     def __init__(self) -> None:
         self._events: list[dict[str, _Detail]] = []
@@ -39,6 +39,8 @@ class Trace:
             for buffer, held in zip(plan.buffers, buffers.occupancy.T, strict=True):
                 self._count(plan, f"tokens in {buffer.name}", times, held)
         self._count(plan, "stalled cycles", clock(scheduled[:-1]), np.diff(starts) - plan.period)
+        rates = np.diff(boundary.dram_bytes) / np.maximum(np.diff(starts), 1)
+        self._count(plan, "DRAM bytes a cycle", clock(scheduled[:-1]), rates.round(2))
         room = max(MOST_EVENTS - len(self._events), 0) // len(plan.graph.stages)
         periods = np.flatnonzero(boundary.real)[:room]
         for track, (name, stage) in enumerate(plan.graph.stages.items(), 1):
@@ -62,7 +64,7 @@ class Trace:
     def _count(self, plan: Plan, name: str, times: np.ndarray, values: np.ndarray) -> None:
         changes = np.flatnonzero(np.diff(values, prepend=-1))
         for i in changes[: max(MOST_EVENTS // 2 - len(self._events), 1)]:
-            self._emit(plan, "C", name, ts=round(times[i], 3), args={"value": int(values[i])})
+            self._emit(plan, "C", name, ts=round(times[i], 3), args={"value": values[i].item()})
 
     def _emit(self, plan: Plan, phase: str, name: str, **details: _Detail) -> None:
         self._events.append({"ph": phase, "name": name, "pid": self._processes[plan], **details})

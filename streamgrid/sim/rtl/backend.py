@@ -251,9 +251,12 @@ def _read_results(tally: Tally, bench: _Bench, session: Session) -> int:
     if any(faults):
         failed = [message for message, fault in zip(bench.messages, faults, strict=True) if fault]
         raise CheckError(f"{'; '.join(failed)}, by cycle {cycles:,} of the RTL simulation.")
-    totals = np.reshape(counts, (-1, len(COUNTS)))
-    tally.add_buffers(totals - session.counts)
-    session.counts = totals * [name != "peak" for name in COUNTS]
+    ports, buffers = list(bench.rtl.top.stalling), len(tally.plan.buffers)
+    of_buffers, stalls = np.split(counts - session.counts, [buffers * len(COUNTS)])
+    tally.add_buffers(of_buffers.reshape(buffers, len(COUNTS)))
+    tally.stalls.update(dict(zip(ports, stalls.tolist(), strict=True)))
+    adds_up = [name != "peak" for name in COUNTS] * buffers + [True] * len(ports)
+    session.counts = np.multiply(counts, adds_up)
     return cycles
 
 

@@ -17,7 +17,8 @@ COUNTS = ("peak", "reads", "writes")
 class Monitor(Elaboratable):
     """Bit i of `faults` is set for good once `messages[i]` has come true.
 
-    `counts` has a 64-bit word for each of `COUNTS` of each buffer.
+    `counts` has a 64-bit word for each of `COUNTS` of each buffer, and then one for the
+    cycles in which each port stalled the design.
     """
 
     def __init__(self, top: Top) -> None:
@@ -33,6 +34,8 @@ class Monitor(Elaboratable):
             self._check(self._seen[id(link.strobe)] != expected, message)
         for buffer in top.plan.buffers:
             self._watch(buffer)
+        self._stalls = [Signal(64, name="stalls") for _ in top.stalling]
+        self._counts += self._stalls
         self.faults = Signal(len(self._faults), name="faults")
         self.counts = Signal(64 * len(self._counts), name="counts")
 
@@ -81,5 +84,7 @@ class Monitor(Elaboratable):
     def elaborate(self, platform: None) -> Module:
         m = Module()
         m.submodules.checks = EnableInserter(self._seen[id(self._top.enable)])(self._m)
+        for total, stalling in zip(self._stalls, self._top.stalling.values(), strict=True):
+            m.d.sync += total.eq(total + self._seen[id(stalling)])
         m.d.comb += [self.faults.eq(Cat(self._faults)), self.counts.eq(Cat(self._counts))]
         return m

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import streamgrid as sg
-from streamgrid.commands.compare.baselines.cache import LINE_BITS, lines_of, misses
+from streamgrid.commands.compare.baselines.cache import lines_of, misses
 from streamgrid.commands.compare.baselines.ledger import Ledger
 from streamgrid.commands.compare.baselines.off_chip import Cached
 from streamgrid.commands.compare.baselines.traffic import UNBOUNDED, Asked
@@ -16,6 +16,7 @@ from streamgrid.sim.cost.technology import load_technology
 
 # A point is 48 bits on chip, and 64 on a port. A distance is 34 bits.
 POINT, BEAT, DISTANCE = 48, 64, 34
+DRAM, LINE_BITS = load_technology().dram, 256
 
 
 def on_a_line(*runs):
@@ -52,12 +53,16 @@ def test_unsplit(clusters):
     # squares i + 2, since the test of reach takes a negative difference a step short.
     assert row["activity"]["distances_squared"] == 2 * sum(min(i + 3, 8) for i in range(8))
     assert row["dram_bits"] == 2 * 16 * BEAT
-    # Two frames of points and of the root. Between stages wait one list and one distance, each
-    # with a valid bit.
-    assert row["memory_bits"] == 2 * 16 * POINT + 2 * (16 + 2) + 3 * DISTANCE + 2
+    # It is faster than ours, so it holds one frame of points, and one root. Between stages wait
+    # one list and one distance, each with a valid bit.
+    assert row["cycles"] < clusters["streamgrid"]["cycles"]
+    assert row["memory_bits"] == 16 * POINT + (16 + 2) + 3 * DISTANCE + 2
     # The frame comes in at a point a cycle; then four units share the distances and nodes.
     assert row["cycles"] == 16 + (17 * 8 + 16) // 4
-    assert row["breakdown"]["energy_pj"]["dram"] == 2 * 16 * BEAT * load_technology().dram_bit_pj
+    # Four bursts each way, each of which opens a row in its channel.
+    bursts = 4 * (DRAM.read_pj + DRAM.write_pj + 2 * DRAM.activation_pj)
+    for design in (row, clusters["streamgrid"]):
+        assert design["breakdown"]["energy_pj"]["dram"] == pytest.approx(bursts)
     assert row["quality"] == {"recall": 1}
 
 
@@ -165,7 +170,7 @@ def test_gscore_and_an_unsplit_sort():
     # Half survive. Their keys and 10-bit rows go out and in, and they leave in 16-bit beats.
     assert gscore["dram_bits"] == 1024 * BEAT + 2 * 512 * (16 + 10) + 512 * 16
     assert unsplit["dram_bits"] == 1024 * (BEAT + 16)
-    # Beside some words between stages, two frames of keys and rows.
+    # Beside some words between stages, two frames of keys and rows, since one would be too slow.
     assert 0 < unsplit["memory_bits"] - 2 * 1024 * (16 + 10) < 256
     assert gscore["cycles"] == 1024 + 512
 
@@ -180,7 +185,7 @@ def test_a_stream_that_passes_a_search_waits_a_frame():
 
     cloud = sg.PointCloud(on_a_line((0, 256)), attributes={"tag": np.arange(256)})
     row = compare(tagged, cloud, designs="unsplit").report["designs"]["unsplit"]
-    assert 0 < row["breakdown"]["memory_bits"]["buffers"] - 256 * (2 * POINT + 8) < 512
+    assert 0 < row["breakdown"]["memory_bits"]["buffers"] - 256 * (POINT + 8) < 512
 
 
 def test_frames_overlap_but_the_first_does_not():
@@ -214,19 +219,13 @@ def test_walks_are_exact(count, k, bucket, bound, among_themselves):
 @settings(max_examples=60, derandomize=True, deadline=None)
 @given(st.lists(st.integers(0, 9), max_size=60), st.integers(0, 6))
 def test_misses_are_those_of_a_plain_lru_list(lines, capacity):
-    held, missed = [], 0
+    held, missed = [], []
     for line in lines:
-        missed += line not in held
+        missed += [line] * (line not in held)
         held = [line, *(other for other in held if other != line)][:capacity]
-    assert misses(np.array(lines, np.int64), capacity) == missed
+    assert misses(np.array(lines, np.int64), capacity).tolist() == missed
 
 
 def test_a_read_may_straddle_lines():
-    assert lines_of(np.array([250, 0, 512]), np.array([10, 256, 600])).tolist() == [
-        0,
-        1,
-        0,
-        2,
-        3,
-        4,
-    ]
+    lines = lines_of(np.array([250, 0, 512]), np.array([10, 256, 600]), LINE_BITS)
+    assert lines.tolist() == [0, 1, 0, 2, 3, 4]

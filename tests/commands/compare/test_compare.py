@@ -8,6 +8,7 @@ import streamgrid as sg
 from streamgrid import Baseline, NotApplicable, compare
 from streamgrid.cli import main
 
+LPDDR4 = {"tech": {"dram": "lpddr4"}, "bandwidth": 25.6 * (1 - 448 / 6246)}
 SMALL = {"chunk": 32, "deadline": 32, "k": 4, "leaf": 8, "split": "axis"}
 OWN = """
 from streamgrid import Baseline, Design
@@ -53,7 +54,7 @@ def test_the_command(tmp_path, monkeypatch, capsys):
     assert "sort" in designs["streamgrid"]["breakdown"]["host_bytes"]
     assert "sort" not in designs["unsplit"]["breakdown"]["host_bytes"]
 
-    alone = sg.run("knn", cloud(), backend="cycle", settings=SMALL, bandwidth=25.6).report
+    alone = sg.run("knn", cloud(), backend="cycle", settings=SMALL, **LPDDR4).report
     assert designs["streamgrid"]["cycles"] == alone["cycles"]["simulated"]
     assert designs["streamgrid"]["energy_pj"] == pytest.approx(alone["energy_pj"]["total"])
     assert (tmp_path / "out" / "compare.png").exists()

@@ -96,7 +96,7 @@ def test_a_design_too_large_names_what_is_short_and_keeps_its_report(tmp_path, m
 
 def test_route_gives_a_clock_that_its_critical_path_explains(tmp_path):
     try:
-        tools.NEXTPNR.find()
+        tools.NEXTPNR["ecp5"].find()
     except ToolError:
         pytest.skip("needs nextpnr-ecp5")
     with pytest.raises(CheckError, match="short of 900"):

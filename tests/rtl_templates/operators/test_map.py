@@ -9,9 +9,9 @@ import pytest
 from amaranth import C, Module, Shape, Signal
 from amaranth.sim import Simulator
 
+from streamgrid.dataflow.multiplier import Multiplier
 from streamgrid.dataflow.tracing import nodes
 from streamgrid.dataflow.tracing.nodes import Input, Operation
-from streamgrid.dataflow.tracing.products import Multiplier
 from streamgrid.dataflow.tracing.timetable import Timetable
 from streamgrid.kernels.map import evaluate_nodes
 from streamgrid.rtl_templates.operators.map import Pipelined

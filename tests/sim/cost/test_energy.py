@@ -24,7 +24,7 @@ def product():
 
 
 def test_a_case_counted_on_paper(tmp_path):
-    tech = table(tmp_path, multiply_bit_pair_pj=1, register_bit_pj=0.5, dram_bit_pj=2)
+    tech = [table(tmp_path, multiply_bit_pair_pj=1, register_bit_pj=0.5), {"dram_bit_pj": 2}]
     report = sg.run(product, FRAME, backend="cycle", tech=tech, settings={"split": "serial"}).report
     energy = report["energy_pj"]
     # An 8 x 8 multiplier and its 16-bit register; beats of 4 bytes in and 4 out.
@@ -55,7 +55,7 @@ def test_a_larger_memory_costs_more_and_the_tables_points_hold():
         ({"add_bit_pj": -1}, "add_bit_pj=-1"),
         ({"sram_kib": [1, 2]}, "same length"),
         ({"sram_kib": 4}, "list"),
-        ({"dram_bit_pj": "eight"}, "line"),
+        ({"add_bit_pj": "eight"}, "line"),
     ],
 )
 def test_a_wrong_table_is_refused(tmp_path, values, message):

@@ -11,7 +11,7 @@ from streamgrid.commands.compare.baselines.design import Design, NotApplicable
 from streamgrid.commands.compare.baselines.layout import Store
 from streamgrid.commands.compare.baselines.steps import Step
 from streamgrid.commands.compare.baselines.trees import Walks, walked
-from streamgrid.commands.compare.baselines.unsplit import At, Unsplit
+from streamgrid.commands.compare.baselines.unsplit import At, WholeFrames
 
 # Units that take one bucket's points together, each for a query of its own.
 ROW = 32
@@ -21,7 +21,7 @@ UNITS_A_TRAVERSAL = 16
 GATHERED_POINTS, GATHER_SLOTS = 8, 128
 
 
-class _Buckets(Unsplit):
+class _Buckets(WholeFrames):
     keeps_trees = True
     backtracks: ClassVar[bool]
 
@@ -77,7 +77,7 @@ class QuickNN(_Buckets):
     ) -> None:
         """Other frames wait in DRAM too. A tree's points are at hand while their bucket is in."""
         if not store.is_tree:
-            self.ledger.dram(read + written)
+            self.ledger.dram(read, written)
 
     def search(self, step: Step) -> None:
         ledger, asked = self.ledger, self.frame.asked[step.name]
@@ -94,7 +94,7 @@ class QuickNN(_Buckets):
         ledger.sram(gather_bits, binned, binned)
         ledger.count({"add_bits": placed * walks.depth * bits})
         ledger.phase -= 1
-        ledger.dram(binned)
+        ledger.dram(written=binned)
         ledger.phase += 1
         # Each bucket that has queries comes in once, with them.
         fetched = int(np.diff(walks.starts)[walks.leaf_visits > 0].sum()) * entry

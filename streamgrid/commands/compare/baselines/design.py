@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from streamgrid.errors import InputError
 from streamgrid.report.types import DesignRow
+from streamgrid.sim.cost.technology import Technology
 
 MODELLED = "modelled"
 CHECKED = "checked in RTL"
@@ -38,9 +39,12 @@ class Design:
             if not isinstance(getattr(self, name), Mapping):
                 raise InputError(f'a design\'s {name} must be by name, as in {{"sram": 1024}}.')
 
-    def figures(self, dram_bit_pj: float) -> DesignRow:
+    def figures(self, technology: Technology) -> DesignRow:
         """Its row in `report.json`."""
-        energy, host = sum(self.energy_pj.values()), 8 * sum(self.host_bytes.values()) * dram_bit_pj
+        energy, host = (
+            sum(self.energy_pj.values()),
+            technology.host_pj(sum(self.host_bytes.values())),
+        )
         return {
             "cycles": int(self.cycles),
             "memory_bits": int(sum(self.memory_bits.values())),

@@ -123,7 +123,7 @@ class NoDeadline(Baseline):
         # The clock sizes the FIFO for a sensor's packets, and times them.
         ours = self.study.job.options
         target = Target(clock=ours.target.clock, solver_seconds=_SOLVER_SECONDS)
-        options = DesignOptions(target=target, as_written=ours.as_written)
+        options = DesignOptions(target=target, as_written=ours.as_written, bandwidth=ours.bandwidth)
         return replace(self.study.job, pipeline=pipeline, options=options)
 
     def _plans(self, engine: str) -> Plans:
@@ -141,7 +141,7 @@ class NoDeadline(Baseline):
     def _run(self, engine: str, plans: Plans) -> Design:
         study = self.study
         kind = CycleBackend if "quality" in study.result.report else RecordingBackend
-        backend = self._job.backend(kind, plans, bandwidth=study.bandwidth)
+        backend = self._job.backend(kind, plans)
         report = simulated(self._job, backend, study.technology).report
         for tally in backend.tallies.values():
             if too_slow := lateness(tally, backend.clock):

@@ -8,14 +8,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from streamgrid.commands.compare.baselines.cache import LINE_BITS
 from streamgrid.commands.compare.baselines.design import Design, NotApplicable
 from streamgrid.commands.compare.baselines.layout import Layout, Store, row_bits
 from streamgrid.commands.compare.baselines.ledger import Ledger
 from streamgrid.commands.compare.baselines.steps import Feed, Step
 from streamgrid.commands.compare.baselines.subtiles import SUBTILE, TILE, TileWork, tile_work
 from streamgrid.commands.compare.baselines.traffic import Drawn, Traffic, Workload
-from streamgrid.commands.compare.baselines.unsplit import Unsplit
+from streamgrid.commands.compare.baselines.unsplit import WholeFrames
 from streamgrid.dataflow.operators.blend import Blend
 from streamgrid.dataflow.operators.sort import Sort
 from streamgrid.driver.beats import port_of
@@ -26,7 +25,7 @@ GROUP = 256
 _CENTER_BITS = 72
 
 
-class GSCore(Unsplit):
+class GSCore(WholeFrames):
     """What survives culling goes to DRAM in coarse groups of depth, each then sorted exactly.
 
     No later step spends anything on what was culled. Where the graph blends, it draws each view
@@ -78,7 +77,7 @@ class GSCore(Unsplit):
                 self.link(step, port, link)
             getattr(self, step.role)(step)
         features = blend.links["ellipses"].bits
-        ledger.dram((tiles[0].scene - streamed) * _CENTER_BITS + shown * features)
+        ledger.dram((tiles[0].scene - streamed) * _CENTER_BITS, written=shown * features)
         ledger.count({"tile_tests": work.pairs})
 
         ledger.phase = 1
@@ -88,7 +87,7 @@ class GSCore(Unsplit):
         ledger.sram(GROUP * features, work.subtiles * features, work.fetched * features)
         self._blend(blend, work, len(tiles))
         for step in (step for step in steps.values() if step.role == "port" and step.links):
-            ledger.dram(8 * port_of(step.stage).token_bytes * len(tiles) * op.type.tokens)
+            ledger.dram(written=8 * port_of(step.stage).token_bytes * len(tiles) * op.type.tokens)
 
     def _blend(self, step: Step, work: TileWork, tiles: int) -> None:
         """Every pixel of a subtile takes a lane's cycle, but only those that blend take energy.
@@ -131,12 +130,12 @@ class GSCore(Unsplit):
         assert isinstance(op, Sort)
         groups, moved = math.ceil(most / GROUP), keys * (op.key.width + rest)
         # Each group has a pivot, and a line in which its keys gather to leave as a burst.
-        gathering = groups * (op.key.width + LINE_BITS)
+        gathering = groups * (op.key.width + 8 * self.study.technology.dram.burst_bytes)
         ledger.hold(f"{step.name}.groups", gathering)
         ledger.sram(gathering, moved, moved)
         ledger.count({"add_bits": keys * max(groups - 1, 0).bit_length() * op.key.width})
         ledger.phase -= 1
-        ledger.dram(moved)
+        ledger.dram(written=moved)
         ledger.phase += 1
         ledger.dram(moved)
         ledger.hold(f"{step.name}.group", 2 * min(GROUP, most) * rest)

@@ -7,8 +7,11 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from streamgrid.sim.cost.energy import Energy, logic_energy
 from streamgrid.sim.cost.technology import Technology
+from streamgrid.sim.dram.device import Accesses
 
 _DRAM = "dram"
 
@@ -41,9 +44,26 @@ class Ledger:
         totals[0] += read
         totals[1] += written
 
-    def dram(self, bits: float) -> None:
-        self.count({"dram_bits": bits})
-        self.busy(_DRAM, bits / 8 / self.bandwidth)
+    def dram(self, read: float = 0, written: float = 0) -> None:
+        """Counts bits that stream from DRAM and to it, in whole rows."""
+        dram = self.technology.dram
+        self._access(dram.stream(read, written=False) + dram.stream(written, written=True))
+
+    def dram_misses(self, addresses: np.ndarray) -> None:
+        """Counts reads of the bursts at these bytes, which nothing could ask for ahead of time."""
+        dram = self.technology.dram
+        accesses = dram.scattered(addresses)
+        self._access(accesses)
+        self.count({"cache_misses": len(addresses)})
+        self.busy("misses", self._cycles(dram.waiting_ns(accesses)))
+
+    def _access(self, accesses: Accesses) -> None:
+        self.count(accesses.events())
+        least_ns = self.technology.dram.least_ns(accesses) * self.technology.waits
+        self.busy(_DRAM, max(accesses.bits / 8 / self.bandwidth, self._cycles(least_ns)))
+
+    def _cycles(self, ns: float) -> float:
+        return ns * self.technology.clock_mhz / 1000
 
     def count(self, events: Mapping[str, float]) -> None:
         self.activity.update({event: round(n) for event, n in events.items()})
@@ -74,6 +94,6 @@ class Ledger:
         technology = self.technology
         memories = Energy(
             sram=sum(technology.sram_pj(size, *bits) for size, bits in self._accesses.items()),
-            dram=self.activity["dram_bits"] * technology.dram_bit_pj,
+            dram=technology.dram_pj(Accesses.of(self.activity)),
         )
         return self._energy + logic_energy(self.activity, technology) + memories

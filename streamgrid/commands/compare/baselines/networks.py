@@ -12,7 +12,7 @@ from streamgrid.commands.compare.baselines.off_chip import DoubleBuffered
 from streamgrid.commands.compare.baselines.steps import Feed, Step
 from streamgrid.commands.compare.baselines.traffic import Workload
 from streamgrid.commands.compare.baselines.trees import walked
-from streamgrid.commands.compare.baselines.unsplit import Unsplit
+from streamgrid.commands.compare.baselines.unsplit import WholeFrames
 from streamgrid.dataflow.operators.dense import Dense
 from streamgrid.dataflow.operators.gather import Gather
 from streamgrid.dataflow.operators.map import Map
@@ -21,7 +21,7 @@ from streamgrid.dataflow.operators.map import Map
 BLOCK = 256
 
 
-class _Array(Unsplit):
+class _Array(WholeFrames):
     """All our multipliers as one array, and all our distance units as one mapping unit."""
 
     def design(self) -> Design:
@@ -114,7 +114,8 @@ class Mesorasi(_Array):
 
     def search(self, step: Step) -> None:
         super().search(step)
-        self.ledger.dram(2 * self.tokens(step.name) * step.search.k * self.layout.index_bits(step))
+        lists = self.tokens(step.name) * step.search.k * self.layout.index_bits(step)
+        self.ledger.dram(lists, lists)
 
     def link(self, step: Step, port: str, link: Feed) -> None:
         last = self._features.get(step.name)

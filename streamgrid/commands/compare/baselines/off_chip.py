@@ -5,24 +5,22 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import ClassVar
 
-from streamgrid.commands.compare.baselines.cache import LINE_BITS, lines_of, misses
+from streamgrid.commands.compare.baselines.cache import lines_of, misses
 from streamgrid.commands.compare.baselines.layout import Store
 from streamgrid.commands.compare.baselines.ledger import Ledger
 from streamgrid.commands.compare.baselines.steps import Feed, Step
 from streamgrid.commands.compare.baselines.traffic import Workload
-from streamgrid.commands.compare.baselines.unsplit import At, Unsplit
+from streamgrid.commands.compare.baselines.unsplit import At, WholeFrames
 from streamgrid.dataflow.operators.declared import DeclaredStage
 from streamgrid.dataflow.operators.gather import Gather
 from streamgrid.dataflow.operators.stencil import Taps
-from streamgrid.sim.backend import in_memory
+from streamgrid.driver.beats import in_memory
 
-# A miss takes this long, and this many are under way at once. Both are assumed.
-MISS_SECONDS, MISSES_AT_ONCE = 100e-9, 32
 # A half of a double buffer: one DRAM page.
 TILE_BITS = 8 * 4096
 
 
-class Cached(Unsplit):
+class Cached(WholeFrames):
     """`unsplit`, with its frames behind a cache as large as our design's memory, less weights.
 
     Each frame store has its share of the cache. Reads out of order go through an LRU simulation.
@@ -48,12 +46,13 @@ class Cached(Unsplit):
         spilled = max(1 - room / span, 0)
         fetched = read * spilled
         if at is not None and spilled:
-            missed = misses(lines_of(*at), int(room // LINE_BITS))
-            latency = MISS_SECONDS * self.study.technology.clock_mhz * 1e6
-            ledger.count({"cache_misses": missed})
-            ledger.busy("misses", missed * latency / MISSES_AT_ONCE)
-            fetched = missed * LINE_BITS
-        ledger.dram(fetched + written * spilled)
+            line = 8 * self.study.technology.dram.burst_bytes
+            missed = misses(lines_of(*at, line), int(room // line))
+            ledger.dram_misses(missed * (line // 8))
+            fetched = len(missed) * line
+        else:
+            ledger.dram(read=fetched)
+        ledger.dram(written=written * spilled)
         ledger.sram(min(room, span), read + written * spilled, written + fetched)
 
 
@@ -86,22 +85,22 @@ class DoubleBuffered(Cached):
         tokens = self.tokens(link.writer)
         first = self._is_new(link.writer)
         if writer.role != "port" and first:
-            self._exchange(
-                link.writer, tokens * writer.bits, self.layout.most[link.writer] * writer.bits
-            )
+            most = self.layout.most[link.writer] * writer.bits
+            self._exchange(link.writer, tokens * writer.bits, most)
+            self.ledger.dram(written=tokens * writer.bits)
         if self._is_new(link.writer, kernel):
             # A source's own transfer is its first reader's.
             paid = writer.role == "port" and (first or self.is_kept(writer))
             most = self.layout.most[link.writer] * link.bits
-            self._exchange(f"{kernel}.{link.writer}", tokens * link.bits, most, paid)
+            self._exchange(f"{kernel}.{link.writer}", tokens * link.bits, most)
+            self.ledger.dram(read=0 if paid else tokens * link.bits)
         if link.random or isinstance(step.operator, Taps | DeclaredStage):
             super().link(step, port, link)
 
-    def _exchange(self, name: str, bits: int, most: int, paid: bool = False) -> None:
+    def _exchange(self, name: str, bits: int, most: int) -> None:
         tile = min(TILE_BITS, most)
         self.ledger.hold(f"{name}.tiles", 2 * tile)
         self.ledger.sram(tile, bits, bits)
-        self.ledger.dram(0 if paid else bits)
 
 
 def kernels_of(steps: Mapping[str, Step], fuses_layers: bool) -> dict[str, str]:

@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 from streamgrid import plugins
-from streamgrid.checks import positive
 from streamgrid.commands.compare.baselines import BUNDLED
 from streamgrid.commands.compare.baselines.design import Design, NotApplicable
 from streamgrid.commands.compare.baselines.steps import Step
 from streamgrid.commands.compare.baselines.traffic import RecordingBackend, Workload
-from streamgrid.commands.design import simulated, technology_of
+from streamgrid.commands.design import simulated
 from streamgrid.commands.job import Job
 from streamgrid.commands.result import Result
 from streamgrid.errors import InputError
 from streamgrid.report.types import Report
 from streamgrid.sim.backend import Backend, Progress
-
-# Four 32-bit channels of LPDDR3-1600.
-DRAM_BYTES_A_SECOND = 25.6e9
 
 
 class Study:
@@ -29,15 +25,13 @@ class Study:
         self,
         job: Job,
         *,
-        bandwidth: float | None = None,
         checks_rtl: bool = False,
         progress: Progress | None = None,
     ) -> None:
         self.job, self.checks_rtl, self.progress = job, checks_rtl, progress
-        self.technology = technology_of(job)
-        paper = DRAM_BYTES_A_SECOND / (self.technology.clock_mhz * 1e6)
-        self.bandwidth = paper if bandwidth is None else positive("--bandwidth", bandwidth)
-        backend = job.backend(RecordingBackend, bandwidth=self.bandwidth, progress=progress)
+        self.technology = job.technology
+        self.bandwidth = job.options.bandwidth or self.technology.dram_bandwidth
+        backend = job.backend(RecordingBackend, progress=progress)
         assert isinstance(backend, RecordingBackend)
         self.result: Result = simulated(job, backend, self.technology)
         self.workloads: list[Workload] = list(backend.workloads.values())

@@ -21,8 +21,7 @@ from streamgrid.dataflow.graph import is_compact
 from streamgrid.dataflow.operators.distance_logic import distance_logic
 from streamgrid.dataflow.operators.sample import Sample
 from streamgrid.dataflow.operators.window_search import WindowSearch
-from streamgrid.driver.beats import port_of
-from streamgrid.sim.backend import in_memory
+from streamgrid.driver.beats import in_memory, port_of
 from streamgrid.sim.cost.energy import Energy, leakage_energy
 
 AXIS_BITS = 2
@@ -30,7 +29,7 @@ AXIS_BITS = 2
 At = tuple[np.ndarray, np.ndarray | int] | None
 
 
-class Unsplit(Baseline):
+class WholeFrames(Baseline):
     """Every global operation waits for its whole frame, in SRAM, while the next frame comes in.
 
     It goes through each frame step by step, with a method for each role, and writes in `ledger`.
@@ -39,6 +38,9 @@ class Unsplit(Baseline):
     bucket: ClassVar[int] = 8
     # Whether a tree serves again when the next frame has the same references.
     keeps_trees: ClassVar[bool] = False
+
+    # Whether the next frame comes in while one is worked on, or the input waits.
+    overlaps = True
 
     layout: Layout
     ledger: Ledger
@@ -88,7 +90,7 @@ class Unsplit(Baseline):
                 for port, link in step.links.items():
                     self.link(step, port, link)
                 getattr(self, step.role)(step)
-            self.ledger.end_frame(self.frame.follows)
+            self.ledger.end_frame(self.frame.follows and self.overlaps)
         return self.ledger
 
     def tokens(self, name: str) -> int:
@@ -102,7 +104,7 @@ class Unsplit(Baseline):
         self, store: Store, read: float = 0, written: float = 0, *, span: float = 0, at: At = None
     ) -> None:
         """Counts the bits read from `store` and written to it, within `span` bits of a frame."""
-        self.ledger.hold(store.name, store.bits * store.copies)
+        self.ledger.hold(store.name, store.bits * (store.copies if self.overlaps else 1))
         self.ledger.sram(span or store.bits, read, written)
 
     def link(self, step: Step, port: str, link: Feed) -> None:
@@ -127,7 +129,8 @@ class Unsplit(Baseline):
         elif not self.is_kept(step):
             tokens = self.tokens(step.name)
             share = self._compact_share if is_compact(step.stage) else 1
-            self.ledger.dram(8 * port_of(step.stage).token_bytes * tokens * share)
+            bits = 8 * port_of(step.stage).token_bytes * tokens * share
+            self.ledger.dram(*((0, bits) if step.links else (bits, 0)))
             self.ledger.busy(step.name, tokens * self._cycles_a_token(step))
 
     @cached_property
@@ -238,7 +241,7 @@ class Unsplit(Baseline):
         bits, visits = step.search.coordinate_bits, walks.level_visits
         for level, count in enumerate(visits):
             size = 2**level * (bits + AXIS_BITS)
-            self.ledger.hold(f"{step.name}.level{level}", 2 * size, "operators")
+            self.ledger.hold(f"{step.name}.level{level}", (1 + self.overlaps) * size, "operators")
             self.ledger.sram(size, count * (bits + AXIS_BITS))
         count = sum(visits)
         self.ledger.count(
@@ -250,3 +253,14 @@ class Unsplit(Baseline):
             }
         )
         return count
+
+
+class Unsplit(WholeFrames):
+    """Holds one frame and makes its input wait, if that is as fast as our design; otherwise two."""
+
+    def run(self, workload: Workload) -> Ledger:
+        self.overlaps = False
+        if (ledger := super().run(workload)).cycles <= workload.tally.cycles:
+            return ledger
+        self.overlaps = True
+        return super().run(workload)
