@@ -8,7 +8,7 @@ from typing import ClassVar
 
 from streamgrid import Graph, Pipeline, knn, source
 from streamgrid.host import Arrays, Frames
-from streamgrid.pipelines.search_scoring import POOR_RECALL, search_advice, search_scores
+from streamgrid.pipelines.search_scoring import recall_warnings, search_scores
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +35,4 @@ class Knn(Pipeline):
         return search_scores(self, frames, outputs)
 
     def warnings(self, quality: Mapping[str, float]) -> list[str]:
-        if quality["recall"] >= POOR_RECALL:
-            return []
-        return [f"recall is only {quality['recall']:.3f}. {search_advice(self.approximation)}"]
+        return recall_warnings(quality, self.approximation)

@@ -37,3 +37,22 @@ def test_repeats_empty_slots_and_far_points_earn_no_recall():
     neighbors = np.array([[0, 1], [1, 1], [2, -1], [3, 0]])
     for step in (0.1, 1000):
         assert found_slots(points, np.ones(4, bool), neighbors, step) == (5, 8)
+
+
+@pytest.mark.parametrize("pipeline", ["knn", "range"])
+def test_a_heap_within_one_step_gets_advice_on_the_step_and_not_on_the_window(pipeline):
+    rng = np.random.default_rng(0)
+    cloud = np.concatenate([0.005 + 0.001 * rng.random((64, 3)), 1 + rng.random((256, 3))])
+    settings = {"k": 4, "split": "serial", "chunk": 320, "deadline": None, "resolution": 0.01}
+
+    def report(**changes):
+        return sg.run(pipeline, cloud, backend="cycle", settings=settings | changes).report
+
+    heaped = report()
+    assert heaped["quality"]["crowded"] == 0.2
+    (warning,) = heaped["warnings"]
+    assert "20% of the points" in warning and "min_range" in warning and "window" not in warning
+    for mended in (report(min_range=0.1), report(resolution=1e-6, bits=22)):
+        assert [*mended["quality"]] == ["recall"] and not mended.get("warnings")
+    (warning,) = report(chunk=16, window=1)["warnings"]
+    assert "window" in warning
