@@ -12,6 +12,8 @@ from streamgrid.threads import in_pieces
 
 # float64 holds whole numbers exactly up to here.
 _EXACT_STEPS = 2.0**52
+# A length times this floors to its whole number of steps, where 0.3 / 0.1 would give one fewer.
+NUDGE = 1 + 2**-48
 
 
 @dataclass(frozen=True)

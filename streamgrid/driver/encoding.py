@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from streamgrid.cloud.approximation import AUTO
-from streamgrid.cloud.fixed_point import Quantiser, bounding_box
+from streamgrid.cloud.fixed_point import NUDGE, Quantiser, bounding_box
 from streamgrid.cloud.lidar.turns import Recording, Turn
 from streamgrid.cloud.pointcloud import PointCloud
 from streamgrid.dataflow.graph import Graph, Stage
@@ -336,8 +336,7 @@ def raw_parameter(member: Parameter, given: Mapping[str, ArrayLike], quantiser: 
     """The integer that stands for the `given` value of `member`, or for its default."""
     value = _value_of(member, given)
     if member.field.unit.power > 0 and member.field.unit.axis is None and value > 0:
-        # A whole number of steps must not floor to one fewer, as 0.3 / 0.1 does.
-        value = value * (1 + 2**-48)
+        value = value * NUDGE
     key = member.key
     what = "a constant or the zero" if key.startswith("constant_") else f"parameter {key!r}"
     return int(_raw(what, np.array([value]), member.field, quantiser)[0])

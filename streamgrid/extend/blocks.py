@@ -143,9 +143,8 @@ def block(
             whole("hold", hold, 0, MAX_HOLD),
         )
         contract = Contract(name, circuit_of(design), {}, dict(outputs), *timing)
-        return (HoldingBlock if hold else Block)(
-            name, streams, contract, model, activity or {}
-        ).output
+        kind = HoldingBlock if hold else Block
+        return kind(name, streams, contract, model, activity or {}).output
 
 
 def _aligned(streams: list[Stream], group: int) -> list[Stream]:

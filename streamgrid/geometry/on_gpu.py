@@ -44,14 +44,12 @@ def nearest(
         clouds = [searched] if queries is None else [searched, asking]
         is_share = isinstance(approximation.deadline, float)
         if is_share or any(waits_for_values(approximation, each) for each in clouds):
-            chosen = settled_frames(approximation, [each.on_host() for each in clouds], k, radius)[
-                0
-            ]
+            on_host = [each.on_host() for each in clouds]
+            chosen, _ = settled_frames(approximation, on_host, k, radius)
         else:
             chosen = with_chunk_for(approximation, sum(each.length or 0 for each in clouds))
-        search_graph(
-            chosen, queries is not None, k, radius
-        )  # It refuses what hardware cannot have.
+        # The graph refuses what the hardware cannot have.
+        search_graph(chosen, queries is not None, k, radius)
         if queries is None:
             rows, steps = search.among_themselves(searched, k, ball, chosen)
         else:

@@ -11,6 +11,7 @@ import triton.language as tl
 from torch import Tensor
 
 from streamgrid.cloud.approximation import Approximation, window_of
+from streamgrid.cloud.fixed_point import NUDGE
 from streamgrid.dataflow.operators.tiles import LEAVES_IN_SLAB
 from streamgrid.gpu.launch import launch_lanes, running_total
 from streamgrid.gpu.lists import (
@@ -66,9 +67,7 @@ def raw_area(radius: float | None, chosen: Approximation) -> float:
     """The greatest squared distance in steps within `radius`, as the driver rounds a parameter."""
     if radius is None:
         return math.inf
-    return math.floor(
-        min(radius * radius * (1 + 2**-48) / float(chosen.resolution) ** 2, FAR_STEPS)
-    )
+    return math.floor(min(radius * radius * NUDGE / float(chosen.resolution) ** 2, FAR_STEPS))
 
 
 def whole_windows(queries: Stream, references: Stream, chosen: Approximation) -> Runs:

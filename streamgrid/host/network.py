@@ -17,7 +17,7 @@ from streamgrid.dataflow.graph import Graph
 from streamgrid.dataflow.operators.packets import INTENSITY, MOST_LOAD
 from streamgrid.dataflow.operators.source import overridden
 from streamgrid.dataflow.schedule.cadence import DEFAULT_CLOCK
-from streamgrid.driver.decoding import FrameArrays
+from streamgrid.driver.handing import FrameArrays
 from streamgrid.errors import InputError
 from streamgrid.host.packing import packed
 from streamgrid.host.pipeline import Frames, Pipeline

@@ -8,7 +8,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from streamgrid.dataflow.graph import Graph, array_names, has_pixels, is_compact
-from streamgrid.driver.decoding import FrameArrays, numbered_by, source_behind
+from streamgrid.driver.decoding import numbered_by, source_behind
+from streamgrid.driver.handing import FrameArrays
 from streamgrid.host.spool import Spool
 from streamgrid.sim.backend import Arrays
 

@@ -208,8 +208,9 @@ class Odometry(Pipeline):
 
     def cloud(self, frames: Frames, outputs: Arrays) -> PointCloud:
         """The tracked scans, in the first one's frame."""
+        tracked, usable = outputs["status"] == Status.TRACKED, self.approximation.usable
         placed = [
-            transform(frame.select(self.approximation.usable(frame.points) & (status == 0)), pose)
-            for frame, pose, status in zip(frames, outputs["poses"], outputs["status"], strict=True)
+            transform(frame.select(usable(frame.points) & is_tracked), pose)
+            for frame, pose, is_tracked in zip(frames, outputs["poses"], tracked, strict=True)
         ]
         return PointCloud.concatenate(placed)

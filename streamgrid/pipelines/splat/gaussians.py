@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from streamgrid import InputError, PointCloud
@@ -16,6 +18,11 @@ _SHAPES: dict[str, list[tuple[int, ...]]] = {
 }
 # No trained scene comes near this logarithm of a size, and a covariance of it is still finite.
 _LARGEST_SCALE = 40
+
+
+def floats_of(scene: PointCloud) -> int:
+    """The numbers of one Gaussian: its centre and its attributes."""
+    return 3 + sum(math.prod(scene[name].shape[1:]) for name in ATTRIBUTES)
 
 
 def check_gaussians(scene: PointCloud) -> None:

@@ -21,7 +21,12 @@ from streamgrid.pipelines.splat.cells import MOST_ON_AXIS, auto_grid, filled_gri
 from streamgrid.pipelines.splat.chip.graph import Chip, auto_tile
 from streamgrid.pipelines.splat.chip.packing import PackedScene, step_reaching
 from streamgrid.pipelines.splat.chip.views import NO_DEADLINE, View
-from streamgrid.pipelines.splat.gaussians import check_gaussians, knot_scene, without_impossible
+from streamgrid.pipelines.splat.gaussians import (
+    check_gaussians,
+    floats_of,
+    knot_scene,
+    without_impossible,
+)
 from streamgrid.pipelines.splat.ordering import ELLIPSE_NUMBERS, SplitScene, splat_graph
 
 MAX_PIXELS = 2**28
@@ -259,7 +264,6 @@ class Splat(Pipeline):
 
 def _count_rendering(backend: Backend, scene: PointCloud, drawn: int, image: np.ndarray) -> None:
     """Counts the least traffic in float32: each Gaussian, ellipse and pixel once for each use."""
-    numbers = 3 + 1 + 3 + 4 + math.prod(scene["sh"].shape[1:])
     steps = backend.host_steps
-    steps.add("project (declared stage)", 4 * drawn * (numbers + ELLIPSE_NUMBERS))
+    steps.add("project (declared stage)", 4 * drawn * (floats_of(scene) + ELLIPSE_NUMBERS))
     steps.add("blend (declared stage)", 4 * (drawn * ELLIPSE_NUMBERS + image.size))

@@ -277,10 +277,10 @@ class ModuleText:
                 line = f"initial {wire.name} = {literal(first, len(bits))};"
                 if not first:
                     zeros.append(wire.name)
+                elif self._netlist.assigned[number].reset_less:
+                    needed.append(line)
                 else:
-                    (needed if self._netlist.assigned[number].reset_less else simulated).append(
-                        line
-                    )
+                    simulated.append(line)
         rows = textwrap.wrap(", ".join(zeros), _COLUMNS - 18, break_long_words=False)
         simulated += [f"initial {{{row.rstrip(',')}}} = 0;" for row in rows]
         texts = ["".join(map(_wrapped, needed))] * bool(needed)

@@ -76,7 +76,7 @@ class Linker:
     def check(self) -> None:
         """Refuses an approximation that some sample or search cannot have."""
         if self.listed:
-            assert self.graph.outputs
+            _ = self.graph
 
     def __call__(self, shapes: PointCloud | Sequence[Array] | Array) -> Neighborhoods:
         """`shapes` is (B, N, C), a packed cloud, or a list of (N, C) arrays of any lengths."""

@@ -97,7 +97,7 @@ class Matching:
         rotation = pose[:3, :3]
         # Parameters are floored, and a coordinate stands for the middle of its step.
         shift = pose[:3, 3] / self.step + rotation @ np.full(3, 0.5)
-        values = {
+        values: dict[str, ArrayLike] = {
             "rotation": rotation + 2.0 ** -(_ROTATION_FRACTION + 1),
             "translation": _within(shift, 2 * self.middle) + self.middle,
             "per_scale": 1 / scale,
@@ -105,7 +105,7 @@ class Matching:
         if self.deskew:
             values["turn"] = _within(twist[:3], _MOST_TURN)
             values["shift"] = _within(twist[3:] / self.step, _MOST_SHIFT * self.middle)
-        return {**values}
+        return values
 
     def equations(self, outputs: Arrays) -> Equations:
         table = np.zeros((len(_FRACTIONS),) * 2)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,6 +11,7 @@ from streamgrid.host import bounding_box
 from streamgrid.pipelines.splat.cameras import Camera
 from streamgrid.pipelines.splat.cells import Cells
 from streamgrid.pipelines.splat.chip import formats
+from streamgrid.pipelines.splat.gaussians import floats_of
 from streamgrid.pipelines.splat.projection import (
     LEAST_ALPHA,
     SH_CONSTANT,
@@ -52,14 +52,11 @@ class PackedScene:
     ) -> None:
         rows = np.flatnonzero(approximation.usable(scene.points))
         points = scene.points[rows].astype(np.float64)
-        self.bits, self.step = (
-            approximation.bits,
-            float(approximation.resolution) / 2**formats.FINE_BITS,
-        )
+        self.bits = approximation.bits
+        self.step = float(approximation.resolution) / 2**formats.FINE_BITS
         self.origin, far = bounding_box(points)
-        if (span := float((far - self.origin).max())) >= self.step * 2 ** (
-            self.bits + formats.FINE_BITS
-        ):
+        span = float((far - self.origin).max())
+        if span >= self.step * 2 ** (self.bits + formats.FINE_BITS):
             raise sg.InputError(
                 f"the scene spans {span:.6g}, more than {self.bits} bits cover at resolution "
                 f"{approximation.resolution:g}. Use --set resolution=auto."
@@ -100,9 +97,8 @@ class PackedScene:
             for each in (-points, points, reaches, radii.max(axis=1))
         )
         self.middles, self.spans = (high - low) / 2, (high + low) / 2
-        floats = 3 + 3 + 4 + 1 + math.prod(scene["sh"].shape[1:])
         used = sum(-(-field.width // 8) * (field.count or 1) for field in fields.values())
-        self._bytes_moved = len(rows) * (4 * floats + 2 ** used.bit_length())
+        self._bytes_moved = len(rows) * (4 * floats_of(scene) + 2 ** used.bit_length())
 
     def count_host_steps(self, backend: sg.Backend) -> None:
         """Packing reads each Gaussian's floats, and writes its beat into its cell."""
