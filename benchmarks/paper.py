@@ -1,8 +1,10 @@
 """The paper's evaluation, redone: python benchmarks/paper.py -o DIR [--kitti DIR] ...
 
-Writes tables.md, with the paper's figures quoted beside ours, and two sensitivity plots. Without
-data it uses generated scenes, and without models, untrained weights: their costs are the same,
-and their quality is the recall of their searches.
+Writes tables.md, with the paper's figures quoted beside ours. The part `headline` is the table of
+docs/compare.md and what lies behind it, `paper` repeats it at the paper's settings, and
+`sensitivity` plots chunks and deadlines. Energy is always with the host's steps. Without data it
+uses generated scenes, and without models, untrained weights: their costs are the same, and their
+quality is the recall of their searches.
 """
 
 import argparse
@@ -28,9 +30,11 @@ from streamgrid.units import BITS_IN_KIB
 PES = 256
 APPLICATIONS = ("classify", "segment", "odometry", "splat")
 RIVALS = {
-    "classify": ("pointacc", "mesorasi", "cached"),
-    "segment": ("pointacc", "mesorasi", "cached"),
-    "odometry": ("tigris", "quicknn", "cached"),
+    "denoise, packets": ("tigris", "quicknn"),
+    "denoise, file": ("tigris", "quicknn"),
+    "classify": ("pointacc", "mesorasi"),
+    "segment": ("pointacc", "mesorasi"),
+    "odometry": ("tigris", "quicknn"),
     "splat": ("gscore",),
 }
 # Speed-up and energy saved, from the text of Feng et al., ASPLOS 2025, section 8.3.
@@ -43,7 +47,13 @@ QUOTED = {
     ("odometry", "cached"): ("13.1×", "70.3%"),
     ("splat", "gscore"): ("1.9×", "22.3%"),
 }
-ENERGY_PARTS = ("compute", "sram", "dram")
+ENERGY = "energy_with_host_pj"
+# The most that a blend takes. GSCore has 64.
+BLENDING_LANES = 16
+ENERGY_PARTS = ("compute", "sram", "dram", "host")
+# The paper's network. With delayed aggregation, which every baseline then has too.
+LARGE = {name: {"preset": "standard", "delayed": True} for name in ("classify", "segment")}
+PARTS = ("headline", "paper", "sensitivity")
 CHUNKS = (4, 8, 16, 32)
 ODOMETRY_CHUNKS = (1024, 512, 256, 128, 64)
 SHARES = (None, 1 / 2, 1 / 4, 1 / 8, 1 / 16)
@@ -66,7 +76,9 @@ class Application:
                 return settings | {"units": PES}
             leaves = divisors(query_slots(chosen.approximation) // 16, PES // 16)
             return settings | {"units": 16 * leaves[-1]}
-        return settings if self.name == "splat" else settings | {"multipliers": PES}
+        if self.name == "splat":
+            return settings | {"lanes": BLENDING_LANES}
+        return settings | ({"multipliers": PES} if self.name in APPLICATIONS else {})
 
     def papers_settings(self) -> dict[str, Any]:
         if self.name == "splat":
@@ -75,7 +87,8 @@ class Application:
         if self.name == "odometry":
             # A KITTI scan's planar references fill 5 chunks, which make the paper's 4 windows.
             # Large groups on many banks come nearest to its one shared tree.
-            return tree | {"chunk": 1536, "window": 2, "group": 48, "banks": 256}
+            windows = {"references": "streamed", "chunk": 1536, "window": 2}
+            return tree | windows | {"group": 48, "banks": 256}
         frames = prepare(self.pipeline, self.inputs, limit=self.frames).frames
         fullest = max(Grid(granule=8).capacity(normalized(frame.points)) for frame in frames)
         grid = {"split": "grid", "grid": (3, 3, 1), "window": (2, 2), "chunk": fullest, "chunks": 9}
@@ -91,7 +104,7 @@ class Runner:
         self, app: Application, label: str, settings: dict[str, Any], names: Iterable[str]
     ) -> Designs:
         """Each comparison keeps its own folder, with its report."""
-        folder = self.folder / f"{app.name}_{label}"
+        folder = self.folder / f"{app.name}_{label}".replace(", ", "_")
         if not (self.resumes and (folder / "report.json").exists()):
             print(f"running {folder.name}", flush=True)
             options = {"settings": app.settings | settings, "limit": app.frames}
@@ -115,72 +128,96 @@ def table(title: str, *rows: Iterable[str]) -> Iterator[str]:
         yield f"| {' | '.join(row)} |"
 
 
-def against_unsplit(title: str, runs: dict[str, Designs], base: str) -> Iterator[str]:
-    def ratios(designs: Designs) -> list[float]:
-        def costs(row: dict[str, Any]) -> list[float]:
-            buffers = row["breakdown"]["memory_bits"]["buffers"]
-            return [row["memory_bits"], buffers, row["energy_pj"], row["energy_with_host_pj"]]
+def gains(designs: Designs, other: str) -> tuple[float, float, float]:
+    """Another design's memory, cycles and energy, over ours."""
+    theirs, ours = designs[other], designs["streamgrid"]
+    memory, cycles, energy = (
+        theirs[cost] / ours[cost] for cost in ("memory_bits", "cycles", ENERGY)
+    )
+    return memory, cycles, energy
 
-        pairs = zip(costs(designs[base]), costs(designs["streamgrid"]), strict=True)
-        return [theirs / ours for theirs, ours in pairs]
 
+def best_rival(name: str, designs: Designs) -> str:
+    """The prior design whose energy times its time is least."""
+    return min(RIVALS[name], key=lambda rival: designs[rival][ENERGY] * designs[rival]["cycles"])
+
+
+def headline(title: str, runs: dict[str, Designs], frames: dict[str, int]) -> Iterator[str]:
     rows = []
     for name, designs in runs.items():
-        theirs, ours = designs[base], designs["streamgrid"]
-        sizes = " / ".join(f"{row['memory_bits'] / BITS_IN_KIB:,.0f}" for row in (ours, theirs))
-        speed = f"{theirs['cycles'] / ours['cycles']:.2f}×"
-        rows.append([name, sizes, *map(saved, ratios(designs)), speed, quality(ours)])
-    columns = list(zip(*(ratios(runs[name]) for name in APPLICATIONS), strict=True))
-    arithmetic = [saved(statistics.harmonic_mean(column)) for column in columns]
-    geometric = [saved(statistics.geometric_mean(column)) for column in columns]
+        ours, rival = designs["streamgrid"], best_rival(name, designs)
+        own = [
+            f"{ours['memory_bits'] / BITS_IN_KIB:,.0f}",
+            f"{ours['cycles'] / frames[name] / 1e3:,.0f}",
+            f"{ours[ENERGY] / frames[name] / 1e6:,.0f}",
+        ]
+        against = (" / ".join(f"{n:.2f}" for n in gains(designs, o)) for o in ("unsplit", rival))
+        speed, energy = QUOTED.get((name, rival), ("-", "-"))
+        energy = "-" if energy == "-" else f"{100 / (100 - float(energy[:-1])):.2f}"
+        claim = f"{speed.removesuffix('×')} / {energy}"
+        rows.append([name, *own, next(against), f"`{rival}`", *against, claim])
+    means = zip(*(gains(runs[name], "unsplit") for name in APPLICATIONS), strict=True)
+    mean = " / ".join(f"{statistics.harmonic_mean(column):.2f}" for column in means)
+    three = "memory / time / energy"
     yield from table(
-        f"Saved against `{base}`, {title}",
-        ["", "KiB, ours / theirs", "memory", "buffers", "energy", "with host", "speed-up", "ours"],
+        title,
+        [
+            "",
+            "KiB",
+            "k cycles",
+            "µJ",
+            f"`unsplit`: {three}",
+            "best prior",
+            three,
+            "the paper: time / energy",
+        ],
         *rows,
-        ["arithmetic mean of four", "", *arithmetic, "", ""],
-        ["geometric mean of four", "", *geometric, "", ""],
-        ["paper (quoted)", "", "61.3%", "72%", "40.5%", "", "1×", ""],
+        ["mean of the last four", "", "", "", mean, "", "", ""],
+        ["the paper's mean (quoted)", "", "", "", "2.58 / 1 / 1.68", "", "", ""],
     )
 
 
 def energy_by_part(runs: dict[str, Designs]) -> Iterator[str]:
-    """Every design reads its input and writes its output, which bounds what any can save."""
-    rows, bounds = [], {}
+    """`unsplit` uses DRAM and its host only for the input and output that every design moves."""
+    rows, savings = [], {}
     for name, designs in runs.items():
-        theirs, ours = (
-            designs[each]["breakdown"]["energy_pj"] for each in ("unsplit", "streamgrid")
+        pair = designs["streamgrid"], designs["unsplit"]
+        ours, theirs = (
+            row["breakdown"]["energy_pj"] | {"host": row[ENERGY] - row["energy_pj"]} for row in pair
         )
-        bounds[name] = 1 - theirs["dram"] / sum(theirs.values())
+        common = sum(min(ours[part], theirs[part]) for part in ("dram", "host"))
+        savings[name] = [1 - (pair[0][ENERGY] - n) / (pair[1][ENERGY] - n) for n in (0, common)]
         cells = [f"{ours[part] / 1e6:,.1f} / {theirs[part] / 1e6:,.1f}" for part in ENERGY_PARTS]
-        on_chip = [sum(parts.values()) - parts["dram"] for parts in (theirs, ours)]
-        rows.append([name, *cells, saved(on_chip[0] / on_chip[1]), f"{bounds[name]:.1%}"])
-    mean = statistics.mean(bounds[name] for name in APPLICATIONS)
+        rows.append([name, *cells, *(f"{share:.1%}" for share in savings[name])])
+    means = (statistics.mean(each) for each in zip(*map(savings.get, APPLICATIONS), strict=True))
     yield from table(
         "Energy by part, in µJ: ours / `unsplit`",
-        ["", *ENERGY_PARTS, "saved on chip", "saved if the chip took nothing"],
+        ["", *ENERGY_PARTS, "saved", "without the common input and output"],
         *rows,
-        ["arithmetic mean of four", "", "", "", "", f"{mean:.1%}"],
+        ["mean of the last four", *[""] * len(ENERGY_PARTS), *(f"{mean:.1%}" for mean in means)],
+        ["the paper (quoted)", *[""] * len(ENERGY_PARTS), "40.5%", ""],
     )
 
 
 def against_rivals(title: str, runs: dict[str, Designs]) -> Iterator[str]:
-    rows, speeds, energies = [], [], []
-    for name, rivals in RIVALS.items():
-        ours = runs[name]["streamgrid"]
-        for rival in rivals:
-            theirs, quoted = runs[name][rival], QUOTED.get((name, rival), ("-", "-"))
-            speed, energy = (theirs[cost] / ours[cost] for cost in ("cycles", "energy_pj"))
+    rows, counted = [], []
+    for name in APPLICATIONS:
+        designs = runs[name]
+        for rival in (*RIVALS[name], "cached"):
+            _, speed, energy = gains(designs, rival)
+            quoted = QUOTED.get((name, rival), ("-", "-"))
             figures = [f"{speed:.2f}×", quoted[0], saved(energy), quoted[1]]
-            rows.append([name, rival, *figures, quality(ours), quality(theirs)])
-            if rival != "cached":
-                speeds.append(speed)
-                energies.append(energy)
+            rows.append(
+                [name, rival, *figures, *(quality(designs[n]) for n in ("streamgrid", rival))]
+            )
+            counted += [(speed, energy)] * (rival != "cached")
     for kind, mean, quoted in (
         ("arithmetic", statistics.mean, ("10.0×", "3.9×")),
         ("geometric", statistics.geometric_mean, ("-", "-")),
     ):
-        figures = [f"{mean(speeds):.2f}×", quoted[0], f"{mean(energies):.2f}×", quoted[1]]
-        rows.append([f"{kind} mean", "prior work", *figures, "", ""])
+        speed, energy = map(mean, zip(*counted, strict=True))
+        figures = [f"{speed:.2f}×", quoted[0], f"{energy:.2f}×", quoted[1]]
+        rows.append([f"{kind} mean", "the accelerators", *figures, "", ""])
     head = ["", "against", "speed-up", "quoted", "energy saved", "quoted", "ours", "theirs"]
     yield from table(f"Against prior work, {title}", head, *rows)
 
@@ -195,7 +232,7 @@ def sensitivity(
         figure.subplots(2, len(curves), sharex="col").T, curves.items(), strict=True
     ):
         points = [designs["streamgrid"] for designs in runs.values()]
-        for cost, label, marker in (("energy_pj", "energy", "o"), ("memory_bits", "memory", "s")):
+        for cost, label, marker in ((ENERGY, "energy", "o"), ("memory_bits", "memory", "s")):
             shares = [point[cost] / points[0][cost] for point in points]
             costs.plot(list(runs), shares, marker=marker, label=label)
         costs.set(title=name, ylabel="relative to the first", ylim=(0, None))
@@ -209,7 +246,7 @@ def sensitivity(
             [
                 name,
                 f"{varied}: {', '.join(runs)}",
-                ", ".join(f"{point['energy_pj'] / points[0]['energy_pj']:.2f}" for point in points),
+                ", ".join(f"{point[ENERGY] / points[0][ENERGY]:.2f}" for point in points),
                 ", ".join(f"{point['memory_bits'] / BITS_IN_KIB:,.0f}" for point in points),
                 f"{score.replace('_', ' ')}: {', '.join(f'{value:.2g}' for value in values)}",
             ]
@@ -218,19 +255,18 @@ def sensitivity(
     yield from table(title, ["", "varied", "energy", "memory, KiB", "quality"], *rows)
 
 
-def tables(apps: dict[str, Application], runner: Runner) -> Iterator[str]:
-    bases = ("unsplit", "one_chunk")
-    runs = {name: runner.designs(app, "default", {}, bases) for name, app in apps.items()}
-    for base in bases:
-        yield from against_unsplit("at our default settings and folding", runs, base)
+def comparisons(
+    apps: Iterable[Application], runner: Runner, label: str, title: str
+) -> Iterator[str]:
+    runs, frames = {}, {}
+    for app in apps:
+        settings = app.papers_settings() if label == "paper" else LARGE.get(app.pipeline, {})
+        names = ["unsplit", "cached", *RIVALS[app.name]]
+        runs[app.name] = runner.designs(app, label, app.at_256(settings), names)
+        frames[app.name] = app.frames
+    yield from headline(f"Each other design's figure over ours, {title}", runs, frames)
     yield from energy_by_part(runs)
-    for label, title in (("ours", "our defaults"), ("paper", "the paper's settings")):
-        runs = {}
-        for name, rivals in RIVALS.items():
-            settings = apps[name].at_256(apps[name].papers_settings() if label == "paper" else {})
-            runs[name] = runner.designs(apps[name], f"{label}_256", settings, [*bases, *rivals])
-        yield from against_unsplit(f"at {title} and {PES} PEs", runs, "unsplit")
-        yield from against_rivals(f"at {title} and {PES} PEs", runs)
+    yield from against_rivals(title, runs)
 
 
 def plots(apps: dict[str, Application], runner: Runner) -> Iterator[str]:
@@ -267,19 +303,28 @@ def main() -> None:
     add("--splats", type=Path, help="a Gaussian scene")
     add("--classifier", default="classify", help="a trained model's folder")
     add("--segmenter", default="segment", help="a trained model's folder")
-    add("--frames", type=int, default=3, help="of each input")
+    add("--capture", type=Path, help="a LiDAR's packets")
+    add("--frames", type=int, default=16, help="of each data set of shapes")
+    add("--only", nargs="+", choices=PARTS, default=PARTS, help="these parts")
     add("--resume", action="store_true", help="keep the comparisons that are already there")
     args = parser.parse_args()
+    sensor = {} if args.capture else {"lidar": "OS-1-128"}
     apps = [
-        Application("denoise", "denoise", args.kitti, 1),
+        Application("denoise, packets", "denoise", args.capture, 1, sensor),
+        Application("denoise, file", "denoise", args.kitti, 1),
         Application("classify", args.classifier, args.shapes, args.frames),
         Application("segment", args.segmenter, args.parts, args.frames),
-        Application("odometry", "odometry", args.kitti, max(args.frames, 2)),
+        Application("odometry", "odometry", args.kitti, 3),
         Application("splat", "splat", args.splats, 1, {"width": 256}),
     ]
     by_name, runner = {app.name: app for app in apps}, Runner(args.output, args.resume)
+    parts = {
+        "headline": comparisons(apps, runner, "ours", f"at our settings and {PES} PEs"),
+        "paper": comparisons(apps[2:], runner, "paper", f"at the paper's settings and {PES} PEs"),
+        "sensitivity": plots(by_name, runner),
+    }
     warnings.filterwarnings("ignore", "these weights are untrained")
-    text = "\n".join([*tables(by_name, runner), *plots(by_name, runner)])
+    text = "\n".join(line for name in args.only for line in parts[name])
     (args.output / "tables.md").write_text(f"All of our figures are modelled.\n{text}\n", "utf-8")
     print(text)
 
