@@ -17,6 +17,7 @@ from .commands.compare.command import compare as compare
 from .commands.design import build as build
 from .commands.design import plan as plan
 from .commands.design import run as run
+from .commands.diff.command import diff as diff
 from .commands.explore.command import explore as explore
 from .commands.result import Result as Result
 from .commands.synth.command import synth as synth

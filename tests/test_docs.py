@@ -51,7 +51,7 @@ def check_commands(text, capsys):
         if not words or any(re.search(r"\[|\.\.\.|\||^PIPELINE$", word) for word in words):
             check_synopsis(command, words, capsys)
             continue
-        has_output = command not in ("info", "tools")
+        has_output = command not in ("info", "tools", "diff")
         args = parse([command, *words, *["-o", "out"] * (has_output and "-o" not in words)])
         if has_output:
             written[args.output] = checked_pipeline(args, written)

@@ -26,7 +26,7 @@ PUBLIC = {
         interpolate knn maximum minimum multiplier_and_shift parameter plan range_search read
         read_frames reciprocal rsqrt run sample sin sort source sqrt synth table training voxelize
         weight_image blend where write look_up reduce_by scan
-        hand_over resident thin
+        hand_over resident thin diff
     """,
     "streamgrid.host": """
         Arrays Frames Lazy Lidar Settings bounding_box draw_cloud draw_marked found_slots joined

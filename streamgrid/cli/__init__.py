@@ -19,6 +19,7 @@ def parse(arguments: Sequence[str] | None = None) -> argparse.Namespace:
     # Imported here, where `main` is ready for Ctrl-C.
     from streamgrid.cli.compare import add_compare_command
     from streamgrid.cli.design import add_design_commands
+    from streamgrid.cli.diff import add_diff_command
     from streamgrid.cli.explore import add_explore_command
     from streamgrid.cli.files import add_info_command
     from streamgrid.cli.listing import add_list_command
@@ -37,6 +38,7 @@ def parse(arguments: Sequence[str] | None = None) -> argparse.Namespace:
     add_synth_command(commands)
     add_compare_command(commands)
     add_explore_command(commands)
+    add_diff_command(commands)
     add_train_command(commands)
     add_tools_command(commands)
     args, rest = parser.parse_known_args(arguments)
