@@ -15,6 +15,7 @@ from streamgrid.cli.options import assignments, job_options
 from streamgrid.commands.compare.baselines.study import baseline_named
 from streamgrid.commands.synth.devices import device_named
 from streamgrid.host.loading import BUNDLED, load
+from streamgrid.sim.cost.technology import FIGURES
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -82,7 +83,11 @@ def checked_pipeline(args, written):
     if pipeline is None:
         return None
     axes = [*(getattr(args, "space", None) or ()), *(getattr(args, "sweep", None) or ())]
-    assert {axis.partition("=")[0] for axis in axes} <= set(pipeline.settings())
+    assert {axis.partition("=")[0] for axis in axes} <= {
+        *pipeline.settings(),
+        "bandwidth",
+        *FIGURES,
+    }
     return pipeline.with_settings(assignments("--set", args.set))
 
 

@@ -8,9 +8,10 @@ from functools import partial
 
 import streamgrid
 from streamgrid.cli.options import add_pipeline_command, report_of
-from streamgrid.cli.showing import progress_bar, show_report
+from streamgrid.cli.showing import progress_bar, show_lines, show_warnings
 from streamgrid.cli.types import Commands
 from streamgrid.errors import InputError
+from streamgrid.report.summary import summary
 from streamgrid.settings import Setting, parse_value
 from streamgrid.units import BITS_IN_KIB
 
@@ -24,9 +25,16 @@ def add_explore_command(commands: Commands) -> None:
     add("--min-quality", metavar="Q", type=float, help="the least recall, accuracy or the like")
     add("--max-memory", metavar="KIB", type=float, help="the most on-chip memory")
     add("--max-cycles", metavar="N", type=float, help="the most cycles for a frame")
-    add("--minimise", default="product", help="memory, cycles, or by default their product")
+    add(
+        "--minimise",
+        default="product",
+        help="memory, cycles, energy (with the host), or by default memory times cycles",
+    )
     add_axis("--space", help="search these values of a setting")
-    add_axis("--sweep", help="instead, evaluate every point into sweep.csv")
+    add_axis(
+        "--sweep",
+        help="instead, evaluate every point into sweep.csv; also of bandwidth and --tech figures",
+    )
     add("--fine-tune", metavar="DATA", help="train a model on under the finalists; or generated")
     add("--epochs", metavar="N", type=int, default=5, help="of that fine-tuning")
     add("--scheduler", metavar="ADDRESS", help="of a Dask cluster (default: start a local one)")
@@ -56,7 +64,14 @@ def _explore(args: argparse.Namespace) -> int:
             sweep=_axes("--sweep", args.sweep),
             progress=progress,
         )
-    show_report(report, args.output)
+    from streamgrid.report.page.studies import goal_lines
+
+    print(report["pipeline"])
+    lines = [*summary(report)]
+    after_best = 1 + [label for label, _ in lines].index("best")
+    lines[after_best:after_best] = goal_lines(report)
+    show_lines([*lines, ("written to", args.output)])
+    show_warnings(report)
     if "command" in report:
         print(f"To run the best setting:\n{report['command']}")
     return 0

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from streamgrid.commands.diff.arrays import Array, held_arrays, stored_arrays
-from streamgrid.dataflow.tracing.products import COMMON_MULTIPLIER
+from streamgrid.dataflow.multiplier import COMMON_MULTIPLIER
 from streamgrid.errors import InputError
 from streamgrid.report.staging import file_hash, was_cut_short
 from streamgrid.report.stored import REPORT, parsed_report
@@ -32,7 +32,16 @@ _FIGURES = (
     *("memory_bits", "activity", "area_um2", "quality", "mismatches", "packets", "overflow"),
     *("target", "estimate", "synthesis", "exploration", "training"),
 )
-_OF_A_STAGE = ("kind", "folding", "start", "busy_cycles", "stall_cycles", "energy", "area")
+_OF_A_STAGE = (
+    "kind",
+    "folding",
+    "port_buffer",
+    "start",
+    "busy_cycles",
+    "stall_cycles",
+    "energy",
+    "area",
+)
 _OF_A_BUFFER = ("depth", "width_bits", "peak")
 _OF_A_DESIGN = ("energy_with_host_pj", "energy_pj", "cycles", "memory_bits", "dram_bits")
 _OF_A_STUDY = ("space", "min_quality", "minimise", "searched_frames")
@@ -97,7 +106,7 @@ def _side(report: Report) -> Side:
         name: _row(_picked(row, _OF_A_DESIGN) | dict(_flat("quality", row["quality"])))
         for name, row in report.get("designs", {}).items()
     }
-    stages = _by_name(report.get("stages", []), _OF_A_STAGE)
+    stages = _by_name(({"port_buffer": 0, **row} for row in report.get("stages", [])), _OF_A_STAGE)
     for row in report.get("synthesis", {}).get("stages", []):
         mapped = {f"synthesis.{n}": v for n, v in numbers_in(row).items() if "memory" not in n}
         stages.setdefault(str(row["name"]), {}).update(_row(mapped))

@@ -20,7 +20,8 @@ from typing import TYPE_CHECKING
 
 from streamgrid.checks import whole
 from streamgrid.commands.explore.journal import Journal, fingerprint
-from streamgrid.commands.explore.measures import measure
+from streamgrid.commands.explore.measures import Variant, measure
+from streamgrid.commands.explore.system import in_system, parted
 from streamgrid.commands.job import Job
 from streamgrid.errors import InputError, ToolError
 from streamgrid.host.pipeline import Pipeline
@@ -103,16 +104,14 @@ class Evaluator:
         self.asked: dict[str, dict[str, Point]] = defaultdict(dict)
         self._client, self._journal, self._progress, self._lock = client, journal, progress, Lock()
         held = self._held = replace(job, frames=list(job.frames))
-        # Read here, since a worker may not see the table's file.
-        self._technology = job.technology
+        self._known = set(job.pipeline.settings())
+        self._systems: dict[str, tuple[Job, str]] = {}
         self._confirmed: set[str] = set()
         files = [file_hash(path) for path in job.loaded.files.values()]
         self._study = fingerprint(
             job.loaded.name,
             job.pipeline.settings(),
-            asdict(job.options),
             job.provenance,
-            self._technology.sha256,
             [zlib.crc32(frame.points.tobytes()) for frame in held.frames],
             files,
             # With no file to hash, a pipeline's code is all that tells it from another.
@@ -127,15 +126,15 @@ class Evaluator:
     def each(self, what: str, grid: Sequence[Settings]) -> list[Point]:
         from distributed import KilledWorker, as_completed
 
-        keys = [fingerprint(self._study, what, dict(settings)) for settings in grid]
-        submit = partial(self._client.submit, measure, self._job, self._technology, what)
+        keyed = [self._keyed(what, settings) for settings in grid]
+        submit = partial(self._client.submit, measure, self._job, what)
         running = {
-            submit(settings, key=f"measure-{key}"): (key, settings)
-            for key, settings in zip(keys, grid, strict=True)
+            submit(variant, key=f"measure-{key}"): (key, variant, settings)
+            for (key, variant), settings in zip(keyed, grid, strict=True)
             if key not in self._journal.results
         }
         for future in as_completed(running, loop=self._client.loop):
-            key, settings = running[future]
+            key, variant, settings = running[future]
             try:
                 result = future.result()
             except KilledWorker as error:
@@ -145,19 +144,40 @@ class Evaluator:
             except (OSError, ImportError) as error:
                 raise _worker_trouble(str(error)) from error
             if "error" in result:
-                result = self._own_error(result["error"], what, settings)
+                result = self._own_error(result["error"], what, variant)
             self._journal.add(key, what, settings, result)
             if self._progress:
                 self._progress("evaluating", len(self._journal.results), None)
+        keys = [key for key, _ in keyed]
+        points = [self._named(key, settings) for key, settings in zip(keys, grid, strict=True)]
         with self._lock:
-            self.asked[what] |= {key: self._journal.results[key] for key in keys}
-        return [self._journal.results[key] for key in keys]
+            self.asked[what] |= dict(zip(keys, points, strict=True))
+        return points
 
-    def _own_error(self, error: str, what: str, settings: Settings) -> Point:
+    def _keyed(self, what: str, values: Settings) -> tuple[str, Variant]:
+        """The key has every figure of the technology, and not only the names of its files."""
+        settings, system = parted(self._known, values)
+        with self._lock:
+            if (name := repr(system)) not in self._systems:
+                job = in_system(self._held, system)
+                self._systems[name] = job, fingerprint(asdict(job.options), asdict(job.technology))
+            job, figures = self._systems[name]
+        key = fingerprint(self._study, figures, what, settings)
+        return key, Variant(settings, job.options, job.technology)
+
+    def _named(self, key: str, values: Settings) -> Point:
+        """A stored result, whose `settings` gain the values of the system's axes."""
+        point = self._journal.results[key]
+        system = {name: value for name, value in values.items() if name not in self._known}
+        if not system or "settings" not in point:
+            return point
+        return {**point, "settings": {**point["settings"], **system}}
+
+    def _own_error(self, error: str, what: str, variant: Variant) -> Point:
         """The setting's own error. A worker's counts only if this process meets one too."""
         with self._lock:
             if error not in self._confirmed:
-                here = measure(self._held, self._technology, what, settings)
+                here = measure(self._held, what, variant)
                 if "error" not in here:
                     raise _worker_trouble(error)
                 self._confirmed.add(here["error"])

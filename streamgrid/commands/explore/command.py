@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import shlex
 import tempfile
 from collections.abc import Collection, Iterable
 from contextlib import suppress
@@ -16,13 +15,17 @@ import numpy as np
 
 from streamgrid.commands.design import planned
 from streamgrid.commands.explore.cluster import Evaluator, connected
+from streamgrid.commands.explore.energy import search_for_energy
 from streamgrid.commands.explore.finalists import FineTuning
-from streamgrid.commands.explore.goal import Goal, pareto_front, quality_of
+from streamgrid.commands.explore.goal import Goal, quality_of
 from streamgrid.commands.explore.journal import JOURNAL, Journal
+from streamgrid.commands.explore.lines import Space, grid_of
 from streamgrid.commands.explore.measures import settings_of, with_settings
 from streamgrid.commands.explore.outputs import draw_front, write_table
-from streamgrid.commands.explore.pruning import Pruner, Space, grid_of
-from streamgrid.commands.job import DesignOptions, Inputs, Job, prepare
+from streamgrid.commands.explore.pruning import Pruner
+from streamgrid.commands.explore.rerun import command_for
+from streamgrid.commands.explore.system import PREFIX, check_system, names_in_system
+from streamgrid.commands.job import Inputs, Job, prepare
 from streamgrid.commands.options import JobOptions
 from streamgrid.commands.result import Folder, Result, store, workspace
 from streamgrid.errors import CheckError, InputError
@@ -30,7 +33,7 @@ from streamgrid.host.loading import PipelineLike, as_setting
 from streamgrid.host.pipeline import Frames
 from streamgrid.report.stored import REPORT, read_report
 from streamgrid.report.types import Exploration, Point
-from streamgrid.settings import Setting, Settings, setting_text, settings_text
+from streamgrid.settings import Setting, Settings, settings_text
 from streamgrid.sim.backend import Progress
 from streamgrid.units import kib
 
@@ -58,8 +61,9 @@ def explore(
 ) -> Result:
     """The cheapest settings that reach `min_quality`; `space` adds or replaces axes to search.
 
-    With `sweep`, it evaluates every point of that grid instead. `max_cycles` is for a frame.
-    `minimise` is memory, cycles or their product. `fine_tune` is a data set, or "generated", on
+    With `sweep`, it evaluates every point of that grid instead, whose axes may also be `bandwidth`
+    and figures of the technology. `max_cycles` is for a frame. `minimise` is memory, cycles, their
+    product, or the energy with the host's steps. `fine_tune` is a data set, or "generated", on
     which a model trains for `epochs` more under each finalist. `output` holds the best design; if
     that misses the goal, it is written all the same, and then `CheckError` is raised.
     `scheduler` is a Dask cluster's address; otherwise `workers` processes start, or with 0 none.
@@ -71,7 +75,10 @@ def explore(
     if options.get("as_written") is None and output is not None:
         options["as_written"] = _began_as_written(Path(output))
     job = prepare(pipeline, inputs, **options)
-    axes = _checked(job, sweep or _space(job, space or {}, options.get("settings") or {}))
+    asked = sweep or _space(job, space or {}, options.get("settings") or {})
+    axes = _checked(job, asked, is_sweep=bool(sweep))
+    if tuning and not axes.keys() <= job.pipeline.settings().keys():
+        raise InputError("--fine-tune takes only the pipeline's settings as axes.")
     searched, held_out = (job.frames, None) if sweep else _split_frames(job)
     goal = replace(goal, max_cycles=max_cycles and max_cycles * len(searched))
 
@@ -93,11 +100,13 @@ def explore(
             swept = evaluate.each("everything", grid)
             if staged:
                 write_table(staged / "sweep.csv", grid, swept)
+        elif minimise == "energy":
+            search_for_energy(evaluate, axes, goal, _is_monotone(job, evaluate))
         else:
             Pruner(evaluate, axes, goal, _is_monotone(job, evaluate)).run()
         points = _possible(evaluate.asked["everything"].values())
         models = {}
-        finalists = tuning.tuned(job, pareto_front(points), goal, [*axes], folder) if tuning else ()
+        finalists = tuning.tuned(job, goal.front(points), goal, [*axes], folder) if tuning else ()
         for model, tuned in finalists:
             models[model.name] = tuned
             points.append({**evaluator(tuned, searched)("everything", {}), "finalist": model.name})
@@ -119,7 +128,7 @@ def explore(
             checked = evaluator(job, held_out)("quality", settings)
             study["held_out"] = {"frames": len(held_out), **checked}
             shortfall = _shortfall(Goal(min_quality), best | checked, "on other frames, the best")
-        front, winner = pareto_front(points), with_settings(job, settings)
+        front, winner = goal.front(points), with_settings(job, settings)
         if staged and best["quality"]:
             draw_front(staged / "front.png", points, front, best, goal)
         result = planned(winner, winner.backend(), winner.technology)
@@ -131,7 +140,9 @@ def explore(
             result.report.setdefault("warnings", []).append(shortfall)
         if output is not None and job.loaded.recipe is not None:
             start = None if "finalist" in best else pipeline
-            result.report["command"] = _command(winner, start, inputs, Path(output), axes, options)
+            result.report["command"] = command_for(
+                winner, start, inputs, Path(output), axes, options
+            )
         store(winner, result, staged)
     if shortfall:
         raise CheckError(shortfall)
@@ -153,11 +164,16 @@ def _space(job: Job, given: Space, pinned: Settings) -> Space:
     return {**{n: v for n, v in own.items() if n in known and n not in pinned}, **given}
 
 
-def _checked(job: Job, space: Space) -> dict[str, list[Setting]]:
-    known, axes = job.pipeline.settings(), {}
+def _checked(job: Job, space: Space, *, is_sweep: bool) -> dict[str, list[Setting]]:
+    known, system, axes = job.pipeline.settings(), names_in_system(job), {}
     for name, values in space.items():
-        if name not in known:
-            raise InputError(f"{name} is not a setting here. Use {', '.join(known) or 'none'}.")
+        if name not in known and str(name).removeprefix(PREFIX) not in system:
+            names = ", ".join([*known, *(system if is_sweep else ())])
+            raise InputError(f"{name} is not a setting here. Use {names or 'none'}.")
+        if name not in known and not is_sweep:
+            raise InputError(
+                f"{name} belongs to the system, which a search takes as given. Use --sweep."
+            )
         if name == "lidar":
             raise InputError(
                 "lidar decides the input, so it is no axis. Explore each sensor apart."
@@ -170,7 +186,13 @@ def _checked(job: Job, space: Space) -> dict[str, list[Setting]]:
         raise InputError("this pipeline has no setting to search. Name some with --space.")
     if math.prod(map(len, axes.values())) > MOST_POINTS:
         raise InputError(f"the space has more than {MOST_POINTS:,} points, the limit.")
-    return {name: list(dict.fromkeys(map(as_setting, values))) for name, values in axes.items()}
+    axes = {name: list(dict.fromkeys(map(_stored, values))) for name, values in axes.items()}
+    check_system(job, {name: values for name, values in axes.items() if name not in known})
+    return axes
+
+
+def _stored(value: Setting | PathLike[str]) -> Setting:
+    return str(value) if isinstance(value, PathLike) else as_setting(value)
 
 
 def _split_frames(job: Job) -> tuple[Frames, Frames | None]:
@@ -210,37 +232,3 @@ def _shortfall(goal: Goal, point: Point, subject: str) -> str | None:
         cost = f"{kib(point['memory_bits'])} and {point['cycles']:,} cycles"
         return f"{subject} needs {cost}, over the limit"
     return None
-
-
-def _command(
-    winner: Job,
-    pipeline: PipelineLike | None,
-    inputs: Inputs,
-    output: Path,
-    axes: Iterable[str],
-    options: JobOptions,
-) -> str:
-    """How to run `winner`: from `pipeline` if its name and settings say all, else from `output`."""
-    settings, defaults = winner.pipeline.settings(), winner.loaded.pipeline.settings()
-    named, shown = str(output), set(axes)
-    # A sensor brings defaults of its own, so a setting that is left out may not keep its value.
-    with_sensor = settings.get("lidar") or "lidar" in (options.get("settings") or {})
-    if (
-        isinstance(pipeline, str | PathLike)
-        and winner.options == DesignOptions()
-        and not with_sensor
-    ):
-        named = str(pipeline)
-        # What was `auto` is given too, since it could resolve otherwise under the new settings.
-        shown |= {name for name, value in settings.items() if value != defaults.get(name)}
-    given = inputs if isinstance(inputs, list | tuple) else [inputs]
-    paths = [str(each) for each in given if isinstance(each, str | PathLike)]
-    words = ["streamgrid", "run", named, *paths, "-o", str(output / "best")]
-    for name in filter(shown.__contains__, settings):
-        words += ["--set", f"{name}={setting_text(settings[name])}"]
-    # A folder keeps the design's options, but not these.
-    same_run = {name: options.get(name) or None for name in ("limit", "seed", "tech")}
-    for name, value in {**same_run, **(options.get("reading") or {})}.items():
-        if value is not None:
-            words += [f"--{name.replace('_', '-')}", setting_text(value)]
-    return shlex.join(words)

@@ -11,7 +11,7 @@ from streamgrid.checks import positive
 from streamgrid.errors import InputError
 from streamgrid.report.types import Point
 
-OBJECTIVES = ("product", "memory", "cycles")
+OBJECTIVES = ("product", "memory", "cycles", "energy")
 
 
 def quality_of(point: Point) -> float:
@@ -49,27 +49,36 @@ class Goal:
 
     def cost(self, point: Point) -> tuple[float, ...]:
         memory, cycles = point["memory_bits"], point["cycles"]
+        if self.minimise == "energy":
+            return point["energy_with_host_pj"], -quality_of(point), memory, cycles
         first = {"product": memory * cycles, "memory": memory, "cycles": cycles}[self.minimise]
         return first, memory, cycles
 
     def best(self, points: Iterable[Point]) -> Point | None:
-        """The cheapest that meets the goal; of equals, the one of highest quality."""
+        """The cheapest that meets the goal; of equals, the best in quality, then in energy."""
         meeting = [point for point in points if self.good_enough(point) and self.affordable(point)]
-        return min(meeting, key=lambda p: (*self.cost(p), -quality_of(p), _name(p)), default=None)
+        return min(meeting, key=self._rank, default=None)
 
+    def front(self, points: Iterable[Point]) -> list[Point]:
+        """The points that no other beats in quality and in cost at once, by rising quality.
 
-def _name(point: Point) -> str:
-    return repr(point["settings"])
+        Cost is memory and cycles; or, if that is the goal, energy among those within the limits.
+        """
+        rivals = [point for point in points if "error" not in point]
+        if self.minimise == "energy":
+            rivals = [*filter(self.affordable, rivals)] or rivals
+        scored = {self._scores(p): p for p in sorted(rivals, key=self._rank, reverse=True)}
 
+        def beaten(own: tuple[float, ...]) -> bool:
+            return any(other != own and all(map(operator.le, other, own)) for other in scored)
 
-def pareto_front(points: Iterable[Point]) -> list[Point]:
-    """The points that no other beats in quality, memory and cycles at once, by rising quality."""
-    scored = {
-        (-quality_of(point), point["memory_bits"], point["cycles"]): point
-        for point in sorted((p for p in points if "error" not in p), key=_name, reverse=True)
-    }
+        return [scored[score] for score in sorted(scored, reverse=True) if not beaten(score)]
 
-    def beaten(own: tuple[float, ...]) -> bool:
-        return any(other != own and all(map(operator.le, other, own)) for other in scored)
+    def _scores(self, point: Point) -> tuple[float, ...]:
+        if self.minimise == "energy":
+            return -quality_of(point), point["energy_with_host_pj"]
+        return -quality_of(point), point["memory_bits"], point["cycles"]
 
-    return [scored[score] for score in sorted(scored, reverse=True) if not beaten(score)]
+    def _rank(self, point: Point) -> tuple[tuple[float, ...], str]:
+        figures = (*self.cost(point), -quality_of(point), point["energy_with_host_pj"])
+        return figures, repr(point["settings"])

@@ -46,7 +46,8 @@ class Journal:
                         f"{self._path} has format {record['format']}; upgrade StreamGrid."
                     )
                 self._lines.add(line)
-                if _is_reusable(record["measure"], record["result"]):
+                # An error's cause may have been mended since.
+                if "error" not in record["result"]:
                     self.results[record["key"]] = record["result"]
 
     def add(self, key: str, measure: str, settings: Settings, result: Point) -> None:
@@ -61,8 +62,3 @@ class Journal:
                     os.fsync(file.fileno())
                 self._cut_short = False
             self.results[key] = json.loads(line)["result"]
-
-
-def _is_reusable(measure: str, result: Point) -> bool:
-    """An error's cause may have been mended since, and early lines lack the host's energy."""
-    return "error" not in result and (measure != "everything" or "energy_with_host_pj" in result)
