@@ -55,9 +55,9 @@ def draw_front(
         "thousands of cycles": lambda point: point["cycles"] / 1000,
     }
     if goal.minimise == "energy":
-        unit, size = _energy_unit(best["energy_with_host_pj"])
+        unit, pj = _energy_unit(best["energy_with_host_pj"])
         costs = {
-            f"energy with the host, {unit}": lambda p: p["energy_with_host_pj"] / size,
+            f"energy with the host, {unit}": lambda p: p["energy_with_host_pj"] / pj,
             **costs,
         }
     panels = figure.subplots(1, len(costs), sharey=True)

@@ -5,11 +5,14 @@ import json
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 
 import streamgrid as sg
 from streamgrid.cli import main
 from streamgrid.cloud.scenes import street_scan
 from streamgrid.commands.explore.floor import least_energy
+from streamgrid.commands.explore.goal import Goal
+from streamgrid.commands.explore.outputs import draw_front
 from streamgrid.commands.job import prepare
 
 SCAN = street_scan(0, beams=8, columns=40, strays=0)
@@ -86,3 +89,12 @@ def test_the_summary_and_the_page_say_where_the_energy_goes(tmp_path, capsys):
     for text in (capsys.readouterr().out, (tmp_path / "report.html").read_text()):
         assert "the least energy with the host, at a quality of 0.1" in text
         assert "J: compute " in text
+
+
+def test_the_picture_starts_with_energy_in_the_unit_that_it_names(monkeypatch):
+    drawn = []
+    monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: drawn.extend(figure.axes))
+    point = {"quality": {"recall": 1}, "memory_bits": 8, "cycles": 9, "energy_with_host_pj": 2e6}
+    draw_front(None, [point], [point], point, Goal(minimise="energy"))
+    assert drawn[0].get_xlabel() == "energy with the host, µJ"
+    assert [dots.get_offsets()[0, 0] for dots in drawn[0].collections] == [2, 2, 2]
