@@ -126,7 +126,10 @@ def _setup(report: Report) -> Iterator[tuple[str, object]]:
     yield from ((f"settings.{name}", value) for name, value in report["settings"].items())
     if options := report["design"].get("options"):
         yield from _flat("options", {**_OLDER_OPTIONS, **options})
-    yield from _picked(report, ("backend", "bandwidth", "technology")).items()
+    if "bandwidth" in report:
+        # It is that of `compare`, whose older reports have no such option.
+        yield "options.bandwidth", report["bandwidth"]
+    yield from _picked(report, ("backend", "technology")).items()
     for name, value in report.get("provenance", {}).items():
         yield from () if name == "inputs" else _flat(f"provenance.{name}", value)
     if frames := report.get("frames"):
@@ -185,7 +188,7 @@ def _by_name(rows: Iterable[Mapping[str, object]], names: Iterable[str]) -> Rows
     return {str(row["name"]): _row(_picked(row, names)) for row in rows}
 
 
-def _row(values: Values) -> Values:
+def _row(values: Mapping[str, object]) -> Values:
     return {n: str(v) if n == "kind" else _number(n, v) for n, v in values.items() if v is not None}
 
 

@@ -186,9 +186,9 @@ def _checked(job: Job, space: Space, *, is_sweep: bool) -> dict[str, list[Settin
         raise InputError("this pipeline has no setting to search. Name some with --space.")
     if math.prod(map(len, axes.values())) > MOST_POINTS:
         raise InputError(f"the space has more than {MOST_POINTS:,} points, the limit.")
-    axes = {name: list(dict.fromkeys(map(_stored, values))) for name, values in axes.items()}
-    check_system(job, {name: values for name, values in axes.items() if name not in known})
-    return axes
+    checked = {name: list(dict.fromkeys(map(_stored, values))) for name, values in axes.items()}
+    check_system(job, {name: values for name, values in checked.items() if name not in known})
+    return checked
 
 
 def _stored(value: Setting | PathLike[str]) -> Setting:
