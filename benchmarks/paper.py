@@ -29,13 +29,16 @@ from streamgrid.units import BITS_IN_KIB
 
 PES = 256
 APPLICATIONS = ("classify", "segment", "odometry", "splat")
+FIRST_VIEW = "splat, with the scene's packing"
 RIVALS = {
     "denoise, packets": ("tigris", "quicknn"),
     "denoise, file": ("tigris", "quicknn"),
+    "denoise, file unsorted": ("tigris", "quicknn"),
     "classify": ("pointacc", "mesorasi"),
     "segment": ("pointacc", "mesorasi"),
     "odometry": ("tigris", "quicknn"),
     "splat": ("gscore",),
+    FIRST_VIEW: ("gscore",),
 }
 # Speed-up and energy saved, from the text of Feng et al., ASPLOS 2025, section 8.3.
 QUOTED = {
@@ -53,6 +56,8 @@ BLENDING_LANES = 16
 ENERGY_PARTS = ("compute", "sram", "dram", "host")
 # The paper's network. With delayed aggregation, which every baseline then has too.
 LARGE = {name: {"preset": "standard", "delayed": True} for name in ("classify", "segment")}
+# A window of rings in the file's own order, which needs no host sort. Chosen on KITTI's drive 02.
+UNSORTED = {"split": "serial", "chunk": 4096, "leaf": 32, "deadline": 512}
 PARTS = ("headline", "paper", "sensitivity")
 CHUNKS = (4, 8, 16, 32)
 ODOMETRY_CHUNKS = (1024, 512, 256, 128, 64)
@@ -104,7 +109,7 @@ class Runner:
         self, app: Application, label: str, settings: dict[str, Any], names: Iterable[str]
     ) -> Designs:
         """Each comparison keeps its own folder, with its report."""
-        folder = self.folder / f"{app.name}_{label}".replace(", ", "_")
+        folder = self.folder / f"{app.name}_{label}".replace(",", "").replace(" ", "_")
         if not (self.resumes and (folder / "report.json").exists()):
             print(f"running {folder.name}", flush=True)
             options = {"settings": app.settings | settings, "limit": app.frames}
@@ -172,7 +177,7 @@ def headline(title: str, runs: dict[str, Designs], frames: dict[str, int]) -> It
             "the paper: time / energy",
         ],
         *rows,
-        ["mean of the last four", "", "", "", mean, "", "", ""],
+        ["mean of the paper's four", "", "", "", mean, "", "", ""],
         ["the paper's mean (quoted)", "", "", "", "2.58 / 1 / 1.68", "", "", ""],
     )
 
@@ -194,7 +199,7 @@ def energy_by_part(runs: dict[str, Designs]) -> Iterator[str]:
         "Energy by part, in µJ: ours / `unsplit`",
         ["", *ENERGY_PARTS, "saved", "without the common input and output"],
         *rows,
-        ["mean of the last four", *[""] * len(ENERGY_PARTS), *(f"{mean:.1%}" for mean in means)],
+        ["mean of the paper's four", *[""] * len(ENERGY_PARTS), *(f"{mean:.1%}" for mean in means)],
         ["the paper (quoted)", *[""] * len(ENERGY_PARTS), "40.5%", ""],
     )
 
@@ -255,6 +260,14 @@ def sensitivity(
     yield from table(title, ["", "varied", "energy", "memory, KiB", "quality"], *rows)
 
 
+def each_view(row: dict[str, Any]) -> dict[str, Any]:
+    """A design without the host's steps that serve all views of a scene."""
+    steps = row["breakdown"]["host_bytes"]
+    once = sum(moved for step, moved in steps.items() if step.endswith("(once)"))
+    host = row[ENERGY] - row["energy_pj"]
+    return row | {ENERGY: row[ENERGY] - host * once / sum(steps.values())}
+
+
 def comparisons(
     apps: Iterable[Application], runner: Runner, label: str, title: str
 ) -> Iterator[str]:
@@ -264,6 +277,8 @@ def comparisons(
         names = ["unsplit", "cached", *RIVALS[app.name]]
         runs[app.name] = runner.designs(app, label, app.at_256(settings), names)
         frames[app.name] = app.frames
+    runs[FIRST_VIEW], frames[FIRST_VIEW] = runs["splat"], 1
+    runs["splat"] = {name: each_view(row) for name, row in runs["splat"].items()}
     yield from headline(f"Each other design's figure over ours, {title}", runs, frames)
     yield from energy_by_part(runs)
     yield from against_rivals(title, runs)
@@ -312,6 +327,7 @@ def main() -> None:
     apps = [
         Application("denoise, packets", "denoise", args.capture, 1, sensor),
         Application("denoise, file", "denoise", args.kitti, 1),
+        Application("denoise, file unsorted", "denoise", args.kitti, 1, UNSORTED),
         Application("classify", args.classifier, args.shapes, args.frames),
         Application("segment", args.segmenter, args.parts, args.frames),
         Application("odometry", "odometry", args.kitti, 3),
@@ -320,7 +336,7 @@ def main() -> None:
     by_name, runner = {app.name: app for app in apps}, Runner(args.output, args.resume)
     parts = {
         "headline": comparisons(apps, runner, "ours", f"at our settings and {PES} PEs"),
-        "paper": comparisons(apps[2:], runner, "paper", f"at the paper's settings and {PES} PEs"),
+        "paper": comparisons(apps[-4:], runner, "paper", f"at the paper's settings and {PES} PEs"),
         "sensitivity": plots(by_name, runner),
     }
     warnings.filterwarnings("ignore", "these weights are untrained")

@@ -125,8 +125,11 @@ def run(
         saving(saved, files_read(job)) if saved else nullcontext() as cloud_file,
         _tracing(traced, job) as trace,
     ):
-        shared = {"stalls": Stalls(idle, stall, job.provenance["seed"]), "progress": progress}
-        shared["memory"] = Placement(technology.dram, trace)
+        shared = {
+            "stalls": Stalls(idle, stall, job.provenance["seed"]),
+            "progress": progress,
+            "memory": Placement(technology.dram, trace),
+        }
         if backend == "cycle":
             simulator = job.backend(CycleBackend, **shared)
         else:

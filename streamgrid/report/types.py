@@ -96,6 +96,14 @@ class Point(TypedDict, total=False):
     cycles: int
     energy_pj: float
     energy_with_host_pj: float
+    compute_pj: float
+    sram_pj: float
+    dram_pj: float
+    leakage_pj: float
+    host_pj: float
+    stall_cycles: int
+    dram_bits: int
+    area_um2: float
     finalist: str
     frames: int
     error: str

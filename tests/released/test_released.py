@@ -4,14 +4,17 @@
 """
 
 import csv
+import ctypes
 import json
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import streamgrid as sg
+import streamgrid.cloud.splits
 from streamgrid.driver.description import describe_ports
 from streamgrid.driver.weight_image import describe_weights
 from tests.released.surface import surface
@@ -24,6 +27,24 @@ SAME_FIGURES = ("settings", "frames", "period", "latency_cycles", "cycles", "mem
 pytestmark = pytest.mark.filterwarnings(
     "ignore:these weights are untrained", "ignore:the model takes", "ignore:.* had no hashes"
 )
+
+
+@pytest.fixture(autouse=True)
+def arctangents_as_stored(monkeypatch):
+    """With AVX-512, numpy rounds float32 angles otherwise, which moves `azimuth`'s ties.
+
+    The folders were written without it, where numpy calls the C library.
+    """
+    atan2f, arctan2 = ctypes.CDLL("libm.so.6").atan2f, np.arctan2
+    atan2f.argtypes, atan2f.restype = [ctypes.c_float] * 2, ctypes.c_float
+    single = np.vectorize(atan2f, [np.float32])
+    monkeypatch.setattr(
+        streamgrid.cloud.splits,
+        "np",
+        SimpleNamespace(
+            **vars(np) | {"arctan2": lambda y, x: (single if y.dtype == "f4" else arctan2)(y, x)}
+        ),
+    )
 
 
 def read(path):

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import cast
 
 from streamgrid.commands.design import simulated
 from streamgrid.commands.explore.floor import least_energy
@@ -88,13 +87,6 @@ def _everything(job: Job) -> Point:
     backend = job.backend(CycleBackend)
     report = simulated(job, backend, job.technology).report
     energy = report["energy_pj"]
-    details = {f"{part}_pj": pj for part, pj in energy.items() if part != "total"} | {
-        "host_pj": sum(step["energy_pj"] for step in report["host_steps"]),
-        # The stages' own counts overlap, when several hold the design up at once.
-        "stall_cycles": sum(tally.cycles - tally.scheduled for tally in backend.tallies.values()),
-        "dram_bits": report["activity"].get("dram_bits", 0),
-        "area_um2": report["area_um2"],
-    }
     return {
         "settings": report["settings"],
         "quality": report.get("quality", {}),
@@ -102,7 +94,15 @@ def _everything(job: Job) -> Point:
         "cycles": report["cycles"]["simulated"],
         "energy_pj": energy["total"],
         "energy_with_host_pj": report["energy_with_host_pj"],
-        **cast(Point, details),
+        "compute_pj": energy["compute"],
+        "sram_pj": energy["sram"],
+        "dram_pj": energy["dram"],
+        "leakage_pj": energy["leakage"],
+        "host_pj": sum(step["energy_pj"] for step in report["host_steps"]),
+        # The stages' own counts overlap, when several hold the design up at once.
+        "stall_cycles": sum(tally.cycles - tally.scheduled for tally in backend.tallies.values()),
+        "dram_bits": report["activity"].get("dram_bits", 0),
+        "area_um2": report["area_um2"],
     }
 
 

@@ -95,7 +95,8 @@ def layers_of(tech: Layers) -> list[Layer]:
 def load_technology(tech: Layers = None) -> Technology:
     """The bundled table, with each of the files and mappings in `tech` laid over it in turn."""
     bundled, data = _read(files(__package__) / "technology.toml")
-    figures, names, hashed = {"dram_bit_pj": None, **bundled}, [bundled["name"]], [data]
+    figures: dict[str, Any] = {"dram_bit_pj": None, **bundled}
+    names, hashed = [bundled["name"]], [data]
     waits, last = False, ""
     for layer in layers_of(tech):
         if isinstance(layer, Mapping):
@@ -120,7 +121,8 @@ def load_technology(tech: Layers = None) -> Technology:
     if figures["dram_bit_pj"] is None:
         hashed.append(figures["dram"].sha256.encode())
     sha256 = hashlib.sha256(b"".join(hashed)).hexdigest()
-    return Technology(**figures | {"name": ", ".join(names)}, sha256=sha256, waits=waits)
+    figures |= {"name": ", ".join(names), "sha256": sha256, "waits": waits}
+    return Technology(**figures)
 
 
 def _read(file: Traversable) -> tuple[dict[str, Any], bytes]:

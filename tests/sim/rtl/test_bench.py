@@ -35,8 +35,9 @@ def test_a_flipped_expected_bit_is_named(graph):
 @pytest.mark.parametrize(("lost", "message"), [(21, "first is token 21"), (39, "missing token 39")])
 def test_a_missing_output_is_named(graph, lost, message):
     class Lossy(RtlBackend):
-        def _execute(self, tally, folder, *rest):
-            cycles, path = super()._execute(tally, folder, *rest), folder / "m_axis_height.bin"
+        def _execute(self, tally, session, *rest):
+            cycles = super()._execute(tally, session, *rest)
+            path = session.folder / "m_axis_height.bin"
             data = bytearray(path.read_bytes())
             del data[lost * RECORD_BYTES : (lost + 1) * RECORD_BYTES]
             path.write_bytes(data)
