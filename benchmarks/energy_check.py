@@ -1,0 +1,144 @@
+"""Modelled compute energy and logic area, against netlists of standard cells and their toggles.
+
+python benchmarks/energy_check.py CELLS.lib SCAN OTHER_SCAN [-o DIR] [--plot FILE] [--corrected]
+
+The designs that the formulas were corrected on run on SCAN, and give the two scale factors. The
+held-out ones run on OTHER_SCAN. DIR keeps netlists and counts for as long as they would be the same.
+"""
+
+from __future__ import annotations
+
+import argparse
+import hashlib
+import json
+import re
+import tempfile
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from energy_designs import CORRECTED, HELD_OUT
+from toggles import Simulator, read_blif, read_liberty
+
+import streamgrid as sg
+from streamgrid.commands.job import prepare
+from streamgrid.commands.synth.devices import standard_cells
+from streamgrid.commands.synth.yosys import Owners, map_to
+from streamgrid.dataflow.types import Counted, Tokens
+from streamgrid.driver.beats import port_of, sent
+from streamgrid.driver.encoding import Encoded
+from streamgrid.rtl_templates.verilog import Rtl, emit
+from streamgrid.sim.backend import Tally
+from streamgrid.sim.cost.energy import stage_area, total_energy
+from streamgrid.sim.cost.technology import load_technology
+from streamgrid.sim.cycle.backend import CycleBackend
+
+MOST_ERROR = {"energy": 0.3, "area": 0.2}
+POINTS = 2048
+# The patch of a scan is around the point with this share of the others nearer the sensor.
+PATCH_RANK = 0.7
+Beats = Mapping[str, np.ndarray]
+
+
+class Recorder(CycleBackend):
+    """Keeps each port's beats, as rows of bits with `tlast` at the end."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.beats: dict[str, list[np.ndarray]] = defaultdict(list)
+
+    def evaluate(
+        self, tally: Tally, frame: Encoded
+    ) -> tuple[dict[str, Tokens], dict[str, Counted]]:
+        outputs, counted = super().evaluate(tally, frame)
+        graph = tally.plan.graph
+        packets = [(port_of(stage), frame.packed(stage)) for stage in graph.sources]
+        packets += [(port_of(s), port_of(s).pack(sent(s, outputs[s.name]))) for s in graph.outputs]
+        for port, packet in packets:
+            octets = np.frombuffer(packet, np.uint8).reshape(-1, port.beat_bytes)
+            last = np.arange(len(octets)) == len(octets) - 1
+            self.beats[port.name].append(np.c_[np.unpackbits(octets, 1, bitorder="little"), last])
+        return outputs, counted
+
+
+@dataclass(frozen=True)
+class Checked:
+    """`stages` has what was measured of each stage's cells."""
+
+    tally: Tally
+    stages: Mapping[str, Mapping[str, float]]
+
+    def total(self, figure: str) -> float:
+        return sum(stage.get(figure, 0) for stage in self.stages.values())
+
+    def measured(self, figure: str) -> float:
+        return self.total("data") + self.total("clock") if figure == "energy" else self.total("area")
+
+    def modelled(self, figure: str) -> float:
+        technology, plan = load_technology(), self.tally.plan
+        if figure == "energy":
+            return total_energy([self.tally], technology).compute
+        area = sum(stage_area(plan, stage, technology) for stage in plan.graph.stages.values())
+        return area - plan.memory_bits()["total"] * technology.sram_bit_um2
+
+
+def patch_of(scan: Path) -> np.ndarray:
+    """Points that lie together, in the scan's order, so that neighbours are as near as they were."""
+    cloud = np.asarray(sg.read(scan).points)
+    centre = cloud[np.argsort(np.linalg.norm(cloud, axis=1))[int(PATCH_RANK * len(cloud))]]
+    return cloud[np.sort(np.argsort(np.linalg.norm(cloud - centre, axis=1))[:POINTS])]
+
+
+def memories_of(rtl: Rtl) -> dict[str, np.ndarray]:
+    library, contents = rtl.top.library, {}
+    for module, text in (library.srams | library.tables).items():
+        depth, width = map(int, re.findall(r"(\d+) words of (\d+) bits", text)[0])
+        contents[module] = np.zeros((depth, width), np.uint8)
+        for row, word in enumerate(library.images.get(f"{module}.hex", "").split()):
+            contents[module][row] = [int(word, 16) >> bit & 1 for bit in range(width)]
+    return contents
+
+
+def measure(rtl: Rtl, blif: str, liberty: Path, beats: Beats, cycles: int) -> dict[str, Counter]:
+    netlist, types, owners = read_blif(blif), read_liberty(liberty), Owners(rtl)
+    simulator = Simulator(netlist, types, memories_of(rtl))
+    simulator.reset()
+    inputs = {port: rows for port, rows in beats.items() if port.startswith("s_")}
+    simulator.stream(inputs, {p: rows for p, rows in beats.items() if p not in inputs}, 2 * cycles)
+    if simulator.cycles != cycles:
+        raise RuntimeError(f"the netlist took {simulator.cycles:,} cycles, not {cycles:,}")
+    stages: dict[str, Counter] = defaultdict(Counter)
+    for cell in netlist.cells:
+        if kind := types.get(cell.kind):
+            data, clock = simulator.switched(cell, kind)
+            stages[owners.stage(cell.name)].update(
+                cells=1, flip_flops=int(bool(kind.clock)), area=kind.area, data=data, clock=clock
+            )
+    return stages
+
+
+def check(name: str, cloud: np.ndarray, liberty: Path, cache: Path) -> Checked:
+    pipeline, settings, pace = (CORRECTED | HELD_OUT)[name]
+    job = prepare(pipeline, cloud, settings=settings, target=sg.Target(cycles_per_point=pace))
+    backend = job.backend(Recorder)
+    assert isinstance(backend, Recorder)
+    job.pipeline.host(backend, job.frames, *backend.tallies)
+    (tally,) = backend.tallies.values()
+    beats = {port: np.concatenate(rows) for port, rows in backend.beats.items()}
+    rtl, device = emit(tally.plan), standard_cells(liberty)
+    # The headers give lines of Python, which change nothing.
+    verilog = [re.sub(r"//.*", "", text) for text in rtl.sources.values()]
+    digest = hashlib.sha256(liberty.read_bytes() + json.dumps([device.script, verilog]).encode())
+    blif = cache / f"{name}-{digest.hexdigest()[:16]}.blif"
+    digest.update(b"".join(rows.tobytes() for rows in beats.values()))
+    counts = cache / f"{name}-{digest.hexdigest()[:16]}.json"
+    if not blif.exists():
+        with tempfile.TemporaryDirectory() as folder:
+            map_to(device, rtl, Path(folder))
+            blif.write_bytes((Path(folder) / "cells.blif").read_bytes())
+    if not counts.exists():
+        stages = measure(rtl, blif.read_text("utf-8"), liberty, beats, tally.cycles)
+        counts.write_text(json.dumps(stages), "utf-8")
+    return Checked(tally, json.loads(counts.read_text("utf-8")))
