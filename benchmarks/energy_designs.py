@@ -1,4 +1,4 @@
-"""The designs of `energy_check.py`: a pipeline, its settings, and its cycles a point if it is slowed.
+"""The designs of `energy_check.py`: a pipeline, its settings, and any target of cycles a point.
 
 The formulas were corrected on `CORRECTED`. `HELD_OUT` was chosen with it, and only reports.
 """
@@ -145,7 +145,14 @@ def directions() -> sg.Graph:
 
 
 def tiles(chunk: int, leaf: int, deadline: int | None, k: int, bits: int, units: int) -> dict:
-    return dict(chunk=chunk, leaf=leaf, deadline=deadline, k=k, bits=bits, units=units)
+    return {
+        "chunk": chunk,
+        "leaf": leaf,
+        "deadline": deadline,
+        "k": k,
+        "bits": bits,
+        "units": units,
+    }
 
 
 def trees(chunk: int, deadline: int, k: int, bits: int) -> dict:

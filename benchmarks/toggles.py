@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from graphlib import TopologicalSorter
+from itertools import pairwise
 from pathlib import Path
 
 import numba
@@ -101,7 +102,7 @@ def read_blif(text: str) -> Netlist:
             nets[name] = net(aliases[name]) if name in aliases else len(nets)
         return nets[name]
 
-    for (keyword, *words), following in zip(lines, lines[1:], strict=False):
+    for (keyword, *words), following in pairwise(lines):
         if keyword in (".inputs", ".outputs"):
             for name in words:
                 net(name)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self, cast
 
 from streamgrid.dataflow.joins import InStep, check_join
+from streamgrid.dataflow.logic import Logic
 from streamgrid.dataflow.provenance import SourceLine, calling_line
 from streamgrid.dataflow.table import Table
 from streamgrid.dataflow.timing import Loops, Timing, span_of
@@ -254,9 +255,14 @@ class Operator(_WithRecipe):
         """The tables that `s_axis_weights` fills after a reset, each under a name of its own."""
         return ()
 
+    def built_from(self, live: Set[str]) -> Logic | None:
+        """Its logic. With None, that is taken to be a busy cycle's share of its `activity`."""
+        return None
+
     def activity(self, live: Set[str]) -> Mapping[str, int]:
         """Events in one period, such as `distance_evaluations`."""
-        return {}
+        logic = self.built_from(live)
+        return logic.events(self.busy_cycles()) if logic else {}
 
     def resources(self, live: Set[str]) -> Mapping[str, int]:
         """Units that it is built from, such as `distance_units`."""

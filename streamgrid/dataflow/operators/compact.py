@@ -6,6 +6,7 @@ from collections.abc import Mapping, Set
 from dataclasses import replace
 
 from streamgrid.checks import whole
+from streamgrid.dataflow.logic import Logic, counters
 from streamgrid.dataflow.operator import (
     Memory,
     Operator,
@@ -88,6 +89,10 @@ class Compact(Operator):
     def overflow_warning(self, lost: int) -> str:
         return no_room("compact", lost)
 
+    def built_from(self, live: Set[str]) -> Logic:
+        places = counters(self.size, self.size + 1, self.size + 1, self.capacity, 2 * self.capacity)
+        return places + Logic(add_bits=2 * self.size.bit_length(), control_bits=3, timers=1)
+
 
 def no_room(function: str, lost: int) -> str:
     return (
@@ -122,6 +127,9 @@ class Overflow(Operator):
         return Schedule(
             {"tokens": Read.in_order("tokens", reads)}, starts.delayed(span_of(within) + 2)
         )
+
+    def built_from(self, live: Set[str]) -> Logic:
+        return counters(self.size, self.size + 1, self.size + 1)
 
 
 class OverflowOutput(Output):

@@ -8,11 +8,12 @@ from dataclasses import replace
 from numpy.typing import ArrayLike
 
 from streamgrid.checks import whole
+from streamgrid.dataflow.logic import IN_TURNS, Logic, counters
 from streamgrid.dataflow.operator import Memory, Operator, Read, Schedule, blaming
 from streamgrid.dataflow.operators.gather import spread
 from streamgrid.dataflow.operators.layer import Layer
 from streamgrid.dataflow.operators.rounding import WEIGHT_BITS, output_range
-from streamgrid.dataflow.operators.tiling import MAX_ROWS, Tiling, tables_of
+from streamgrid.dataflow.operators.tiling import MAX_ROWS, TREE_RADIX, Tiling, tables_of
 from streamgrid.dataflow.stream import Broadcast, Computed, Stream, Token
 from streamgrid.dataflow.table import Table
 from streamgrid.dataflow.timing import Timing, greatest_delay
@@ -201,21 +202,46 @@ class Dense(Operator):
             for table in self.tables()
         ]
 
-    def activity(self, live: Set[str]) -> Mapping[str, int]:
+    def _parts(self) -> tuple[Logic, Logic, Logic]:
+        """One multiplier with its share of the tree, a row's accumulator, and its requantiser."""
         layer, operand, sums = self.layer, self.operand.width, self.sums.width
-        outputs = self.type.tokens * layer.outputs
-        products, product_bits = outputs * layer.inputs, operand + layer.weight.width
-        scale_bits = layer.multiplier_bits
-        accumulated = outputs * (self.tiling.steps * sums + 2 * (sums + scale_bits))
+        product, scaled = operand + layer.weight.width, sums + layer.multiplier_bits
+        multiplier = Logic(
+            product * (1 + 1 / (TREE_RADIX - 1)), product, operand * layer.weight.width
+        )
+        accumulator = Logic(sums, add_bits=sums, select_bits=sums)
+        if not layer.requantises:
+            return multiplier, accumulator, Logic()
+        registers = layer.multiplier_bits + scaled + sums + layer.bits
+        shifter = scaled * scaled.bit_length()
+        return (
+            multiplier,
+            accumulator,
+            Logic(registers, sums, sums * layer.multiplier_bits, shifter),
+        )
+
+    def built_from(self, live: Set[str]) -> Logic:
+        multiplier, accumulator, requantiser = self._parts()
+        tiling, waiting = self.tiling, self.sums.width * (self.reuse - 1) * (self.tiling.steps > 1)
+        row = multiplier * tiling.columns + accumulator + requantiser
+        row += Logic(waiting, select_bits=waiting)
+        operands, results = tiling.columns * self.operand.width, self.type.fields[self.field].bits
+        choices = (self.reuse * self.layer.inputs - tiling.columns) * self.operand.width
+        held = Logic(
+            operands + results * self.reuse, select_bits=choices + results * (self.reuse - 1)
+        )
+        control = counters(tiling.steps, tiling.cycles, tiling.passes, *[self.reuse] * 3)
+        return row * tiling.rows + held + control + Logic(control_bits=3 * self.depth, timers=2)
+
+    def activity(self, live: Set[str]) -> Mapping[str, int]:
+        """A requantiser follows its accumulator through every step."""
+        multiplier, accumulator, requantiser = self._parts()
+        outputs, steps = self.type.tokens * self.layer.outputs, self.tiling.steps
+        products = outputs * self.layer.inputs
         # A sum that waits for its next turn is written once more.
-        waiting = outputs * (self.tiling.steps - 1) * sums * (self.reuse > 1)
-        return {
-            "multiply_accumulates": products,
-            "multiply_bit_pairs": products * operand * layer.weight.width
-            + outputs * sums * scale_bits,
-            "add_bits": products * product_bits + accumulated,
-            "register_bits": 2 * products * product_bits + accumulated + waiting,
-        }
+        waiting = Logic(outputs * (steps - 1) * self.sums.width * (self.reuse > 1))
+        work = multiplier * products + (accumulator + requantiser) * outputs * steps + waiting
+        return {"multiply_accumulates": products, **work.events(IN_TURNS)}
 
     def resources(self, live: Set[str]) -> Mapping[str, int]:
         return {"multipliers": self.tiling.multipliers}

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Set
 from dataclasses import replace
 
+from streamgrid.dataflow.logic import Logic, counters
 from streamgrid.dataflow.operator import Operator, Read, Schedule, blaming, groups_of, paced
 from streamgrid.dataflow.operators.reorder import single_lane, unshuffled
 from streamgrid.dataflow.stream import Stream
 from streamgrid.dataflow.timing import Timing
-from streamgrid.dataflow.types import NEIGHBOURS, Field, Index
+from streamgrid.dataflow.types import NEIGHBOURS, Field, Index, token_bits
 from streamgrid.errors import GraphError
 
 
@@ -78,6 +79,10 @@ class Unroll(Operator):
         reads = Read.in_order("lists", groups_of(slots, self.k)[0])
         return Schedule({"lists": reads}, slots.delayed(2))
 
+    def built_from(self, live: Set[str]) -> Logic:
+        bits = token_bits(self.type.only(live).fields)
+        return Logic(bits, select_bits=bits * (self.k - 1), timers=1) + counters(self.k)
+
 
 class Gather(Operator):
     """Reads one token of the window for each index, at the indices' own pace. Latency 3."""
@@ -104,6 +109,10 @@ class Gather(Operator):
         window = Read.window("references", firings, within, place.chunk, place.before, place.after)
         reads = {"indices": Read.in_order("indices", indices), "references": window}
         return Schedule(reads, indices.delayed(3))
+
+    def built_from(self, live: Set[str]) -> Logic:
+        bits = self.inputs["indices"].type.fields[self.field].width
+        return Logic(bits, select_bits=bits, control_bits=2)
 
 
 def spread(period: int, chunks: int, chunk: int) -> Timing:

@@ -12,8 +12,9 @@ from streamgrid.checks import whole
 from streamgrid.cloud.lidar.offsets import nearest_offsets, unsearched_bounds
 from streamgrid.cloud.lidar.sensor import Lidar
 from streamgrid.cloud.windows import Window
+from streamgrid.dataflow.logic import Logic, chooser, counters
 from streamgrid.dataflow.operator import Memory, Read, Schedule
-from streamgrid.dataflow.operators.distance_logic import distance_logic
+from streamgrid.dataflow.operators.distance_logic import distance_work
 from streamgrid.dataflow.operators.map import Map
 from streamgrid.dataflow.operators.pixels import COLUMN, LEAST_PIXEL_CYCLES, ROW, OnPixels, Places
 from streamgrid.dataflow.operators.reorder import unshuffled
@@ -185,21 +186,34 @@ class ImageScan(OnPixels):
         width, pixels = token_bits(self.inputs["tokens"].type.fields), self.lidar.pixels
         return [Memory(depth, width, self.steps * pixels, pixels) for depth in self.depths]
 
-    def activity(self, live: Set[str]) -> Mapping[str, int]:
-        pixels, key = self.lidar.pixels, self.key_bits(live)
+    def _parts(self, live: Set[str]) -> tuple[Logic, Logic]:
+        """A unit, which squares every candidate's low bits, and the selection behind all units."""
+        key, bits = self.key_bits(live), self.search.coordinate_bits
         row = sum(min(self.units, self.others - stage) for stage in range(self.others))
         compared = sum(len(level.pairs) for level in self.network) + row
         moved = sum(len(level.kept) for level in self.network) + row
-        distances = pixels * len(self.offsets)
-        logic = distance_logic(
-            self.bits,
-            key,
-            tested=distances,
-            squared=distances,
-            compared=pixels * self.steps * compared,
+        unit = distance_work(bits, 2 * self.bits, squared=1, compared=0, reach_bits=self.bits)
+        unit += Logic(3 * bits + 8 * self.bits, select_bits=2 * self.bits)
+        return unit, Logic(moved * key, select_bits=moved * key) + chooser(key) * compared
+
+    def built_from(self, live: Set[str]) -> Logic:
+        """The query and its list wait for each other, in a register for every `steps` cycles."""
+        unit, selection = self._parts(live)
+        point, key = token_bits(self.inputs["tokens"].type.only(XYZ).fields), self.key_bits(live)
+        asked = token_bits(self.type.only(live & set(XYZ)).fields) * (
+            self.list_latency // self.steps
         )
-        logic["register_bits"] += pixels * self.steps * moved * key
-        return {"distance_evaluations": distances, "point_reads": distances, **logic}
+        lists = self.others * key * (1 + self.others / self.steps / 2)
+        answer = INDEX_LATENCY * token_bits(self.type.only(live - set(XYZ)).fields)
+        control = counters(*self.depths) * 3 + counters(self.lidar.rows, self.lidar.columns)
+        control += Logic(control_bits=self.list_latency + 6 * self.units, timers=2)
+        return unit * self.units + selection + Logic(3 * point + asked + lists + answer) + control
+
+    def activity(self, live: Set[str]) -> Mapping[str, int]:
+        unit, selection = self._parts(live)
+        distances = self.lidar.pixels * len(self.offsets)
+        work = unit * distances + selection * self.busy_cycles()
+        return {"distance_evaluations": distances, "point_reads": distances, **work.events()}
 
     def resources(self, live: Set[str]) -> Mapping[str, int]:
         return {"distance_units": self.units}

@@ -8,6 +8,7 @@ from functools import reduce
 from operator import xor
 from typing import Any, Self
 
+from streamgrid.dataflow.logic import Logic, counters
 from streamgrid.dataflow.multiplier import Multiplier
 from streamgrid.dataflow.operator import Memory, Operator, Read, Schedule, divisors
 from streamgrid.dataflow.operators.distance_logic import distance_logic
@@ -196,9 +197,9 @@ class WalkTrees(Operator):
         """Counts a distance for each visit, and k comparisons for each offer to the list."""
         bits, key = self.search.coordinate_bits, key_bits(self.type, live)
         events = distance_logic(bits, key, squared=visits, compared=offers * self.search.k)
-        # A walk also bounds its far children, checks its stack on a return, and carries its place.
+        # A walk also bounds its far children, checks its stack on a return, and carries its node.
         events["add_bits"] += (visits + returns * self.height) * 2 * bits
-        events["register_bits"] += visits * 2 * (bits + STEP_CYCLES * self.height)
+        events["register_bits"] += visits * (9 * bits + key + 2 * STEP_CYCLES * self.height)
         return {"distance_evaluations": visits, **events}
 
     def activity(self, live: Set[str]) -> Mapping[str, int]:
@@ -207,3 +208,13 @@ class WalkTrees(Operator):
 
     def resources(self, live: Set[str]) -> Mapping[str, int]:
         return {"distance_units": self.replicas * self.group}
+
+    def built_from(self, live: Set[str]) -> Logic:
+        """A walker's limit goes round the whole loop of a step."""
+        key, bits = key_bits(self.type, live), self.search.coordinate_bits
+        walker = Logic.of(self.logic(live, 1, 1, 1)) + Logic(STEP_CYCLES * 2 * bits)
+        node, answer = token_bits(self._port_fields("trees", live)), self.search.k * key
+        walker += Logic(select_bits=node * self.banks + answer, control_bits=STEP_CYCLES * 6)
+        replica = walker * self.group + Logic(answer, timers=2)
+        trees = counters(2**self.height, self.rows) * (2 * self.search.window.span + 1)
+        return replica * self.replicas + trees + Logic(node + answer, control_bits=16, timers=2)

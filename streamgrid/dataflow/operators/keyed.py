@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 
 from streamgrid.dataflow.joins import check_join
+from streamgrid.dataflow.logic import Logic, counters
 from streamgrid.dataflow.operator import (
     Memory,
     Operator,
@@ -20,7 +21,7 @@ from streamgrid.dataflow.operators.reorder import in_one_order, single_lane, uns
 from streamgrid.dataflow.operators.top_k import keys_of
 from streamgrid.dataflow.stream import Stream, Traced
 from streamgrid.dataflow.timing import Timing, span_of
-from streamgrid.dataflow.types import SLOT, Field
+from streamgrid.dataflow.types import SLOT, Field, token_bits
 from streamgrid.errors import GraphError
 
 KEY = "key"
@@ -164,14 +165,21 @@ class ReduceBy(Reduce):
             Memory(2 * self.count, width, self.type.tokens, taken),
         ]
 
-    def activity(self, live: Set[str]) -> Mapping[str, int]:
-        """A token's key is compared with the three before it, and passes five registers."""
+    def _for_a_token(self, live: Set[str]) -> Logic:
+        """A token's key is compared with the three before it, and its entry may be theirs."""
         width, key = self._entry_bits(live), self.type.fields[KEY].width
-        taken = self.runs * self.size
-        return {
-            "add_bits": taken * (width + 3 * key),
-            "register_bits": taken * 5 * (width + key) + self.type.tokens * (width + self.count),
-        }
+        terms = self.inputs["tokens"].type.only(self.needs(live)["tokens"]).fields
+        registers = 4 * width + 3 * token_bits(terms) + 4 * key
+        return Logic(registers, add_bits=width, select_bits=5 * width + 4 * key)
+
+    def built_from(self, live: Set[str]) -> Logic:
+        """Each entry has two flags, which say whether this run and the last have used it."""
+        flags = Logic(2 * self.count, select_bits=4 * self.count)
+        control = counters(self.size, *[self.count] * 3) + Logic(control_bits=20, timers=1)
+        return self._for_a_token(live) + flags + control
+
+    def activity(self, live: Set[str]) -> Mapping[str, int]:
+        return self._for_a_token(live).events(self.runs * self.size)
 
     def _entry_bits(self, live: Set[str]) -> int:
         return sum(self.type.fields[name].bits for name in live - {KEY})
@@ -212,6 +220,10 @@ class LookUp(Operator):
             "table": Read.window("table", firings, within, self.count),
         }
         return Schedule(reads, keys.delayed(4))
+
+    def built_from(self, live: Set[str]) -> Logic:
+        key, slot = (self.count - 1).bit_length(), token_bits(self.type.only(live & {SLOT}).fields)
+        return Logic(token_bits(self.type.only(live).fields) + key + 2 * slot, select_bits=key)
 
 
 def _check_streams(*streams: Stream) -> None:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import copy
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import replace
 from typing import Self
+from weakref import WeakKeyDictionary
 
 from streamgrid.checks import whole
+from streamgrid.dataflow.logic import Logic
 from streamgrid.dataflow.multiplier import Multiplier
 from streamgrid.dataflow.operator import (
     PARAMS,
@@ -26,6 +27,7 @@ from streamgrid.dataflow.stream import Broadcast, Computed, Stream, Token, Trace
 from streamgrid.dataflow.table import Table
 from streamgrid.dataflow.timing import Timing, greatest_delay
 from streamgrid.dataflow.tracing import nodes
+from streamgrid.dataflow.tracing.cost import expression_logic
 from streamgrid.dataflow.tracing.expressions import Record, Vector, trace
 from streamgrid.dataflow.tracing.lookups import loaded_contents, tables_read
 from streamgrid.dataflow.tracing.nodes import Input, Node
@@ -38,6 +40,8 @@ from streamgrid.errors import GraphError
 # The bits of buffer that are worth spending to save a multiplier, or a divider's subtractor.
 _MULTIPLIER_WORTH = 4096
 _SUBTRACTOR_WORTH = 512
+# A report asks several times. It is kept outside a map, since a folded copy must not inherit it.
+_LANE_LOGIC: WeakKeyDictionary[Map, dict[frozenset[str], tuple[Logic, Logic]]] = WeakKeyDictionary()
 
 
 class Map(Operator):
@@ -268,11 +272,28 @@ class Map(Operator):
             for table in tables_read(self.nodes(live))
         ]
 
+    def _lane_logic(self, live: Set[str]) -> tuple[Logic, Logic]:
+        """What one lane is built from, and what works in it for each token."""
+        known, key = _LANE_LOGIC.setdefault(self, {}), frozenset(live)
+        if key not in known:
+            known[key] = self._counted_lane(key)
+        return known[key]
+
+    def _counted_lane(self, live: Set[str]) -> tuple[Logic, Logic]:
+        copied = {name for name in live if self.copied(name)}
+        timetable = self.timetable or Timetable.as_traced(self.nodes(live - copied))
+        results = [node for name in live - copied for node in self.results[name]]
+        results += [self.keep] if self.keep else []
+        built, working = expression_logic(timetable, results, self.latency)
+        bits = sum(self.type.fields[name].bits for name in copied)
+        waiting = Logic(bits * (self.latency // timetable.interval))
+        return built + waiting, working + waiting
+
+    def built_from(self, live: Set[str]) -> Logic:
+        return self._lane_logic(live)[0] * self.type.lanes
+
     def activity(self, live: Set[str]) -> Mapping[str, int]:
-        counts: Counter[str] = Counter()
-        for node in self.nodes(live):
-            counts.update(node.events())
-        return {event: n * self.type.tokens for event, n in counts.items()}
+        return self._lane_logic(live)[1].events(self.type.tokens)
 
 
 def _serves_in_place(held: Stream, lead: Stream) -> bool:

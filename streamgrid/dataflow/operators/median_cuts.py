@@ -10,11 +10,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Set
 from dataclasses import replace
 
+from streamgrid.dataflow.logic import Logic, comparator, counters
 from streamgrid.dataflow.operator import Operator, Read, Schedule, groups_of, paced
 from streamgrid.dataflow.operators.sort import SortRuns
 from streamgrid.dataflow.stream import Stream
 from streamgrid.dataflow.timing import Timing, span_of
-from streamgrid.dataflow.types import SLOT, XYZ, Field
+from streamgrid.dataflow.types import SLOT, XYZ, Field, token_bits
 
 AXIS = "axis"
 KEY = "key"
@@ -76,6 +77,9 @@ class ChooseCuts(Operator):
         }
         return Schedule(reads, behind.each((self.run, 1)).delayed(2))
 
-    def activity(self, live: Set[str]) -> Mapping[str, int]:
-        bits = self.inputs["points"].type.tokens * self.type.fields[KEY].width
-        return {"add_bits": 6 * bits, "register_bits": 10 * bits}
+    def built_from(self, live: Set[str]) -> Logic:
+        """Each axis has its least, its greatest and its extent."""
+        bits = self.type.fields[KEY].width
+        axis = Logic(3 * bits, add_bits=bits, select_bits=2 * bits) + comparator(bits) * 3
+        marked = Logic(token_bits(self.type.only(live).fields), select_bits=2 * bits, timers=1)
+        return axis * 3 + marked + counters(self.taken, self.run) + Logic(control_bits=4)

@@ -12,6 +12,7 @@ from streamgrid.cloud.approximation import Approximation
 from streamgrid.cloud.lidar.calibration import MAX_ORIGIN
 from streamgrid.cloud.lidar.layout import Bits
 from streamgrid.cloud.lidar.sensor import USUAL_JITTER, Lidar
+from streamgrid.dataflow.logic import Logic, counters
 from streamgrid.dataflow.operator import Memory
 from streamgrid.dataflow.operators.map import Map
 from streamgrid.dataflow.operators.pixels import (
@@ -27,7 +28,7 @@ from streamgrid.dataflow.stream import Computed, Stream
 from streamgrid.dataflow.tracing.expressions import Record, table
 from streamgrid.dataflow.tracing.functions import cos, sin
 from streamgrid.dataflow.tracing.values import Value
-from streamgrid.dataflow.types import XYZ, Field, Order, fixed
+from streamgrid.dataflow.types import XYZ, Field, Order, fixed, token_bits
 from streamgrid.errors import GraphError
 
 RANGE, INTENSITY, ANGLE, RING = "range", "intensity", "angle", "ring"
@@ -39,6 +40,8 @@ _ANGLE_FRACTION = 20
 # Factors are signed numbers of 18 bits, which one multiplier of an FPGA takes.
 _FACTOR_FRACTION = 17
 _ORIGIN_FRACTION = 8
+# Of the receiver: the registers that a word passes, and the bits of its counts, parser and judge.
+_WAITING_WORDS, _RECEIVER_BITS = 8, 550
 
 
 class PacketSource(Source):
@@ -97,6 +100,16 @@ class PacketSource(Source):
 
     def notes(self) -> Mapping[str, int | str]:
         return {"lidar": self.lidar.model, "fifo_packets": self.slots}
+
+    def built_from(self, live: Set[str]) -> Logic:
+        """The receiver. A packet's words wait in registers for the verdict on the last."""
+        words = sum(memory.width for memory in self.memories(live))
+        registers = 8 * self.lidar.layout.bus_bytes + _WAITING_WORDS * words
+        places = counters(*(memory.depth for memory in self.memories(live))) * 3
+        return (
+            Logic(registers + 2 * token_bits(self.type.fields), control_bits=_RECEIVER_BITS)
+            + places
+        )
 
 
 def points_from_packets(plain: Source, lidar: Lidar, attributes: Mapping[str, Field]) -> Stream:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 
 from streamgrid.checks import whole
+from streamgrid.dataflow.logic import Logic, chooser, counters
 from streamgrid.dataflow.operator import (
     Operator,
     Read,
@@ -103,9 +104,15 @@ class Reduce(Operator):
     def notes(self) -> Mapping[str, int]:
         return {"longest_frame": self.most_periods * self.size} if self.most_periods else {}
 
-    def activity(self, live: Set[str]) -> Mapping[str, int]:
-        bits = sum(self.type.fields[name].bits for name in live) * self.type.tokens * self.size
-        return {"add_bits": bits, "register_bits": bits}
+    def built_from(self, live: Set[str]) -> Logic:
+        """A node of the tree for each lane but one, and the accumulator."""
+        nodes = Logic()
+        for name in live:
+            bits, how = self.type.fields[name].bits, self.terms[name][0]
+            nodes += Logic(bits, select_bits=bits)
+            nodes += chooser(bits) if how in ("min", "max") else Logic(add_bits=bits)
+        control = counters(self.size // self.read_lanes, (self.most_periods or 0) + 1)
+        return nodes * self.read_lanes + control + Logic(control_bits=3 * self.levels + 1)
 
 
 def reduce(stream: Stream, how: str, over: int | str, longest: int | None, name: str) -> Stream:

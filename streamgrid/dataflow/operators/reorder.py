@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 
+from streamgrid.dataflow.logic import Logic, counters
 from streamgrid.dataflow.operator import Memory, Operator, Read, Schedule, groups_of, paced
 from streamgrid.dataflow.stream import Stream, fields_in
 from streamgrid.dataflow.timing import Timing, span_of
@@ -37,6 +38,9 @@ class Reorder(Operator):
         }
         return Schedule(reads, slots.delayed(3))
 
+    def built_from(self, live: Set[str]) -> Logic:
+        return Logic(self.type.fields[SLOT].width * (1 + (SLOT in live)))
+
 
 class Restore(Operator):
     """Writes each token to its slot in one of two chunks of memory, and reads them in order.
@@ -65,6 +69,9 @@ class Restore(Operator):
     def memories(self, live: Set[str]) -> list[Memory]:
         width = token_bits(self.type.only(live).fields)
         return [Memory(2 * self.type.chunk, width, self.type.tokens, self.type.tokens)]
+
+    def built_from(self, live: Set[str]) -> Logic:
+        return counters(2 * self.type.chunk) * 2 + Logic(control_bits=1, timers=1)
 
 
 def single_lane(stream: Stream) -> Stream:

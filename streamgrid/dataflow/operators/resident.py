@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 
 from streamgrid.checks import whole
+from streamgrid.dataflow.logic import Logic
 from streamgrid.dataflow.operator import PARAMS, Memory, Operator, Read, Schedule, blaming
 from streamgrid.dataflow.operators.cells import SIDE, CellTable, occupancy
 from streamgrid.dataflow.operators.compact import LOST
@@ -189,3 +190,10 @@ class Resident(Operator):
 
     def notes(self) -> Mapping[str, int]:
         return {"capacity": self.table.slots}
+
+    def built_from(self, live: Set[str]) -> Logic:
+        """A bank for each unit, and the row in which the least keys are kept and passed on."""
+        banks = Logic.of(self.logic(self.units, self.units, self.units))
+        request = Logic(3 * self.table.bits + 21 * self.table.cell_bits, control_bits=32, timers=4)
+        least = Logic(2 * self.k * self.key_bits)
+        return banks + Logic(control_bits=24 * self.units) + request + least

@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 
 from streamgrid.checks import whole
+from streamgrid.dataflow.logic import Logic, counters
 from streamgrid.dataflow.operator import Memory, Operator, Read, Schedule, blaming, divisors
-from streamgrid.dataflow.operators.distance_logic import distance_logic
+from streamgrid.dataflow.operators.distance_logic import distance_logic, distance_work
 from streamgrid.dataflow.operators.reorder import single_lane, unshuffled
 from streamgrid.dataflow.stream import Stream
 from streamgrid.dataflow.timing import Timing
@@ -148,3 +149,9 @@ class Sample(Operator):
 
     def resources(self, live: Set[str]) -> Mapping[str, int]:
         return {"distance_units": self.units}
+
+    def built_from(self, live: Set[str]) -> Logic:
+        bits, score = self.coordinate_bits, self.score_bits
+        unit = distance_work(bits, score, squared=1, compared=2) + Logic(2 * score - 3 * bits)
+        held = Logic(3 * bits, select_bits=3 * bits * (self.units - 1), control_bits=12, timers=2)
+        return unit * self.units + held + counters(self.words) * (self.decided - self.words + 3)

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from streamgrid.cloud.approximation import window_of
 from streamgrid.cloud.windows import Window
+from streamgrid.dataflow.logic import Logic, comparator, counters
 from streamgrid.dataflow.operator import Memory, Operator, Read, Schedule, blaming
 from streamgrid.dataflow.operators.reorder import single_lane, unshuffled
 from streamgrid.dataflow.stream import Computed, Stream, Token, Traced, ranking_of
@@ -98,10 +99,31 @@ class KeySorter(Operator):
         reads = self.merged_words // self.ways + writes
         return queues + [Memory(self.run, rank + self.levels, reads, writes)] * self.ways
 
+    def _merge_levels(self) -> Logic:
+        """A level has two queues, each with its pointers, and a register that bypasses them."""
+        rank = self.key.width + 1
+        logic = Logic(rank, select_bits=rank, timers=1)
+        for level in range(self.levels):
+            entry, run = rank + level, 2**level
+            logic += Logic(2 * entry + 3, select_bits=3 * entry, control_bits=2) + comparator(rank)
+            logic += counters(2 * run) * 4 + counters(run + 1) * 6
+        return logic
+
+    def _window_merge(self) -> Logic:
+        """Each way has a bypass and a head, which is compared with every other."""
+        if self.ways == 1:
+            return Logic()
+        rank, pairs = self.key.width + 1, self.ways * (self.ways - 1) // 2
+        entry, control = rank + self.levels, counters(self.run, self.run, self.ways, self.ways)
+        way = Logic(2 * entry, select_bits=2 * entry, control_bits=2) + control
+        return way * self.ways + comparator(rank) * pairs + Logic(entry, timers=3) + control
+
+    def built_from(self, live: Set[str]) -> Logic:
+        return self._merge_levels() + self._window_merge()
+
     def activity(self, live: Set[str]) -> Mapping[str, int]:
-        rank, merged = self.key.width + 1, self.merged_words if self.ways > 1 else 0
-        bits, pairs = self.sorted_words * self.levels * rank, self.ways * (self.ways - 1) // 2
-        return {"add_bits": bits + merged * pairs * rank, "register_bits": bits + 2 * merged * rank}
+        merged = self._window_merge() * (self.merged_words / self.ways)
+        return (self._merge_levels() * self.sorted_words + merged).events()
 
 
 class SortRuns(KeySorter):

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from streamgrid.checks import whole
+from streamgrid.dataflow.logic import Logic, counters
 from streamgrid.dataflow.operator import Operator, Read, Schedule, blaming, divisors
 from streamgrid.dataflow.operators.map import Map
 from streamgrid.dataflow.operators.reorder import unshuffled
@@ -99,9 +100,12 @@ class Taps(Operator):
         wait = self.downs[-1] * row_cycles + self.words[-1] * stride
         return Schedule(reads, steady.delayed(wait + 2))
 
-    def activity(self, live: Set[str]) -> Mapping[str, int]:
+    def built_from(self, live: Set[str]) -> Logic:
         bits = token_bits(self.inputs["tokens"].type.only(self.needs(live)["tokens"]).fields)
-        return {"register_bits": bits * len(self.downs) * len(self.words) * self.type.tokens}
+        lanes, words = self.type.lanes, len(self.words)
+        row = Logic(words * (lanes * bits + 2)) + counters(self.type.tokens // lanes)
+        columns = counters(self.width // lanes + 1) * words if self.width else Logic()
+        return row * len(self.downs) + columns + Logic(timers=1)
 
 
 class Patch(Vector):

@@ -8,8 +8,9 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 from typing import Self
 
+from streamgrid.dataflow.logic import Logic, counters, total
 from streamgrid.dataflow.operator import Memory, Operator, Read, Schedule, divisors
-from streamgrid.dataflow.operators.distance_logic import distance_logic
+from streamgrid.dataflow.operators.distance_logic import distance_work
 from streamgrid.dataflow.operators.map import Map
 from streamgrid.dataflow.operators.reduce import Reduce
 from streamgrid.dataflow.operators.reorder import single_lane
@@ -152,10 +153,21 @@ class RankLeaves(_Replicated):
         reads = {"own": Read.in_order("own", starts), **self.window_ports(period, "boxes", 0)}
         return Schedule(reads, starts.delayed(self.job_cycles + LIST_LATENCY))
 
+    def _ranker(self) -> tuple[Logic, Logic]:
+        """What works for each box, and what holds the job's own box and its list."""
+        bits, place = self.search.coordinate_bits, self.nowhere.bit_length()
+        key = 3 * bits + 5 + place
+        gaps = Logic(9 * bits + 4 * place, add_bits=11 * bits, select_bits=9 * bits)
+        ranking = distance_work(bits, key, squared=1, compared=self.visits)
+        return gaps + ranking, Logic(6 * bits + self.visits * key, control_bits=self.visits + 16)
+
+    def built_from(self, live: Set[str]) -> Logic:
+        ranker = total(self._ranker()) + counters(self.job_cycles) + Logic(timers=1)
+        return ranker * self.replicas + Logic(token_bits(self.type.fields), timers=1)
+
     def activity(self, live: Set[str]) -> Mapping[str, int]:
-        boxes, bits = self.type.tokens * self.job_cycles, self.search.coordinate_bits
-        logic = distance_logic(bits, 3 * bits + 5, squared=boxes, compared=boxes * self.visits)
-        return {"box_evaluations": boxes, **logic}
+        boxes = self.type.tokens * self.job_cycles
+        return {"box_evaluations": boxes, **self._ranker()[0].events(boxes)}
 
 
 class ScanLeaves(_Replicated):
@@ -278,8 +290,37 @@ class ScanLeaves(_Replicated):
 
     def unit_logic(self, live: Set[str], candidates: int, squared: int) -> dict[str, int]:
         """The units' work on `candidates`, of which `squared` are in reach of their lists."""
-        bits, key, k = self.search.coordinate_bits, key_bits(self.type, live), self.search.k
-        return distance_logic(bits, key, tested=candidates, squared=squared, compared=squared * k)
+        return self._unit_work(live, candidates, squared).events()
+
+    def _unit_work(self, live: Set[str], candidates: int, squared: int) -> Logic:
+        return distance_work(
+            self.search.coordinate_bits,
+            key_bits(self.type, live),
+            tested=candidates,
+            squared=squared,
+            compared=squared * self.search.k,
+            reach_bits=self.reach_bits,
+        )
 
     def resources(self, live: Set[str]) -> Mapping[str, int]:
         return {"distance_units": self.row * self.replicas}
+
+    def built_from(self, live: Set[str]) -> Logic:
+        """A unit also holds its query, its list, and the index of each candidate on its way."""
+        bits, key, k = self.search.coordinate_bits, key_bits(self.type, live), self.search.k
+        index, slot = key - self.distance_bits, token_bits(self.type.only(live & {SLOT}).fields)
+        unit = self._unit_work(live, 1, 1)
+        unit += Logic(4 * bits + k * key + 3 * index + 5 * slot, control_bits=k + 12)
+        units, lists = self.row * self.replicas, 1 if TOTAL in live else k
+        row = counters(self.job_cycles, self.search.approximation.leaf) + Logic(timers=1)
+        if "visits" in self.inputs:
+            leaves = token_bits(self.inputs["visits"].type.fields)
+            row += Logic(leaves, select_bits=leaves)
+        gathering = Logic(select_bits=(units - 1) * key * min(lists, units.bit_length()), timers=3)
+        gathering += counters(*self.waiting_entries[-lists:]) * 2
+        return unit * units + row * self.replicas + gathering
+
+    @property
+    def reach_bits(self) -> int:
+        """The bits of the differences that are squared."""
+        return min(-(-self.distance_bits // 2), self.search.coordinate_bits)

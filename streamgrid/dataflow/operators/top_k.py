@@ -6,6 +6,7 @@ from collections.abc import Mapping, Set
 from dataclasses import replace
 
 from streamgrid.checks import whole
+from streamgrid.dataflow.logic import Logic, comparator, counters
 from streamgrid.dataflow.operator import Operator, Read, Schedule, blaming, groups_of, paced
 from streamgrid.dataflow.operators.reduce import check_runs, run_length
 from streamgrid.dataflow.operators.reorder import in_one_order, unshuffled
@@ -59,14 +60,21 @@ class TopK(Operator):
         ports = {port: Read.in_order(port, reads) for port in self.inputs}
         return Schedule(ports, starts.delayed(span_of(within) + 3).each((self.k, 1)))
 
+    def _bits(self, live: Set[str]) -> tuple[int, int]:
+        key = self.inputs["keys"].type.fields[self.key].width
+        return key, token_bits(self.type.only(live).fields)
+
+    def built_from(self, live: Set[str]) -> Logic:
+        key, payload = self._bits(live)
+        entry = Logic(key + 2 * payload, select_bits=key + 2 * payload) + comparator(key)
+        return entry * self.k + counters(self.size) + Logic(control_bits=2, timers=1)
+
     def activity(self, live: Set[str]) -> Mapping[str, int]:
-        """Every entry is compared with each token; one entry and one result a token are written."""
-        given, key = self.inputs["keys"].type, self.inputs["keys"].type.fields[self.key].width
-        payload = token_bits(self.type.only(live).fields)
-        return {
-            "add_bits": given.tokens * self.k * key,
-            "register_bits": given.tokens * (key + payload) + self.type.tokens * payload,
-        }
+        """Every entry is offered each token; one entry and one result a token are written."""
+        key, payload = self._bits(live)
+        offered = (comparator(key) + Logic(select_bits=key + payload)) * self.k
+        taken = (offered + Logic(key + payload)) * self.inputs["keys"].type.tokens
+        return (taken + Logic(payload) * self.type.tokens).events()
 
 
 def top_k(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from streamgrid.checks import positive
 from streamgrid.cloud.approximation import AUTO
+from streamgrid.dataflow.logic import Logic
 from streamgrid.dataflow.operator import Memory, Read, Schedule, blaming
 from streamgrid.dataflow.operators.reduce import mean_of
 from streamgrid.dataflow.operators.reorder import unshuffled
@@ -120,9 +122,17 @@ class MergeVoxels(KeySorter):
             Memory(self.run, 1 + self._bits(live), tokens, tokens),
         ]
 
+    def _accumulator(self, live: Set[str]) -> Logic:
+        state, key = self._bits([COUNT, *self.attributes(live)]), self.key.width
+        result = Logic(self._bits(live)) if self.ways == 1 else Logic(select_bits=state)
+        return Logic(state + 2 * key, add_bits=state, select_bits=state + key, timers=2) + result
+
+    def built_from(self, live: Set[str]) -> Logic:
+        return super().built_from(live) + self._accumulator(live)
+
     def activity(self, live: Set[str]) -> Mapping[str, int]:
-        bits = self.merged_words * (self.key.width + self._bits([COUNT, *self.attributes(live)]))
-        return {event: count + bits for event, count in super().activity(live).items()}
+        events = Counter(super().activity(live))
+        return events + Counter(self._accumulator(live).events(self.merged_words))
 
 
 def voxelize(

@@ -7,13 +7,14 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 
 from streamgrid.cloud.approximation import Approximation, window_of
+from streamgrid.dataflow.logic import Logic, chooser, counters, square
 from streamgrid.dataflow.operator import Operator, Read, Schedule, divisors
 from streamgrid.dataflow.operators.reorder import single_lane, unshuffled
 from streamgrid.dataflow.operators.search import MAX_K
 from streamgrid.dataflow.operators.tiling import TREE_RADIX
 from streamgrid.dataflow.stream import Stream
 from streamgrid.dataflow.timing import Timing
-from streamgrid.dataflow.types import MAX_WIDTH, Field, Index, Unit
+from streamgrid.dataflow.types import MAX_WIDTH, Field, Index, Unit, token_bits
 
 
 def nearest_features(features: Stream, k: int, approximation: Approximation, name: str) -> Stream:
@@ -126,15 +127,21 @@ class WindowSearch(Operator):
             loads.delayed(latency),
         )
 
+    def _for_a_distance(self) -> Logic:
+        bits, key = self.difference_bits, self.score_bits + self.type.fields["index"].width
+        term = Logic(3.5 * bits, add_bits=3 * bits) + square(bits)
+        return term * self.channels + Logic(key) + chooser(key) * self.k
+
+    def built_from(self, live: Set[str]) -> Logic:
+        """A unit also holds its query, its list, and the last list until that has left."""
+        index, query = self.type.fields["index"], token_bits(self.inputs["queries"].type.fields)
+        held = query + self.k * (self.score_bits + index.width) + index.bits
+        unit = self._for_a_distance() + Logic(held, select_bits=index.bits, control_bits=self.k + 8)
+        return unit * self.units + counters(self.candidates) * (self.levels + 5) + Logic(timers=1)
+
     def activity(self, live: Set[str]) -> Mapping[str, int]:
-        distances, bits = self.type.tokens * self.candidates, self.difference_bits
-        terms, key = distances * self.channels, self.score_bits + self.type.fields["index"].width
-        return {
-            "distance_evaluations": distances,
-            "multiply_bit_pairs": terms * bits * bits,
-            "add_bits": 3 * terms * bits + distances * self.k * key,
-            "register_bits": 4 * terms * bits + distances * key,
-        }
+        distances = self.type.tokens * self.candidates
+        return {"distance_evaluations": distances, **self._for_a_distance().events(distances)}
 
     def resources(self, live: Set[str]) -> Mapping[str, int]:
         """A distance unit has three channels."""

@@ -9,10 +9,12 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
+from streamgrid.dataflow.logic import Logic, chooser, comparator, square
 from streamgrid.dataflow.types import MAX_WIDTH, width_of
 from streamgrid.errors import GraphError
 
 Bounds = tuple[int, int]
+_WIRING = Logic()
 
 
 class TooWideError(GraphError):
@@ -45,9 +47,9 @@ class Node:
     def latency(self) -> int:
         return 0
 
-    def events(self) -> dict[str, int]:
-        """What it costs for one token, in the events that the energy model prices."""
-        return {"register_bits": self.width * self.latency}
+    def logic(self) -> Logic:
+        """What it is built from, but for the register of its result."""
+        return _WIRING
 
     def within(self, low: int, high: int) -> Node:
         """The same number, in a range that the caller knows and inference cannot find."""
@@ -77,13 +79,42 @@ class Call(Node):
     def latency(self) -> int:
         return self.operation.latency(self)
 
-    def events(self) -> dict[str, int]:
-        return self.operation.cost(self) | super().events()
+    def logic(self) -> Logic:
+        return self.operation.cost(self) if self.latency else _WIRING
 
 
-def _adders(node: Node) -> dict[str, int]:
-    """One adder as wide as the widest argument, for each cycle of latency."""
-    return {"add_bits": max(arg.width for arg in node.args) * node.latency} if node.latency else {}
+def _varying(node: Node) -> float:
+    """The bits of its widest argument. Against a constant, half of an adder's gates fall away."""
+    widest = max(arg.width for arg in node.args)
+    return widest / 2 if any(isinstance(arg, Constant) for arg in node.args[-2:]) else widest
+
+
+def _adder(node: Node) -> Logic:
+    return Logic(add_bits=_varying(node))
+
+
+def _gates(node: Node) -> Logic:
+    return Logic(select_bits=_varying(node))
+
+
+def _multiplier(node: Node) -> Logic:
+    """A constant takes an adder for each of its ones but the first."""
+    a, b = sorted(node.args, key=lambda arg: isinstance(arg, Constant))
+    if isinstance(b, Constant):
+        return Logic(add_bits=a.width * ((b.low % 2**b.width).bit_count() - 1))
+    return square(a.width) if a is b else Logic(multiply_bit_pairs=a.width * b.width)
+
+
+def _divider(node: Node) -> Logic:
+    """A step subtracts and restores, and passes on the dividend, the remainder and the divisor."""
+    steps, bits = node.latency - 1, node.args[1].width
+    return Logic(steps + 2 * bits, add_bits=bits + 1, select_bits=bits) * steps
+
+
+def _rooter(node: Node) -> Logic:
+    """The root and its remainder grow by a bit a step, as the square shrinks by two."""
+    mean = node.width / 2 + 1
+    return Logic(2 * node.width, add_bits=mean, select_bits=mean) * (node.latency - 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +123,7 @@ class Operation:
 
     bounds: Callable[..., Bounds]
     latency: Callable[[Node], int] = lambda node: 1
-    cost: Callable[[Node], dict[str, int]] = _adders
+    cost: Callable[[Node], Logic] = _adder
 
     def __call__(self, *args: Node) -> Node:
         low, high = self.bounds(*args)
@@ -126,40 +157,48 @@ def _bitwise_bounds(a: Node, b: Node) -> Bounds:
 
 add = Operation(lambda a, b: (a.low + b.low, a.high + b.high))
 subtract = Operation(lambda a, b: (a.low - b.high, a.high - b.low))
-product = Operation(
-    _product_bounds, cost=lambda n: {"multiply_bit_pairs": n.args[0].width * n.args[1].width}
-)
+product = Operation(_product_bounds, cost=_multiplier)
 # `a // b` for a `b` that is never negative, a bit a cycle; 0 where `b` is 0.
-divide = Operation(_quotient_bounds, latency=lambda n: min(n.args[0].width, n.width) + 1)
+divide = Operation(
+    _quotient_bounds, latency=lambda n: min(n.args[0].width, n.width) + 1, cost=_divider
+)
 # `a % b`, from the same divider; 0 where `b` is 0.
 remainder = Operation(
     _remainder_bounds,
     latency=lambda n: min(n.args[0].width, width_of(*_quotient_bounds(*n.args))) + 1,
+    cost=_divider,
 )
 # The floor of the square root of a number that is never negative, a bit a cycle.
 root = Operation(
     lambda a: (math.isqrt(a.low), math.isqrt(a.high)),
     latency=lambda n: n.width,
-    cost=lambda n: {"add_bits": (n.width + 2) * n.latency},
+    cost=_rooter,
 )
-# `a >> count` for a `count` that varies and is never negative. Two multiplexers cost an adder.
+# `a >> count` for a `count` that varies and is never negative.
 shift_right = Operation(
     lambda a, count: (min(a.low, 0), max(a.high, 0)),
-    cost=lambda n: {"add_bits": n.width * n.args[1].width // 2},
+    cost=lambda n: Logic(select_bits=n.width * n.args[1].width),
 )
 # These two are wiring alone, since their second argument is a constant.
 shifted = Operation(_shift_bounds, latency=lambda n: 0)
 masked = Operation(lambda a, mask: (0, mask.high), latency=lambda n: 0)
-less = Operation(lambda a, b: (int(a.high < b.low), int(a.low < b.high)))
-equal = Operation(lambda a, b: (0, 1))
-bit_and = Operation(
-    lambda a, b: _bitwise_bounds(a, b) if min(a.low, b.low) < 0 else (0, min(a.high, b.high))
+less = Operation(
+    lambda a, b: (int(a.high < b.low), int(a.low < b.high)), cost=lambda n: comparator(_varying(n))
 )
-bit_or = Operation(_bitwise_bounds)
-bit_xor = Operation(_bitwise_bounds)
-select = Operation(lambda condition, a, b: (min(a.low, b.low), max(a.high, b.high)))
-minimum = Operation(lambda a, b: (min(a.low, b.low), min(a.high, b.high)))
-maximum = Operation(lambda a, b: (max(a.low, b.low), max(a.high, b.high)))
+equal = Operation(lambda a, b: (0, 1), cost=_gates)
+bit_and = Operation(
+    lambda a, b: _bitwise_bounds(a, b) if min(a.low, b.low) < 0 else (0, min(a.high, b.high)),
+    cost=_gates,
+)
+bit_or = Operation(_bitwise_bounds, cost=_gates)
+bit_xor = Operation(_bitwise_bounds, cost=_gates)
+select = Operation(lambda condition, a, b: (min(a.low, b.low), max(a.high, b.high)), cost=_gates)
+minimum = Operation(
+    lambda a, b: (min(a.low, b.low), min(a.high, b.high)), cost=lambda n: chooser(_varying(n))
+)
+maximum = Operation(
+    lambda a, b: (max(a.low, b.low), max(a.high, b.high)), cost=lambda n: chooser(_varying(n))
+)
 magnitude = Operation(lambda a: (max(-a.high, 0), max(-a.low, a.high)))
 
 

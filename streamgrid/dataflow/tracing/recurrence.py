@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from streamgrid.dataflow.logic import Logic
 from streamgrid.dataflow.tracing import nodes
 from streamgrid.dataflow.tracing.nodes import Bounds, Call, Input, Node
 from streamgrid.dataflow.tracing.values import Value, alike, as_value
@@ -31,8 +32,8 @@ class State(Input):
     def latency(self) -> int:
         return self.entry - self.args[0].ready
 
-    def events(self) -> dict[str, int]:
-        return {"register_bits": self.width}
+    def logic(self) -> Logic:
+        return Logic(self.width, select_bits=2 * self.width)
 
 
 @dataclass(frozen=True)

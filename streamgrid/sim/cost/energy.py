@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass
 from streamgrid.dataflow.graph import Stage
 from streamgrid.dataflow.schedule.plan import Plan
 from streamgrid.sim.backend import Tally
+from streamgrid.sim.cost.logic import AREA, ENERGY, priced, stage_events, stage_logic
 from streamgrid.sim.cost.technology import Technology
 from streamgrid.sim.dram.device import Accesses
 
@@ -38,10 +39,10 @@ class Energy:
 
 
 def logic_energy(activity: Mapping[str, float], technology: Technology) -> Energy:
-    registers = activity.get("register_bits", 0) * technology.register_bit_pj
-    adds = activity.get("add_bits", 0) * technology.add_bit_pj
-    multiplies = activity.get("multiply_bit_pairs", 0) * technology.multiply_bit_pair_pj
-    return Energy(compute=adds + multiplies + registers, registers=registers)
+    registers, adds, multiplies = priced(activity, ENERGY)
+    registers *= technology.register_bit_pj
+    logic = adds * technology.add_bit_pj + multiplies * technology.multiply_bit_pair_pj
+    return Energy(compute=logic + registers, registers=registers)
 
 
 def leakage_energy(area_um2: float, cycles: float, technology: Technology) -> Energy:
@@ -51,15 +52,14 @@ def leakage_energy(area_um2: float, cycles: float, technology: Technology) -> En
 
 
 def stage_area(plan: Plan, stage: Stage, technology: Technology) -> float:
-    """The µm² of a stage and the buffers that it writes, with logic for a busy cycle's work."""
-    work = stage.operator.activity(stage.live)
-    logic = (
-        work.get("add_bits", 0) * technology.add_bit_um2
-        + work.get("multiply_bit_pairs", 0) * technology.multiply_bit_pair_um2
-        + work.get("register_bits", 0) * technology.register_bit_um2
+    """The µm² of a stage and the buffers that it writes."""
+    registers, adders, multipliers = priced(vars(stage_logic(plan, stage)), AREA)
+    return (
+        registers * technology.register_bit_um2
+        + adders * technology.add_bit_um2
+        + multipliers * technology.multiply_bit_pair_um2
+        + plan.stage_bits(stage) * technology.sram_bit_um2
     )
-    memory = plan.stage_bits(stage) * technology.sram_bit_um2
-    return logic / max(stage.operator.busy_cycles(), 1) + memory
 
 
 def _memory_traffic(tally: Tally, stage: Stage) -> Iterator[tuple[int, float, float]]:
@@ -86,7 +86,7 @@ def _memory_traffic(tally: Tally, stage: Stage) -> Iterator[tuple[int, float, fl
 
 def stage_energy(tally: Tally, stage: Stage, cycles: int, technology: Technology) -> Energy:
     """The energy of a stage and the buffers that it writes, which leak for all `cycles`."""
-    activity = tally.activity(stage)
+    activity = stage_events(tally, stage)
     memories = Energy(
         sram=sum(technology.sram_pj(*traffic) for traffic in _memory_traffic(tally, stage)),
         dram=technology.dram_pj(Accesses.of(activity)),
