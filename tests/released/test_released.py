@@ -105,14 +105,15 @@ def test_a_folder_is_built_again_in_place_with_the_same_ports(tmp_path):
     assert not differences(read(FOLDERS / "blocks/rtl/ports.json"), read(folder / "rtl/ports.json"))
 
 
-def test_a_technology_table_gives_the_same_energy_and_area():
+def test_a_technology_table_gives_the_same_energy_in_memories():
+    """The logic's energy and area, and so leakage, may move when a formula is corrected."""
     released = read(FOLDERS / "knn/report.json")
     table = INPUTS / "technology.toml"
     report = sg.run(FOLDERS / "knn", inputs_of(released), backend="cycle", tech=table).report
     assert report["technology"] == "slow"
-    assert report["area_um2"] == pytest.approx(released["area_um2"])
-    for part, energy in released["energy_pj"].items():
-        assert report["energy_pj"][part] == pytest.approx(energy), part
+    assert report["energy_pj"].keys() == released["energy_pj"].keys()
+    for part in ("sram", "dram"):
+        assert report["energy_pj"][part] == pytest.approx(released["energy_pj"][part]), part
 
 
 def test_a_trained_model_gives_the_same_hardware():

@@ -13,9 +13,8 @@ from streamgrid.dataflow.operators.source import Source
 from streamgrid.dataflow.schedule.buffers import Buffer
 from streamgrid.dataflow.schedule.plan import Plan
 from streamgrid.dataflow.timing import Timing
-from streamgrid.dataflow.types import token_bits
 from streamgrid.driver.beats import port_of
-from streamgrid.rtl_templates.ports.boundary import INPUT_QUEUE, OUTPUT_QUEUE
+from streamgrid.rtl_templates.ports.boundary import INPUT_QUEUE, OUTPUT_QUEUE, queue_width
 from streamgrid.sim.backend import Tally
 
 
@@ -89,15 +88,19 @@ def port_work(plan: Plan, stage: Stage) -> Logic:
 
 
 def _queue(plan: Plan, stage: Stage) -> tuple[int, int]:
-    """The slots of a port's queue, and their bits with `tlast`; none if the stage is no port."""
+    """The registers of a port's queue, and their bits. A queue in a memory has only a bypass."""
     if not isinstance(stage.operator, Source | Output):
         return 0, 0
-    bits = plan.writes(stage.name).lanes * token_bits(stage.fields) + _pixel_bits(stage) + 1
-    return INPUT_QUEUE if isinstance(stage.operator, Source) else OUTPUT_QUEUE, bits
-
-
-def _pixel_bits(stage: Stage) -> int:
-    return port_of(stage).fields[PIXEL].width if has_pixels(stage) else 0
+    slots, bits = OUTPUT_QUEUE, queue_width(stage)
+    if isinstance(stage.operator, Source):
+        # A beat has fields that no stage reads, and those are not built.
+        unread = dict(stage.fields)
+        for reader in plan.graph.stages.values():
+            for port in (port for port, name in reader.producers.items() if name == stage.name):
+                unread = {n: field for n, field in unread.items() if n not in reader.needs[port]}
+        slots, lanes = INPUT_QUEUE, stage.operator.type.lanes
+        bits -= lanes * sum(field.bits for field in unread.values())
+    return 1 if plan.port_buffer(stage.name).depth else slots, bits
 
 
 def _port(plan: Plan, stage: Stage) -> Logic:
@@ -105,8 +108,10 @@ def _port(plan: Plan, stage: Stage) -> Logic:
     (slots, bits), timing = _queue(plan, stage), plan.writes(stage.name)
     if not slots:
         return Logic()
-    flags = Logic(control_bits=_PORT_FLAGS + 2 * _pixel_bits(stage))
-    port = Logic(bits, select_bits=bits) * slots + counters(timing.words.tokens) + flags
+    pixel = port_of(stage).fields[PIXEL].width if has_pixels(stage) else 0
+    flags = _PORT_FLAGS + 2 * pixel + 3 * plan.port_buffer(stage.name).depth.bit_length()
+    port = Logic(slots * bits, select_bits=slots * bits, control_bits=flags)
+    port += counters(timing.words.tokens)
     return port + Logic(bits) + _timer(timing) if isinstance(stage.operator, Source) else port
 
 

@@ -74,9 +74,9 @@ def test_a_plan_has_its_cloud_and_the_energy_of_a_period(visit, tmp_path):
     assert page.eval_on_selector("img[alt='cloud.png']", "image => image.naturalWidth") > 0
     assert "energy a period" in page.inner_text("body")
     run = sg.run(graph, POINTS, backend="cycle").report["energy_pj"]
-    # A run also moves a few words of filler while it drains.
+    # A run is also clocked, and moves a few words of filler, while it drains.
     estimate = 4 * sum(stage["period_energy"] for stage in planned)
-    assert estimate == pytest.approx(run["total"] - run["dram"], rel=0.03)
+    assert estimate == pytest.approx(run["total"] - run["dram"], rel=0.05)
 
 
 def test_a_comparison_says_what_it_left_out_and_what_stalled(visit, tmp_path):

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import streamgrid as sg
+from streamgrid.sim.cost.logic import stage_logic
 from streamgrid.sim.cost.technology import load_technology
 
 BUNDLED = (files("streamgrid.sim.cost") / "technology.toml").read_text()
@@ -24,11 +25,18 @@ def product():
 
 
 def test_a_case_counted_on_paper(tmp_path):
-    tech = [table(tmp_path, multiply_bit_pair_pj=1, register_bit_pj=0.5), {"dram_bit_pj": 2}]
-    report = sg.run(product, FRAME, backend="cycle", tech=tech, settings={"split": "serial"}).report
-    energy = report["energy_pj"]
-    # An 8 x 8 multiplier and its 16-bit register; beats of 4 bytes in and 4 out.
-    assert energy["compute"] == 1000 * (64 + 16 * 0.5)
+    logic = {"multiply_bit_pair_pj": 1, "register_bit_pj": 0.5, "add_bit_pj": 3}
+    tech = [table(tmp_path, **logic), {"dram_bit_pj": 2}]
+    result = sg.run(product, FRAME, backend="cycle", tech=tech, settings={"split": "serial"})
+    report, (plan,) = result.report, result.plans
+    energy, cycles = report["energy_pj"], report["cycles"]["simulated"]
+    # An 8 x 8 multiplier and its 16-bit register. A beat of 18 bits is written to three of the
+    # ports' six registers, and passes 7.5 multiplexers.
+    written, built, selected = 1000 * (16 + 3 * 18), 16 + 6 * 18, 1000 * 7.5 * 18
+    control = sum(stage_logic(plan, stage).control_bits for stage in plan.graph.stages.values())
+    registers = written + 0.8 * (built * cycles - written) + 0.9 * control * cycles
+    assert energy["compute"] == pytest.approx(1000 * 64 + 0.5 * registers + 3 * 0.45 * selected)
+    # Beats of 4 bytes in and 4 out.
     assert energy["dram"] == 2 * report["activity"]["dram_bits"] == 2 * 1000 * 64
     assert energy["total"] == pytest.approx(sum(v for k, v in energy.items() if k != "total"))
     assert energy["total"] == pytest.approx(sum(stage["energy"] for stage in report["stages"]))
