@@ -123,6 +123,7 @@ class ImageScan(OnPixels):
     ) -> None:
         super().__init__(f"{search.name}.scan", points, lidar, **proof)
         self.search, self.offsets, self.bits = search, offsets, bits
+        self._coordinate_bits = search.coordinate_bits
         self.others = max(search.k - 1, 1)
         self.distances: list[int] = (offsets @ [lidar.rows, 1]).tolist()
         chunks = -(-max(map(abs, self.distances)) // points.type.chunk)
@@ -188,7 +189,7 @@ class ImageScan(OnPixels):
 
     def _parts(self, live: Set[str]) -> tuple[Logic, Logic]:
         """A unit, which squares every candidate's low bits, and the selection behind all units."""
-        key, bits = self.key_bits(live), self.search.coordinate_bits
+        key, bits = self.key_bits(live), self._coordinate_bits
         row = sum(min(self.units, self.others - stage) for stage in range(self.others))
         compared = sum(len(level.pairs) for level in self.network) + row
         moved = sum(len(level.kept) for level in self.network) + row
