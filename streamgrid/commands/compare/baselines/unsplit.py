@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import ClassVar
 
 import numpy as np
@@ -18,11 +18,13 @@ from streamgrid.commands.compare.baselines.study import Baseline
 from streamgrid.commands.compare.baselines.traffic import Traffic, Workload
 from streamgrid.commands.compare.baselines.trees import Walks, walked
 from streamgrid.dataflow.graph import is_compact
-from streamgrid.dataflow.operators.distance_logic import distance_logic
+from streamgrid.dataflow.logic import Logic
+from streamgrid.dataflow.operators.distance_logic import distance_work
 from streamgrid.dataflow.operators.sample import Sample
 from streamgrid.dataflow.operators.window_search import WindowSearch
 from streamgrid.driver.beats import in_memory, port_of
 from streamgrid.sim.cost.energy import Energy, leakage_energy
+from streamgrid.sim.cost.logic import clocking, stage_events
 
 AXIS_BITS = 2
 # For reads out of order, the first bit of each and its length.
@@ -132,6 +134,7 @@ class WholeFrames(Baseline):
             bits = 8 * port_of(step.stage).token_bytes * tokens * share
             self.ledger.dram(*((0, bits) if step.links else (bits, 0)))
             self.ledger.busy(step.name, tokens * self._cycles_a_token(step))
+            self.upkeep(step, tokens)
 
     @cached_property
     def _compact_share(self) -> float:
@@ -151,9 +154,17 @@ class WholeFrames(Baseline):
         share = tokens / (tally.periods * step.operator.type.tokens)
         self.ledger.count({event: n * share for event, n in tally.activity(step.stage).items()})
 
+    def upkeep(self, step: Step, tokens: float) -> None:
+        """Counts the clock, the control and the queue that our stage has for so many tokens."""
+        tally = self.layout.workload.tally
+        events = stage_events(tally, step.stage) - Counter(tally.activity(step.stage))
+        share = tokens / (tally.periods * step.operator.type.tokens)
+        self.ledger.count({event: n * share for event, n in events.items()})
+
     def local(self, step: Step, part: str = "operators") -> None:
         tokens, inner = self.tokens(step.name), self.layout.inner[step.name]
         self.logic(step, tokens)
+        self.upkeep(step, tokens)
         self.ledger.hold(step.name, inner.bits, part)
         self.ledger.spend(Energy(sram=inner.token_pj * tokens))
         held = self.frame.held.get(step.name, 0)
@@ -170,16 +181,20 @@ class WholeFrames(Baseline):
         return step.operator.type.fields["distance2"].width + self.layout.index_bits(step)
 
     def candidates(self, step: Step, walks: Walks) -> None:
-        """Counts our distance units' work, but compares only what beats a list's worst."""
-        logic = distance_logic(
-            step.search.coordinate_bits,
-            self.key_bits(step),
-            tested=walks.distances,
-            squared=walks.in_reach,
-            compared=walks.in_reach + walks.insertions * step.search.k,
-        )
+        """Counts our distance units' work, but compares only what beats a list's worst.
+
+        A unit, with its query and its list, is clocked only while it has a candidate.
+        """
+        bits, key, k = step.search.coordinate_bits, self.key_bits(step), step.search.k
+        reach = min(-(-step.operator.type.fields["distance2"].width // 2), bits)
+        work = partial(distance_work, bits, key, reach_bits=reach)
+        compared = walks.in_reach + walks.insertions * k
+        done = work(tested=walks.distances, squared=walks.in_reach, compared=compared)
+        unit = work(tested=1, squared=1, compared=k) + Logic(3 * bits + k * key)
         counts = {"distance_evaluations": walks.distances, "distances_squared": walks.in_reach}
-        self.ledger.count(counts | logic)
+        self.ledger.count(
+            counts | done.events() | clocking(unit, walks.distances, done.register_bits)
+        )
 
     def sample(self, step: Step) -> None:
         """Sampling takes one pass over the frame for each pick but the first."""
