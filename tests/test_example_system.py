@@ -9,6 +9,7 @@ import pytest
 from tests.cloud.lidar.captures import VLP16, sent
 
 SYSTEM = Path(__file__).parents[1] / "examples/colorlight"
+# The capture reads as 1% faster than the design's sensor, whose angles the receiver must keep.
 pytestmark = pytest.mark.filterwarnings("ignore:the packets fit")
 
 

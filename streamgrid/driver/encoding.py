@@ -211,6 +211,8 @@ def encode(
         placements[source.name] = Placement(len(made), 0, np.arange(len(made)))
     tokens |= _parameter_tokens(graph, parameters or {}, quantiser, periods)
     turn = next((cloud for cloud in clouds.values() if isinstance(cloud, Turn)), None)
+    if turn and graph.packet_source:
+        turn = turn_for(graph.packet_source.lidar, turn)
     return Encoded(graph, quantiser, periods, tokens, placements, turn)
 
 

@@ -16,7 +16,10 @@ COUNTER_BITS = 32
 
 
 def turn_for(lidar: Lidar, frame: PointCloud) -> Turn:
-    """`frame`, if it is a turn of the sensor whose calibration the design is loaded with."""
+    """`frame`, if it is a turn of the sensor whose calibration the design is loaded with.
+
+    Its angles are those that the design works out, for the speed that it was built for.
+    """
     if not isinstance(frame, Turn):
         raise InputError(
             f"this design takes the turns of {lidar.model}, and the input holds points, not "
@@ -29,7 +32,8 @@ def turn_for(lidar: Lidar, frame: PointCloud) -> Turn:
             f"of {own.model}. Run one capture at a time. In Python, give source() the "
             "pipeline's approximation, or lidar=frame.lidar."
         )
-    return frame
+    recording = frame.recording.at_speed(lidar.turn_seconds)
+    return frame if recording is frame.recording else Turn(recording, frame.number)
 
 
 def pixel_tokens(source: PacketSource, recording: Recording, number: int) -> Tokens:

@@ -70,6 +70,15 @@ class Recording(Sequence[PointCloud]):
         self.overrun = overrun
         self.on_chip, self.counts = received(lidar, self.arrivals, overrun)
         self.lidar = replace(lidar, unit=replace(lidar.unit, wobble=self._wobble(lidar)))
+        self._at_speeds = {lidar.turn_seconds: self}
+
+    def at_speed(self, turn_seconds: float) -> Recording:
+        """As a receiver takes it that was built for turns of another length."""
+        if turn_seconds not in self._at_speeds:
+            lidar = replace(self.lidar, turn_seconds=turn_seconds)
+            arrivals = Arrivals.of(lidar, self.datagrams).first(len(self.arrivals.times))
+            self._at_speeds[turn_seconds] = Recording(lidar, self.datagrams, arrivals, self.overrun)
+        return self._at_speeds[turn_seconds]
 
     def _wobble(self, lidar: Lidar) -> float:
         """Half the spread of the differences between columns' angles and their places."""
