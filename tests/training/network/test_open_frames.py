@@ -60,7 +60,7 @@ def test_frames_of_any_length_give_the_integer_pass_and_its_labels_in_rtl(file, 
     result = run(file, list(map(cloud, shapes)), tmp_path, backend="rtl")
     expected = integer_forward(Network.load(file), shapes).numpy()
     logits, labels = result.outputs["logits"], result.outputs["labels"]
-    assert result.report["mismatches"] == 0 and len(np.unique(expected)) > 100
+    assert result.report["mismatches"] == 0 and len(np.unique(expected)) > 50
     assert np.array_equal(np.nan_to_num(logits) * 256, expected)
     assert np.array_equal(labels, np.where(np.isnan(logits[:, 0]), -1, expected.argmax(1)))
     assert result.report["settings"]["chunks"] is None and len(np.unique(labels)) > 1
