@@ -22,7 +22,7 @@ from statistics import geometric_mean
 
 import numpy as np
 from energy_designs import CORRECTED, HELD_OUT
-from toggles import Simulator, read_blif, read_liberty
+from toggles import Simulator, read_blif, read_liberty, with_clock_gate
 
 import streamgrid as sg
 from streamgrid.commands.job import prepare
@@ -124,9 +124,12 @@ def measure(rtl: Rtl, blif: str, liberty: Path, beats: Beats, cycles: int) -> di
     for cell in netlist.cells:
         if kind := types.get(cell.kind):
             data, clock = simulator.switched(cell, kind)
-            stages[owners.stage(cell.name)].update(
-                cells=1, flip_flops=int(bool(kind.clock)), area=kind.area, data=data, clock=clock
-            )
+            stage = stages[owners.stage(cell.name)]
+            stage.update(cells=1, area=kind.area, data=data, clock=clock)
+            if kind.clock:
+                is_free = cell.pins[kind.clock] == netlist.nets["clk"]
+                stage["clock_gates" if kind.enable else "flip_flops"] += 1
+                stage["ungated"] += is_free and not kind.enable
     return stages
 
 
@@ -201,9 +204,12 @@ def plot(sets: Mapping[str, Iterable[Checked]], scales: Mapping[str, float], pat
 
 
 def main(args: argparse.Namespace, cache: Path) -> None:
+    liberty = cache / "gated.lib"
+    liberty.write_text(with_clock_gate(args.liberty.read_text("utf-8")), "utf-8")
+
     def checked(names: Iterable[str], scan: Path) -> dict[str, Checked]:
         cloud = patch_of(scan)
-        return {name: check(name, cloud, args.liberty, cache) for name in names}
+        return {name: check(name, cloud, liberty, cache) for name in names}
 
     corrected = checked(CORRECTED, args.scan)
     scales = {figure: scale_of(corrected.values(), figure) for figure in MOST_ERROR}

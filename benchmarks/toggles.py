@@ -1,13 +1,14 @@
 """Runs a netlist of standard cells from its ports' beats, and counts the toggles at every pin.
 
 Gates have no delay, so a net toggles at most once a cycle. Memories are behavioural, and free.
+A flip-flop behind a clock gate is clocked only in the cycles in which the gate is enabled.
 """
 
 from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from graphlib import TopologicalSorter
 from itertools import pairwise
@@ -24,13 +25,17 @@ CONSTANTS = {"$false": 0, "$undef": 0, "$true": 1}
 
 @dataclass(frozen=True)
 class CellType:
-    """`loads` are its input pins' capacitances. Bit i of `table` is its output for inputs i."""
+    """`loads` are its input pins' capacitances. Bit i of `table` is its output for inputs i.
+
+    A clock gate has an `enable`, and its output is the gated clock.
+    """
 
     area: float
     loads: Mapping[str, float]
     output: str
     table: int = 0
     clock: str | None = None
+    enable: str | None = None
 
 
 @dataclass(frozen=True)
@@ -56,20 +61,54 @@ def _bus(nets: Mapping[str, int], name: str) -> list[int]:
     return bits
 
 
-def read_liberty(path: Path) -> dict[str, CellType]:
-    """The gates of one output and up to four inputs, and the plain flip-flops."""
-    _, *pieces = re.split(r'\bcell\s*\(\s*"?(\w+)"?\s*\)', path.read_text("utf-8"))
-    types = {}
+def _library_cells(text: str) -> Iterator[tuple[str, str, dict[str, str]]]:
+    """Each cell's name, its own attributes, and those of each pin."""
+    _, *pieces = re.split(r'\bcell\s*\(\s*"?(\w+)"?\s*\)', text)
     for name, body in zip(pieces[::2], pieces[1::2], strict=True):
         head, *parts = re.split(r'\bpin\s*\(\s*"?(\w+)"?\s*\)', body)
-        pins = dict(zip(parts[::2], parts[1::2], strict=True))
+        yield name, head, dict(zip(parts[::2], parts[1::2], strict=True))
+
+
+def with_clock_gate(text: str) -> str:
+    """osu018's Liberty text, with a clock gate made of its inverter, its latch and its AND.
+
+    The clock reaches all three, and the enable two. The latch has no area there, so it is given
+    that of a flip-flop.
+    """
+    cells = {name: (head, pins) for name, head, pins in _library_cells(text)}
+
+    def load(*places: tuple[str, str]) -> float:
+        return sum(float(_entry(cells[cell][1][pin], "capacitance")) for cell, pin in places)
+
+    area = sum(float(_entry(cells[name][0], "area")) for name in ("INVX1", "DFFPOSX1", "AND2X1"))
+    clock = load(("INVX1", "A"), ("LATCH", "CLK"), ("AND2X1", "A"))
+    enable = load(("LATCH", "D"), ("AND2X1", "B"))
+    return f"""{text[: text.rindex("}")]}
+cell (CLOCK_GATE) {{ area : {area}; clock_gating_integrated_cell : "latch_posedge";
+  pin(CLK) {{ direction : input; capacitance : {clock}; clock_gate_clock_pin : true; }}
+  pin(E) {{ direction : input; capacitance : {enable}; clock_gate_enable_pin : true; }}
+  pin(GCLK) {{ direction : output; clock_gate_out_pin : true; }} }}
+}}
+"""
+
+
+def read_liberty(path: Path) -> dict[str, CellType]:
+    """The gates of one output and up to four inputs, the plain flip-flops and the clock gates."""
+    types = {}
+    for name, head, pins in _library_cells(path.read_text("utf-8")):
         inputs = [pin for pin, text in pins.items() if _entry(text, "direction") == "input"]
         outputs = [pin for pin, text in pins.items() if _entry(text, "direction") == "output"]
         if len(outputs) != 1 or len(inputs) > MOST_INPUTS or re.search(r"\blatch\s*\(", head):
             continue
         loads = {pin: float(_entry(pins[pin], "capacitance")) for pin in inputs}
         area, clock = float(_entry(head, "area")), _entry(head, "clocked_on")
-        if not clock:
+        if _entry(head, "clock_gating_integrated_cell"):
+            clock, enable = (
+                next(pin for pin in inputs if _entry(pins[pin], f"clock_gate_{role}_pin"))
+                for role in ("clock", "enable")
+            )
+            types[name] = CellType(area, loads, outputs[0], clock=clock, enable=enable)
+        elif not clock:
             table = _truth_table(_entry(pins[outputs[0]], "function"), inputs)
             types[name] = CellType(area, loads, outputs[0], table)
         elif clock in inputs and len(inputs) == 2:
@@ -114,8 +153,11 @@ def read_blif(text: str) -> Netlist:
 
 @numba.njit(cache=True)
 def _settle(values, gates, toggles):
-    for out, a, b, c, d, table in gates:
-        values[out] = table >> (values[a] | values[b] << 1 | values[c] << 2 | values[d] << 3) & 1
+    # Unpacking a row would make an array of it, which takes longer than the gate.
+    for i in range(len(gates)):
+        a, b, c, d = gates[i, 1], gates[i, 2], gates[i, 3], gates[i, 4]
+        row = values[a] | values[b] << 1 | values[c] << 2 | values[d] << 3
+        values[gates[i, 0]] = gates[i, 5] >> row & 1
     counts, before = toggles
     for net in range(len(values)):
         counts[net] += values[net] ^ before[net]
@@ -123,9 +165,12 @@ def _settle(values, gates, toggles):
 
 
 @numba.njit(cache=True)
-def _clock(values, before, flops, memories, pins, contents):
-    for out, data in flops:
-        values[out] = before[data]
+def _clock(values, before, pulses, clocks, flops, memories, pins, contents):
+    for clock, enable in clocks:
+        pulses[clock] += before[enable]
+    for out, data, enable in flops:
+        if before[enable]:
+            values[out] = before[data]
     for first, bits, width, depth, start in memories:
         read, write, address, written = pins[first], pins[first + 1], 0, 0
         for bit in range(bits):
@@ -150,7 +195,11 @@ class Simulator:
         size = len(netlist.nets) + 1
         self.values, self._before = np.zeros((2, size), np.uint8)
         self.values[1] = 1
-        self.toggles, self.cycles = np.zeros(size, np.int64), 0
+        (self.toggles, self.pulses), self.cycles = np.zeros((2, size), np.int64), 0
+        enables = {netlist.nets["clk"]: 1}
+        for cell in netlist.cells:
+            if (kind := types.get(cell.kind)) and kind.enable:
+                enables[cell.pins[kind.output]] = cell.pins[kind.enable]
         gates, flops, shapes = {}, [], []
         pins: list[int] = []
         contents = [np.zeros(0, np.uint8)]
@@ -167,14 +216,15 @@ class Simulator:
             kind = types[cell.kind]
             output = cell.pins[kind.output]
             inputs = [cell.pins[pin] for pin in kind.loads if pin != kind.clock]
-            if kind.clock:
-                flops.append((output, *inputs))
-            else:
+            if kind.clock and not kind.enable:
+                flops.append((output, *inputs, enables[cell.pins[kind.clock]]))
+            elif not kind.clock:
                 gates[output] = (*inputs, *[0] * (MOST_INPUTS - len(inputs)), kind.table)
         order = TopologicalSorter({out: gate[:-1] for out, gate in gates.items()}).static_order()
         self._gates = _rows([(out, *gates[out]) for out in order if out in gates], MOST_INPUTS + 2)
         self._state = (
-            _rows(flops, 2),
+            _rows(list(enables.items()), 2),
+            _rows(flops, 3),
             _rows(shapes, 5),
             np.array(pins, np.int32),
             np.concatenate(contents),
@@ -184,7 +234,7 @@ class Simulator:
         _settle(self.values, self._gates, (self.toggles, self._before))
 
     def clock(self) -> None:
-        _clock(self.values, self._before, *self._state)
+        _clock(self.values, self._before, self.pulses, *self._state)
         self.cycles += 1
 
     def reset(self) -> None:
@@ -201,7 +251,7 @@ class Simulator:
 
         A port's beats are rows of bits: `tdata`, and then `tlast`.
         """
-        self.toggles[:], self.cycles = 0, 0
+        self.toggles[:], self.pulses[:], self.cycles = 0, 0, 0
         values, beats, at = self.values, {**inputs, **outputs}, defaultdict[str, int](int)
         bus = self._netlist.bus
         data = {port: np.array(bus(f"{port}_tdata") + bus(f"{port}_tlast")) for port in beats}
@@ -229,7 +279,8 @@ class Simulator:
         """The capacitance that toggled at a cell's data pins, and at its clock pin."""
         loads = {pin: load for pin, load in kind.loads.items() if pin != kind.clock}
         data = sum(load * self.toggles[cell.pins[pin]] for pin, load in loads.items())
-        return float(data), 2 * self.cycles * kind.loads[kind.clock] if kind.clock else 0.0
+        clock = 2 * self.pulses[cell.pins[kind.clock]] * kind.loads[kind.clock] if kind.clock else 0
+        return float(data), float(clock)
 
 
 def _rows(rows: Sequence[Sequence[int]], width: int) -> np.ndarray:

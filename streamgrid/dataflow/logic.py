@@ -11,6 +11,8 @@ _EVENTS = ("register_bits", "add_bits", "multiply_bit_pairs", "select_bits")
 _COMPARISON = 0.5
 # Operands that take turns at a multiplier differ more than one field of successive tokens does.
 IN_TURNS = 1.3
+# So many flip-flops on one enable get a clock gate, and fewer get multiplexers.
+LEAST_GATED = 4
 
 
 @dataclass(frozen=True)

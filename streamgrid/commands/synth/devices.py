@@ -10,12 +10,22 @@ from typing import Literal, get_args
 
 from streamgrid.commands.synth import fabrics
 from streamgrid.commands.synth.fabrics import Fabric
+from streamgrid.dataflow.logic import LEAST_GATED
 from streamgrid.errors import InputError
 from streamgrid.report.summary import RESOURCES
 from streamgrid.report.types import Resources
 
 DEFAULT_DEVICE = "ecp5-85"
 LIBERTY_COPY = "cells.lib"
+_RISING_GATE = r'\bclock_gating_integrated_cell\s*:\s*"?latch_posedge'
+_CLOCK_GATING = (
+    # Yosys gates no flip-flop with a reset. So that joins the enable, and then becomes logic.
+    "dfflegalize -cell $_SDFFCE_PP?P_ x t:$_SDFFE_*",
+    "dfflegalize -cell $_DFFE_PP_ x t:$_SDFFCE_*",
+    "opt_merge",
+    "opt_clean",
+    f"clockgate -liberty {LIBERTY_COPY} -min_net_size {LEAST_GATED}",
+)
 Resource = Literal["luts", "flip_flops", "block_rams", "dsps", "cells", "area"]
 # For each type of cell, what one takes of each resource.
 Costs = Mapping[str, Mapping[str, float]]
@@ -141,7 +151,10 @@ def device_named(name: str) -> Device:
 
 
 def standard_cells(path: Path) -> Device:
-    """Reads the cells of a Liberty file. Their area is in the library's own unit."""
+    """Reads the cells of a Liberty file. Their area is in the library's own unit.
+
+    If it has an integrated clock gate, flip-flops that share an enable are clocked through one.
+    """
     try:
         text = path.read_text(encoding="utf-8", errors="replace")
     except OSError as error:
@@ -165,6 +178,7 @@ def standard_cells(path: Path) -> Device:
         # Standard cells have no initial value; the reset sets all that needs one.
         "setattr -unset init",
         "synth -flatten -noabc -top {top} -run :check",
+        *(_CLOCK_GATING if re.search(_RISING_GATE, text) else ()),
         f"dfflibmap -liberty {LIBERTY_COPY}",
         f"abc -liberty {LIBERTY_COPY}",
     ]

@@ -26,6 +26,8 @@ MAX_MULTIPLIERS = 4096
 MAX_REUSE = 16
 # No tool takes a much wider signal, and a token must fit in one.
 MAX_TOKEN_BITS = 60_000
+# The results of so many passes shift through one register. It is a power of two.
+SEGMENT_PASSES = 16
 
 
 def dense(

@@ -15,7 +15,14 @@ from streamgrid.dataflow.operators.blend_formats import COLOR_FRACTION, TABLES, 
 from streamgrid.dataflow.table import Table
 from streamgrid.dataflow.timing import Timing
 from streamgrid.dataflow.types import VALID
-from streamgrid.rtl_templates.parts.basics import counter, register, shape_of, strobe_after, wire
+from streamgrid.rtl_templates.parts.basics import (
+    counter,
+    register,
+    shape_of,
+    strobe_after,
+    taken,
+    wire,
+)
 from streamgrid.rtl_templates.parts.blending_lane import TO_SLOPE, BlendingLane
 from streamgrid.rtl_templates.parts.weight_memory import word_at
 from streamgrid.rtl_templates.site import Site, hardware
@@ -100,7 +107,7 @@ def _hand_over(
         changed[name] = given[name] + ahead.shift_right(TO_SLOPE)
     m.d.comb += [own[n].eq(changed.get(n, given[n])) for n in op.formats if n != "color"]
     m.d.comb += [own.color[i].eq(given.color[i] - behind) for i, behind in enumerate(background)]
-    m.d.comb += lane.ellipse.eq(register(m, own.as_value(), name="pushed"))
+    m.d.comb += lane.ellipse.eq(taken(m, arrives, own.as_value(), name="pushed"))
     m.d.comb += lane.push.eq(strobe_after(m, arrives & (left <= right)))
 
 

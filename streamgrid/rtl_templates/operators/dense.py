@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import functools
 import operator
+from collections.abc import Iterable
 
 from amaranth import Array, C, Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from streamgrid.dataflow.operator import groups_of
-from streamgrid.dataflow.operators.dense import Dense
+from streamgrid.dataflow.operators.dense import SEGMENT_PASSES, Dense
 from streamgrid.dataflow.operators.rounding import rounded_shift
 from streamgrid.dataflow.operators.tiling import TREE_RADIX
 from streamgrid.dataflow.types import SLOT, VALID, Field, width_of
 from streamgrid.rtl_templates.parts.basics import (
     Signals,
+    carried,
     counter,
     delayed,
     elements,
@@ -23,6 +25,8 @@ from streamgrid.rtl_templates.parts.basics import (
     register,
     shape_of,
     strobe_after,
+    strobes_from,
+    taken,
     wire,
 )
 from streamgrid.rtl_templates.parts.weight_memory import words_in_turn
@@ -35,6 +39,9 @@ class Row(wiring.Component):
     Their sum meets the accumulator `1 + levels` cycles later. If `first` is set then, it starts
     from the bias in `channel`, which stays until the next `first`. `result` follows the
     accumulator by 3 cycles, or at once where nothing is requantised.
+
+    Each level of registers loads only with its bit of `loads`: the products, the tree's levels,
+    the accumulator, and then the requantiser's four, whose first is beside the accumulator.
 
     With a `reuse`, that many tokens take turns, one a cycle, and each has its own sum.
     """
@@ -49,6 +56,7 @@ class Row(wiring.Component):
                 "weights": In(columns * op.layer.weight.width),
                 "channel": In(channel),
                 "first": In(1),
+                "loads": In(2 + op.tiling.levels + 4 * op.layer.requantises),
                 "result": Out(op.type.fields[op.field].width),
             }
         )
@@ -57,8 +65,10 @@ class Row(wiring.Component):
         m = Module()
         op = self._op
         total = Signal(shape_of(op.sums), reset_less=True)
-        so_far = _sum_in_turn(m, total, op.reuse) if op.tiling.steps > 1 else total
-        m.d.sync += total.eq(Mux(self.first, self.channel.bias, so_far) + self._dot_product(m))
+        adds, term = self.loads[1 + op.tiling.levels], self._dot_product(m)
+        so_far = _sum_in_turn(m, total, adds, op.reuse) if op.tiling.steps > 1 else total
+        with m.If(adds):
+            m.d.sync += total.eq(Mux(self.first, self.channel.bias, so_far) + term)
         if op.layer.requantises:
             m.d.comb += self.result.eq(self._requantised(m, total))
         else:
@@ -69,9 +79,12 @@ class Row(wiring.Component):
         operand, layer = self._op.operand, self._op.layer
         product = layer.products(operand)
 
-        def summed(value: Value, count: int, name: str) -> Value:
+        loads = iter(self.loads)
+
+        def level(values: Iterable[Value], count: int, name: str) -> list[Value]:
             width = width_of(count * product.low, count * product.high)
-            return register(m, value, width, name).as_signed()
+            with m.If(next(loads)):
+                return [register(m, value, width, name).as_signed() for value in values]
 
         def numbers(port: Signal, field: Field) -> list[Value]:
             return elements(data.ArrayLayout(shape_of(field), self._op.tiling.columns)(port))
@@ -79,33 +92,35 @@ class Row(wiring.Component):
         pairs = zip(
             numbers(self.operands, operand), numbers(self.weights, layer.weight), strict=True
         )
-        terms, count = [summed(x * w, 1, "product") for x, w in pairs], 1
+        terms, count = level((x * w for x, w in pairs), 1, "product"), 1
         while len(terms) > 1:
             count = min(count * TREE_RADIX, self._op.tiling.columns)
             groups = [terms[i : i + TREE_RADIX] for i in range(0, len(terms), TREE_RADIX)]
-            terms = [summed(functools.reduce(operator.add, g), count, "sum") for g in groups]
+            terms = level((functools.reduce(operator.add, g) for g in groups), count, "sum")
         return terms[0]
 
     def _requantised(self, m: Module, total: Value) -> Value:
         field = self._op.type.fields[self._op.field]
-        factor = delayed(m, self.channel.multiplier)
+        ends, scales, rounds, saturates = self.loads[-4:]
+        factor = taken(m, ends, self.channel.multiplier)
         if "leak" in self._op.layer.channels:
-            factor = wire(m, Mux(total < 0, delayed(m, self.channel.leak), factor), name="factor")
-        scaled = register(m, total * factor, name="scaled")
-        value = register(
-            m, rounded_shift(scaled, delayed(m, self.channel.shift, 2)), name="rounded"
-        )
+            leak = taken(m, ends, self.channel.leak)
+            factor = wire(m, Mux(total < 0, leak, factor), name="factor")
+        scaled = taken(m, scales, total * factor, name="scaled")
+        shift = carried(m, self.channel.shift, (ends, scales))
+        value = taken(m, rounds, rounded_shift(scaled, shift), name="rounded")
         saturated = Mux(value < field.low, field.low, Mux(value > field.high, field.high, value))
-        return register(m, saturated, field.width, "saturated")
+        return taken(m, saturates, saturated, field.width, "saturated")
 
 
-def _sum_in_turn(m: Module, total: Signal, reuse: int) -> Value:
-    """What `total` was `reuse - 1` cycles before. Only one waiting sum is written in a cycle."""
+def _sum_in_turn(m: Module, total: Signal, adds: Value, reuse: int) -> Value:
+    """What `total` was `reuse - 1` additions before. Only one waiting sum is written in each."""
     if reuse == 1:
         return total
     waiting = Array(Signal.like(total, name="waiting", reset_less=True) for _ in range(reuse - 1))
-    oldest = waiting[counter(m, 1, reuse - 1, "oldest")]
-    m.d.sync += oldest.eq(total)
+    oldest = waiting[counter(m, adds, reuse - 1, "oldest")]
+    with m.If(adds):
+        m.d.sync += oldest.eq(total)
     return wire(m, oldest, total.shape(), "so_far")
 
 
@@ -120,7 +135,9 @@ def dense_layer(op: Dense, site: Site) -> Module:
     step = counter(m, working & (turn == op.reuse - 1), tiling.steps, "step")
     opening = strobe_after(m, working & (step == 0) & (turn == 0), 1 + tiling.levels)
     first = strobe_after(m, working & (step == 0), 2 + tiling.levels)
-    finished = strobe_after(m, working & (step == tiling.steps - 1), op.depth - 1)
+    *ending, finished = strobes_from(m, working & (step == tiling.steps - 1), op.depth - 1)
+    loads = strobes_from(m, working, 2 + tiling.levels)[1:]
+    loads += ending[2 + tiling.levels :] if op.layer.requantises else []
 
     weight_table, channel_table = op.tables()
     weights = words_in_turn(m, site, weight_table, working & (turn == 0))
@@ -128,21 +145,17 @@ def dense_layer(op: Dense, site: Site) -> Module:
     shown = port.token
     if op.reuse > 1:
         shown = port.token.shape()(in_turn(m, [each.as_value() for each in port.lanes], working))
-    operands = _operands(m, op, shown, step)
+    operands = taken(m, working, _operands(m, op, shown, step), name="operands")
     rows = [site.shared(m, "row", lambda: Row(op)) for _ in range(tiling.rows)]
     m.d.comb += Cat(row.weights for row in rows).eq(weights)
     m.d.comb += Cat(row.channel for row in rows).eq(channels)
     for row in rows:
-        m.d.comb += [row.operands.eq(operands), row.first.eq(first)]
+        m.d.comb += [row.operands.eq(operands), row.first.eq(first), row.loads.eq(Cat(loads))]
 
     m.d.comb += site.output.strobe.eq(site.strobe(m, site.schedule.write))
     if op.field in site.stage.fields:
-        arriving, whose = Cat(row.result for row in rows), counter(m, finished, op.reuse, "whose")
-        width = tiling.passes * len(arriving)
-        results = [Signal(width, name="results", reset_less=True) for _ in range(op.reuse)]
-        for number, own in enumerate(results):
-            with m.If(finished & (whose == number)):
-                m.d.sync += own.eq(Cat(own[len(arriving) :], arriving))
+        arriving = wire(m, Cat(row.result for row in rows), name="arriving")
+        results = _collected(m, op, arriving, finished)
         leaving = in_turn(m, results, site.output.strobe) if op.reuse > 1 else results[0]
         m.d.comb += Value.cast(token[op.field]).eq(leaving)
     for name in (VALID, *(site.stage.live & {SLOT})):
@@ -150,8 +163,27 @@ def dense_layer(op: Dense, site: Site) -> Module:
     return m
 
 
+def _collected(m: Module, op: Dense, arriving: Value, finished: Value) -> list[Value]:
+    """Each of `reuse` tokens' results. They shift in by segments, so that the others stay still."""
+    passes, whose = op.tiling.passes, counter(m, finished, op.reuse, "whose")
+    filling = C(0)
+    if passes > SEGMENT_PASSES:
+        done = counter(m, finished & (whose == op.reuse - 1), passes, "done")
+        filling = done[SEGMENT_PASSES.bit_length() - 1 :]
+
+    def segment(token: int, first: int) -> Signal:
+        width = min(SEGMENT_PASSES, passes - first) * len(arriving)
+        own = Signal(width, name="results", reset_less=True)
+        with m.If(finished & (whose == token) & (filling == first // SEGMENT_PASSES)):
+            m.d.sync += own.eq(Cat(own[len(arriving) :], arriving))
+        return own
+
+    firsts = range(0, passes, SEGMENT_PASSES)
+    return [Cat(segment(token, first) for first in firsts) for token in range(op.reuse)]
+
+
 def _operands(m: Module, op: Dense, token: data.View, step: Signal) -> Signal:
-    """Gives the inputs of one `step` side by side, a cycle later."""
+    """Gives the inputs of one `step` side by side."""
     width, columns = op.operand.width, op.tiling.columns
 
     def widened(name: str) -> Signals:
@@ -170,4 +202,4 @@ def _operands(m: Module, op: Dense, token: data.View, step: Signal) -> Signal:
         for i in range(op.tiling.steps):
             with m.Case(i):
                 m.d.comb += chosen.eq(inputs[i * len(chosen) : (i + 1) * len(chosen)])
-    return register(m, chosen, name="operands")
+    return chosen

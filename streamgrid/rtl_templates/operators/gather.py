@@ -12,6 +12,7 @@ from streamgrid.rtl_templates.parts.basics import (
     elements,
     register,
     strobe_after,
+    taken,
     wire,
 )
 from streamgrid.rtl_templates.site import Site, hardware
@@ -26,7 +27,7 @@ def unroll_lists(op: Unroll, site: Site) -> Module:
     m.d.comb += result[VALID].eq(delayed(m, lists[VALID]))
     for name, field in site.stage.fields.items():
         chosen = Value.cast(lists[name]).word_select(slot, field.width)
-        m.d.comb += result[name].eq(register(m, chosen, name="chosen"))
+        m.d.comb += result[name].eq(taken(m, choosing, chosen, name="chosen"))
     m.d.comb += site.output.strobe.eq(strobe_after(m, choosing))
     return m
 

@@ -19,6 +19,8 @@ from streamgrid.rtl_templates.parts.basics import (
     register,
     sram,
     strobe_after,
+    strobes_from,
+    taken,
     wire,
 )
 from streamgrid.rtl_templates.parts.selection import least_of_batches, selected
@@ -129,13 +131,15 @@ def _segment(
 def _distance(m: Module, op: ImageScan, query: data.View, point: data.View, inside: Value) -> Value:
     """The squared distance six cycles later, or all ones if it is too far or has no point."""
     bits, squares, near = op.bits, [], []
+    counting = strobes_from(m, inside & point[VALID], 4)
     for axis in XYZ:
-        apart = register(m, query[axis] - point[axis], name="apart")
+        apart = taken(m, counting[0], query[axis] - point[axis], name="apart")
         near.append((apart[bits:] == 0) | apart[bits:].all())
-        short = register(m, apart, signed(bits + 1), "short")
-        squares.append(delayed(m, register(m, short * short, 2 * bits + 1, "square")))
-    counts = delayed(m, strobe_after(m, inside & point[VALID]) & Cat(near).all(), 4)
-    total = register(m, squares[0] + squares[1] + squares[2], 2 * bits + 2, "total")
+        short = taken(m, counting[1], apart, signed(bits + 1), "short")
+        square = taken(m, counting[2], short * short, 2 * bits + 1, "square")
+        squares.append(taken(m, counting[3], square))
+    counts = delayed(m, counting[1] & Cat(near).all(), 4)
+    total = taken(m, counting[4], squares[0] + squares[1] + squares[2], 2 * bits + 2, "total")
     return register(m, Mux(counts & (total[-2:] == 0), total, -1), 2 * bits, "distance2")
 
 

@@ -9,6 +9,7 @@ from streamgrid.dataflow.operators.keyed import KEY, TABLE_CYCLES, LookUp, Reduc
 from streamgrid.dataflow.types import SLOT, VALID
 from streamgrid.rtl_templates.operators.reduce import COMBINE, runs_of, within_limit
 from streamgrid.rtl_templates.parts.basics import (
+    carried,
     counter,
     delayed,
     elements,
@@ -16,6 +17,7 @@ from streamgrid.rtl_templates.parts.basics import (
     shape_of,
     sram,
     strobe_after,
+    taken,
     wire,
 )
 from streamgrid.rtl_templates.site import Site, hardware
@@ -63,7 +65,8 @@ def reduce_by_key(op: ReduceBy, site: Site) -> Module:
         half = counter(m, strobe_after(m, closes, _WRITE_CYCLE - 1), 2, "half")
         m.d.comb += [write.en.eq(counts[-1]), write.addr.eq(Cat(half, key[-1]))]
         m.d.comb += [write.data.eq(entry), read.en.eq(reading), read.addr.eq(Cat(~half, place))]
-        left = wire(m, Mux(is_used, register(m, read.data), 0), entry.shape(), "entry")
+        stored = taken(m, strobe_after(m, reading), read.data)
+        left = wire(m, Mux(is_used, stored, 0), entry.shape(), "entry")
         m.d.comb += [result[name].eq(left[name]) for name in names]
     return m
 
@@ -88,16 +91,18 @@ def _updated(
     m.d.comb += [write.en.eq(counts[-1]), write.addr.eq(key[-1]), write.data.eq(entry)]
     same = {back: register(m, counts[1 + back] & (key[1 + back] == key[1])) for back in (1, 2, 3)}
     latest = Value.cast(entry)
-    stored = register(m, Mux(same[2], latest, Mux(same[3], delayed(m, latest), read.data)))
+    older = Mux(same[3], taken(m, counts[-1], latest), read.data)
+    stored = taken(m, counts[2], Mux(same[2], latest, older))
     before = wire(m, Mux(delayed(m, same[1]), latest, stored), layout, "before")
     is_known = delayed(m, used.bit_select(key[1], 1), 2)
     for name in names:
         how, of = op.terms[name]
         given = site.ports["tokens"].token
-        values = [C(1)] if how == "count" else elements(delayed(m, given[of], _WRITE_CYCLE - 1))
+        values = [C(1)] if how == "count" else elements(carried(m, given[of], counts[:-2]))
         numbers = elements(entry[name]), elements(before[name]), values
         for total, old, new in zip(*numbers, strict=True):
-            m.d.sync += total.eq(Mux(is_known, COMBINE[how](old, new), new))
+            with m.If(counts[-2]):
+                m.d.sync += total.eq(Mux(is_known, COMBINE[how](old, new), new))
     return entry
 
 

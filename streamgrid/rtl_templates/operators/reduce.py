@@ -9,7 +9,14 @@ from amaranth import C, Cat, Module, Mux, Shape, ShapeLike, Signal, Value
 
 from streamgrid.dataflow.operators.reduce import Reduce
 from streamgrid.dataflow.types import VALID
-from streamgrid.rtl_templates.parts.basics import counter, elements, register, strobe_after, wire
+from streamgrid.rtl_templates.parts.basics import (
+    counter,
+    elements,
+    strobe_after,
+    strobes_from,
+    taken,
+    wire,
+)
 from streamgrid.rtl_templates.site import Site, hardware
 
 COMBINE: dict[str, Callable[[Value, Value], Value]] = {
@@ -53,14 +60,15 @@ def reduce_runs(op: Reduce, site: Site) -> Module:
     m = Module()
     port, result = site.ports["tokens"], site.output.token
     runs = runs_of(m, site, "tokens", op.size, op.once_a_frame)
-    arrives, begins = (strobe_after(m, each, op.levels) for each in (port.strobe, runs.begins))
+    *joining, arrives = strobes_from(m, port.strobe, op.levels)
+    begins = strobe_after(m, runs.begins, op.levels)
 
     def accumulated(how: str, shape: ShapeLike, start: int, values: list[Value]) -> Value:
         pairs = zip(port.lanes, values, strict=True)
         level = [wire(m, Mux(token[VALID], value, start), shape) for token, value in pairs]
-        while len(level) > 1:
+        for joins in joining:
             joined = [*map(COMBINE[how], level[::2], level[1::2]), *level[len(level) // 2 * 2 :]]
-            level = [register(m, value, shape, how) for value in joined]
+            level = [taken(m, joins, value, shape, how) for value in joined]
         total = Signal(shape, reset_less=True)
         with m.If(arrives):
             m.d.sync += total.eq(Mux(begins, level[0], COMBINE[how](total, level[0])))

@@ -16,11 +16,14 @@ from streamgrid.dataflow.operators.compact import LOST
 from streamgrid.dataflow.operators.resident import DISTANCE2, FOUND, OFFSETS, RANK, Resident
 from streamgrid.dataflow.types import VALID, XYZ
 from streamgrid.rtl_templates.parts.basics import (
+    carried,
     counter,
     delayed,
     register,
     sram,
     strobe_after,
+    strobes_from,
+    taken,
     wire,
 )
 from streamgrid.rtl_templates.parts.cells import TEST_CYCLES, class_of, row_and_tag, was_occupied
@@ -118,16 +121,20 @@ def _bank(m: Module, op: Resident, request: _Request, bank: int) -> tuple[Value,
     beyond = [
         wire(m, a - z[:2] - b[:2], 2, "beyond") for a, b in ((wanted[:2], x), (wanted[2:], y))
     ]
-    cell = [register(m, each, len(x), "cell") for each in (x + beyond[0], y + beyond[1], z)]
-    stores = strobe_after(m, request.stores & (Cat(beyond) == 0), 2)
+    stores = wire(m, request.stores & (Cat(beyond) == 0), name="stores")
+    asked, stores = (
+        strobes_from(m, stores | request.searches, TEST_CYCLES + 3),
+        strobe_after(m, stores, 2),
+    )
+    cell = [taken(m, asked[0], each, len(x), "cell") for each in (x + beyond[0], y + beyond[1], z)]
     inside = ~Cat(index[-1] for index in cell).any()
     searches = strobe_after(m, strobe_after(m, request.searches) & inside)
     row, tag = row_and_tag(table, cell)
-    slot = register(m, Cat(row, delayed(m, request.group)), name="slot")
+    slot = taken(m, asked[1], Cat(row, delayed(m, request.group)), name="slot")
     occupied = was_occupied(m, slot, stores | searches, stores, request.clear)
 
     stores, searches = (strobe_after(m, each, TEST_CYCLES) for each in (stores, searches))
-    slot, tag = delayed(m, slot, TEST_CYCLES), delayed(m, tag, 1 + TEST_CYCLES)
+    slot, tag = carried(m, slot, asked[2:-2]), carried(m, tag, asked[1:-2])
     write, read = sram(m, table.slots // op.units, op.entry_bits)
     m.d.comb += [
         write.en.eq(stores & ~occupied),
@@ -137,10 +144,10 @@ def _bank(m: Module, op: Resident, request: _Request, bank: int) -> tuple[Value,
         read.addr.eq(slot),
     ]
     stores, searches = (strobe_after(m, each & occupied, 2) for each in (stores, searches))
-    entry = register(m, read.data, name="entry")
-    is_same = wire(m, entry[len(request.place) :] == delayed(m, tag, 2), name="is_same")
+    entry = taken(m, strobe_after(m, read.en), read.data, name="entry")
+    is_same = wire(m, entry[len(request.place) :] == carried(m, tag, asked[-2:]), name="is_same")
 
-    cells = [*(delayed(m, each, 7) for each in beyond), C(0, 0)]
+    cells = [*(carried(m, each, asked) for each in beyond), C(0, 0)]
     offsets = [Signal(signed(table.cell_bits + 3), name=name, reset_less=True) for name in OFFSETS]
     with m.If(searches & is_same):
         for i, offset in enumerate(offsets):
@@ -152,11 +159,12 @@ def _bank(m: Module, op: Resident, request: _Request, bank: int) -> tuple[Value,
 
 def _key(m: Module, op: Resident, offsets: list[Signal], is_there: Value) -> Value:
     """Three cycles later, the squared length above the offsets, if that is within reach."""
-    squares = [register(m, offset * offset, 2 * len(offset) - 1, "square") for offset in offsets]
-    distance2 = register(m, squares[0] + squares[1] + squares[2], name="distance2")
+    there = strobes_from(m, is_there, 2)
+    squares = [taken(m, is_there, each * each, 2 * len(each) - 1, "square") for each in offsets]
+    distance2 = taken(m, there[1], squares[0] + squares[1] + squares[2], name="distance2")
     width = op.type.fields["dx"].width
-    key = Cat(delayed(m, Cat(offset[:width] for offset in offsets), 2), distance2)
-    is_near = strobe_after(m, is_there, 2) & (distance2 <= op.reach**2)
+    key = Cat(carried(m, Cat(offset[:width] for offset in offsets), there[:2]), distance2)
+    is_near = there[2] & (distance2 <= op.reach**2)
     return register(m, Mux(is_near, key, -1), op.key_bits, "key")
 
 

@@ -16,6 +16,8 @@ from streamgrid.rtl_templates.parts.basics import (
     shape_of,
     sram,
     strobe_after,
+    strobes_from,
+    taken,
     wire,
 )
 from streamgrid.rtl_templates.parts.distance_unit import sum_of_squares
@@ -50,10 +52,10 @@ def sample_chunks(op: Sample, site: Site) -> Module:
     with m.If(picking):
         m.d.sync += [origin.eq(pick), picked.eq(best)]
 
-    distances = []
+    distances, steps = [], strobes_from(m, scanning, 3)
     for lane in range(op.units):
-        apart = [register(m, points[lane][axis] - origin[axis], name="apart") for axis in XYZ]
-        distances.append(delayed(m, sum_of_squares(m, apart, op.coordinate_bits)))
+        apart = [taken(m, steps[1], points[lane][a] - origin[a], name="apart") for a in XYZ]
+        distances.append(taken(m, steps[3], sum_of_squares(m, steps[2], apart, op.coordinate_bits)))
     scores = _scores(m, op, site, scanning, word, distances, picked)
     score, lane = _highest(m, scores, len(best.lane))
     offered = delayed(m, word, op.decided - op.words)

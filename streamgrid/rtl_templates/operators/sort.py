@@ -60,7 +60,9 @@ class Merge(wiring.Component):
         m.d.comb += take_second.eq(spent[0] | (~spent[1] & (heads[1][level:] < heads[0][level:])))
         m.d.sync += merging.eq((self.strobe & (arrived == run)) | (merging & ~finishing))
         chosen = wire(m, Mux(take_second, heads[1], heads[0]))
-        m.d.comb += self.merged.eq(register(m, Cat(chosen[:level], take_second, chosen[level:])))
+        with m.If(merging):
+            merged = register(m, Cat(chosen[:level], take_second, chosen[level:]), name="merged")
+        m.d.comb += self.merged.eq(merged)
         m.d.sync += self.done.eq(merging)
         return m
 

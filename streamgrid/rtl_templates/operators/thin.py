@@ -6,7 +6,14 @@ from amaranth import Cat, Module, Value
 
 from streamgrid.dataflow.operators.thin import THIN_CYCLES, Thin
 from streamgrid.dataflow.types import VALID, XYZ
-from streamgrid.rtl_templates.parts.basics import counter, delayed, register, strobe_after, wire
+from streamgrid.rtl_templates.parts.basics import (
+    carried,
+    counter,
+    register,
+    strobe_after,
+    strobes_from,
+    wire,
+)
 from streamgrid.rtl_templates.parts.cells import TEST_CYCLES, class_of, row_and_tag, was_occupied
 from streamgrid.rtl_templates.site import Site, hardware
 
@@ -23,7 +30,8 @@ def first_of_each_slot(op: Thin, site: Site) -> Module:
     begins = wire(m, opens & site.marks.is_last(m, site.start + 1, [-1])[0], name="begins")
     is_taken = was_occupied(m, slot, arrives, arrives, begins)
     m.d.comb += result[VALID].eq(strobe_after(m, arrives, TEST_CYCLES) & ~is_taken)
+    *moving, leaves = strobes_from(m, port.strobe, THIN_CYCLES)
     for name in site.stage.fields:
-        m.d.comb += result[name].eq(delayed(m, Value.cast(port.token[name]), THIN_CYCLES))
-    m.d.comb += site.output.strobe.eq(strobe_after(m, port.strobe, THIN_CYCLES))
+        m.d.comb += result[name].eq(carried(m, Value.cast(port.token[name]), moving))
+    m.d.comb += site.output.strobe.eq(leaves)
     return m

@@ -11,13 +11,15 @@ from streamgrid.dataflow.operators.tiles import LIST_LATENCY, TOTAL, RankLeaves,
 from streamgrid.dataflow.timing import Timing
 from streamgrid.dataflow.types import SLOT, VALID, XYZ
 from streamgrid.rtl_templates.parts.basics import (
+    carried,
     counter,
     delayed,
     elements,
     in_turn,
-    register,
     shape_of,
     strobe_after,
+    strobes_from,
+    taken,
     token_layout,
     wire,
 )
@@ -68,24 +70,26 @@ def _ranker(m: Module, op: RankLeaves, site: Site, name: str) -> Value:
     own = Signal.like(site.ports["own"].token, reset_less=True)
     with m.If(first):
         m.d.sync += own.eq(site.ports["own"].token)
-    box = delayed(m, port.token)
+    # A box that does not count passes no register.
+    counts = strobes_from(m, port.strobe & port.token[VALID] & _in_window(m, op, site, name), 3)
+    box = taken(m, counts[0], port.token, name="box")
     gaps, aparts = [], []
     for axis in XYZ:
         below = wire(m, own[f"{axis}_min"] - box[f"{axis}_max"], name="below")
         above = wire(m, box[f"{axis}_min"] - own[f"{axis}_max"], name="above")
-        gaps.append(register(m, Mux(below >= 0, below, Mux(above >= 0, above, 0)), bits, "gap"))
-        between = delayed(m, below) - delayed(m, above)
-        aparts.append(register(m, abs(wire(m, between)), bits + 1, "apart"))
+        gap = Mux(below >= 0, below, Mux(above >= 0, above, 0))
+        gaps.append(taken(m, counts[1], gap, bits, "gap"))
+        between = taken(m, counts[1], below) - taken(m, counts[1], above)
+        aparts.append(taken(m, counts[2], abs(wire(m, between)), bits + 1, "apart"))
     apart = wire(m, aparts[0] + aparts[1] + aparts[2], bits + 3, "centres_apart")
-    leaf = wire(m, delayed(m, place, 4), op.nowhere.bit_length(), "leaf")
-    key = Cat(leaf, apart, sum_of_squares(m, gaps, bits))
-    counts = port.strobe & port.token[VALID] & _in_window(m, op, site, name)
+    leaf = wire(m, carried(m, delayed(m, place), counts[:3]), op.nowhere.bit_length(), "leaf")
+    key = Cat(leaf, apart, sum_of_squares(m, counts[2], gaps, bits))
 
     nearest = NearestList(op.visits, len(key))
     m.submodules += nearest
     m.d.comb += [
         nearest.key.eq(key),
-        nearest.offer.eq(strobe_after(m, counts, 3)),
+        nearest.offer.eq(counts[3]),
         nearest.last.eq(strobe_after(m, port.asking & (place == op.job_cycles - 1), 4)),
     ]
     leaves = [wire(m, entry[: len(leaf)]) for entry in elements(nearest.keys)]

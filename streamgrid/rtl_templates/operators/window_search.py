@@ -17,8 +17,9 @@ from streamgrid.rtl_templates.parts.basics import (
     counter,
     delayed,
     elements,
-    register,
     strobe_after,
+    strobes_from,
+    taken,
     token_layout,
     wire,
 )
@@ -29,8 +30,9 @@ from streamgrid.rtl_templates.site import Site, hardware
 class WindowUnit(wiring.Component):
     """Takes `query` when it `loads`, and shows it as `held`, for the next unit to take.
 
-    `place` (the address, and a rank above it), `offer` and `last` follow their `candidate` by
-    `2 + levels` cycles. Two cycles after `last`, `found` has a valid bit and the addresses.
+    A `candidate` comes with `measures`. Its `place` (the address, and a rank above it), `offer`
+    and `last` follow by `2 + levels` cycles. Two cycles after `last`, `found` has a valid bit and
+    the addresses.
     """
 
     def __init__(
@@ -44,6 +46,7 @@ class WindowUnit(wiring.Component):
                 "loads": In(1),
                 "held": Out(query.size),
                 "candidate": In(candidate.size),
+                "measures": In(1),
                 "place": In(index.width + (0 if op.within is None else op.score_bits)),
                 "offer": In(1),
                 "last": In(1),
@@ -74,15 +77,18 @@ class WindowUnit(wiring.Component):
 
     def _distance(self, m: Module, query: data.View, candidate: data.View) -> Value:
         op, terms = self._op, []
+        subtracts, squares, *adds = strobes_from(m, self.measures, 1 + op.levels)
         for name in op.inputs["queries"].names:
             own, other = (elements(wire(m, each[name], name=name)) for each in (query, candidate))
             for a, b in zip(own, other, strict=True):
-                apart = register(m, a - b, name="difference")
-                terms.append(register(m, apart * apart, 2 * op.difference_bits, "square"))
-        while len(terms) > 1:
+                apart = taken(m, subtracts, a - b, name="difference")
+                terms.append(taken(m, squares, apart * apart, 2 * op.difference_bits, "square"))
+        for level in adds:
             groups = [terms[i : i + TREE_RADIX] for i in range(0, len(terms), TREE_RADIX)]
             bits = min(len(terms[0]) + (TREE_RADIX - 1).bit_length(), op.distance_bits)
-            terms = [register(m, functools.reduce(operator.add, g), bits, "sum") for g in groups]
+            terms = [
+                taken(m, level, functools.reduce(operator.add, g), bits, "sum") for g in groups
+            ]
         return terms[0]
 
 
@@ -98,7 +104,7 @@ def search_window(op: WindowSearch, site: Site) -> Module:
         unit = site.shared(m, "window_unit", lambda: WindowUnit(op, *layouts))
         m.d.comb += [unit.query.eq(query), unit.loads.eq(queries.strobe)]
         m.d.comb += [unit.candidate.eq(port.token), unit.place.eq(place)]
-        m.d.comb += [unit.offer.eq(offer), unit.last.eq(last)]
+        m.d.comb += [unit.offer.eq(offer), unit.last.eq(last), unit.measures.eq(port.strobe)]
         query, lists = unit.held, [unit.found, *lists]
 
     # The first query has moved to the far end of the row, and its list leaves first.

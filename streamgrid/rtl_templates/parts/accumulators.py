@@ -6,7 +6,14 @@ from amaranth import Array, Cat, Module, Mux, Signal, Value, signed
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
-from streamgrid.rtl_templates.parts.basics import delayed, register, sram, strobe_after, wire
+from streamgrid.rtl_templates.parts.basics import (
+    delayed,
+    register,
+    sram,
+    strobe_after,
+    taken,
+    wire,
+)
 
 
 class Accumulators(wiring.Component):
@@ -42,7 +49,7 @@ class Accumulators(wiring.Component):
         adds, addresses = [self.add], [self.address]
         for _ in range(3):
             adds.append(strobe_after(m, adds[-1]))
-            addresses.append(delayed(m, addresses[-1]))
+            addresses.append(taken(m, adds[-2], addresses[-1]))
         after = self.after.as_value()
 
         for bank in range(self._banks):
@@ -62,10 +69,12 @@ class Accumulators(wiring.Component):
             for age in (1, 2, 3)
         )
         stored = Array(word.as_value() for word in self.removed)[addresses[1][:low]]
-        newest = Mux(two, after, Mux(three, delayed(m, after), stored))
-        m.d.comb += self.before.eq(Mux(delayed(m, one), after, register(m, newest, name="read")))
+        newest = Mux(two, after, Mux(three, taken(m, adds[3], after), stored))
+        m.d.comb += self.before.eq(
+            Mux(delayed(m, one), after, taken(m, adds[1], newest, name="read"))
+        )
         sums = [wire(m, old + term) for old, term in zip(self.before, self.terms, strict=True)]
-        m.d.comb += self.after.eq(register(m, Cat(map(self._saturated, sums)), name="sums"))
+        m.d.comb += self.after.eq(taken(m, adds[2], Cat(map(self._saturated, sums)), name="sums"))
         return m
 
     def _saturated(self, total: Signal) -> Value:

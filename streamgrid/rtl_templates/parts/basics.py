@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias
 
 from amaranth import Array, C, Cat, Module, Mux, Shape, ShapeLike, Signal, Value, ValueLike
@@ -51,6 +51,29 @@ def delayed(m: Module, value: Signals, cycles: int = 1) -> Signals:
     for _ in range(cycles):
         value = register(m, value, name="delayed")
     return value
+
+
+def taken(
+    m: Module, when: Value, value: Signals, shape: ShapeLike | None = None, name: str = "taken"
+) -> Signals:
+    """A `register` that loads only `when` that is set, so that synthesis can gate its clock."""
+    with m.If(when):
+        return register(m, value, shape, name)
+
+
+def carried(m: Module, value: Signals, strobes: Iterable[Value]) -> Signals:
+    """Gives data a cycle later for each of `strobes`, which follow it through those cycles."""
+    for strobe in strobes:
+        value = taken(m, strobe, value, name="carried")
+    return value
+
+
+def strobes_from(m: Module, strobe: Value, cycles: int) -> list[Value]:
+    """A control bit as it is now, and in each cycle up to `cycles` later."""
+    strobes = [strobe]
+    for _ in range(cycles):
+        strobes.append(strobe_after(m, strobes[-1]))
+    return strobes
 
 
 def strobe_after(m: Module, strobe: Value, cycles: int = 1) -> Value:

@@ -28,11 +28,13 @@ from streamgrid.dataflow.operators.blend_formats import (
 )
 from streamgrid.rtl_templates.parts.accumulators import Accumulators
 from streamgrid.rtl_templates.parts.basics import (
+    carried,
     delayed,
-    register,
     shape_of,
     sram,
     strobe_after,
+    strobes_from,
+    taken,
     wire,
 )
 
@@ -48,7 +50,7 @@ _POWER_BITS = FAINTEST.bit_length()
 
 @dataclass
 class _Stages:
-    """Registers that load while `go` is set. A lane's `reset` clears their valid bits."""
+    """Registers that load valid data while `go` is set. A lane's `reset` clears their valid bits."""
 
     m: Module
     go: Value
@@ -60,7 +62,9 @@ class _Stages:
         given = numbers | more
         held = {n: Signal(v.shape(), name=n, reset_less=True) for n, v in given.items()}
         with m.If(self.go):
-            m.d.sync += [later.eq(valid), *(held[name].eq(given[name]) for name in given)]
+            m.d.sync += later.eq(valid)
+        with m.If(self.go & valid):
+            m.d.sync += [held[name].eq(given[name]) for name in given]
         with m.If(self.reset):
             m.d.sync += later.eq(0)
         self.valids.append(later)
@@ -239,12 +243,15 @@ class BlendingLane(wiring.Component):
             for bit in range(_ROW_BITS)
         )
         y = wire(m, Cat(within, own["segment"]), name="y")
-        rise = register(m, register(m, y - own["row"]) * delayed(m, own["v_by_y"]), name="rise")
-        v = register(m, delayed(m, own["v"], 2).shift_left(TO_SLOPE) + rise, name="v")
-        power = register(m, self._square(m, C(1), v) + delayed(m, own["power"], 4), name="power")
-        shows = strobe_after(m, rows.any(), 5) & (power < FAINTEST)
-        pixel = delayed(m, Cat(own["column"], y), 5)
-        return wire(m, shows, name="shows"), pixel, power[:_POWER_BITS], delayed(m, own["color"], 5)
+        *moves, is_there = strobes_from(m, wire(m, rows.any(), name="has_row"), 5)
+        down, slope = (taken(m, moves[0], each) for each in (y - own["row"], own["v_by_y"]))
+        rise = taken(m, moves[1], down * slope, name="rise")
+        v = taken(m, moves[2], carried(m, own["v"], moves[:2]).shift_left(TO_SLOPE) + rise)
+        power = self._square(m, moves[3], v) + carried(m, own["power"], moves[:4])
+        power = taken(m, moves[4], power, name="power")
+        shows = wire(m, is_there & (power < FAINTEST), name="shows")
+        pixel, color = (carried(m, each, moves) for each in (Cat(own["column"], y), own["color"]))
+        return shows, pixel, power[:_POWER_BITS], color
 
     def _blend(
         self,
@@ -263,21 +270,22 @@ class BlendingLane(wiring.Component):
             m.d.comb += [each.clear.eq(self.clear), each.cleared.eq(self.cleared)]
         m.d.comb += [colors.initial.eq(self.background), self.pixels.eq(colors.removed)]
 
-        absorbed = delayed(m, self._look_up(m, "absorbed", shows, power))
+        shown = strobes_from(m, shows, 2)
+        absorbed = taken(m, shown[1], self._look_up(m, "absorbed", shows, power))
         m.d.comb += [depths.add.eq(shows), depths.address.eq(pixel), depths.terms[0].eq(absorbed)]
         depth = depths.before[0]
-        blends = strobe_after(m, strobe_after(m, shows, 2) & ~depth[-1])
-        m.d.comb += [finished.eq(delayed(m, pixel, 2)), finishes.eq(blends & depths.after[0][-1])]
-        behind = register(m, delayed(m, power, 2) + depth[DEPTH_FRACTION - POWER_FRACTION : -1])
+        blends, weighs, scales, rounds = strobes_from(m, strobe_after(m, shown[2] & ~depth[-1]), 3)
+        pixel, power = (carried(m, each, shown[:2]) for each in (pixel, power))
+        m.d.comb += [finished.eq(pixel), finishes.eq(blends & depths.after[0][-1])]
+        behind = taken(m, shown[2], power + depth[DEPTH_FRACTION - POWER_FRACTION : -1])
 
         mantissa = self._look_up(m, "weights", blends, behind[:POWER_FRACTION])
-        halvings = delayed(m, behind[POWER_FRACTION:])
-        weight = register(m, mantissa.shift_left(WEIGHT_SKIPS) >> halvings, name="weight")
-        m.d.comb += colors.add.eq(strobe_after(m, blends, 2))
-        m.d.comb += colors.address.eq(delayed(m, finished, 3))
-        channels = self.ellipse.color.shape()(delayed(m, color, 5))
+        halvings = taken(m, blends, behind[POWER_FRACTION:])
+        weight = taken(m, weighs, mantissa.shift_left(WEIGHT_SKIPS) >> halvings, name="weight")
+        m.d.comb += colors.add.eq(scales)
+        m.d.comb += colors.address.eq(carried(m, finished, (shown[2], blends, weighs)))
+        channels = self.ellipse.color.shape()(carried(m, color, (*shown, blends, weighs)))
         for term, channel in zip(colors.terms, channels, strict=True):
-            halves = register(
-                m, (weight * channel).shift_right(WEIGHT_FRACTION - COLOR_FRACTION - 1)
-            )
-            m.d.comb += term.eq(register(m, (halves + 1).shift_right(1), name="term"))
+            halves = (weight * channel).shift_right(WEIGHT_FRACTION - COLOR_FRACTION - 1)
+            halves = taken(m, scales, halves, name="halves")
+            m.d.comb += term.eq(taken(m, rounds, (halves + 1).shift_right(1), name="term"))

@@ -7,7 +7,13 @@ from collections.abc import Sequence
 from amaranth import C, Cat, Module, Mux, Signal, Value
 
 from streamgrid.dataflow.operators.cells import CellTable, occupancy
-from streamgrid.rtl_templates.parts.basics import delayed, register, sram, strobe_after, wire
+from streamgrid.rtl_templates.parts.basics import (
+    register,
+    sram,
+    strobe_after,
+    taken,
+    wire,
+)
 
 # From a slot to the answer whether it was occupied.
 TEST_CYCLES = 3
@@ -37,15 +43,18 @@ def was_occupied(m: Module, slot: Value, tests: Value, sets: Value, clear: Value
     bit, address = slot[: shape.width.bit_length() - 1], slot[shape.width.bit_length() - 1 :]
     written = Signal(shape.depth, name="written")
     chosen = Cat(sets & (address == word) for word in range(shape.depth))
-    m.d.sync += written.eq(Mux(clear, 0, written | chosen))
+    with m.If(sets | clear):
+        m.d.sync += written.eq(Mux(clear, 0, written | chosen))
 
     write, read = sram(m, shape.depth, shape.width, transparent=True)
     m.d.comb += [read.en.eq(tests), read.addr.eq(address)]
     is_written = register(m, written.bit_select(address, 1), name="is_written")
-    word, bit = wire(m, Mux(is_written, read.data, 0), name="word"), delayed(m, bit)
+    word, bit = wire(m, Mux(is_written, read.data, 0), name="word"), taken(m, tests, bit)
     m.d.comb += [
         write.en.eq(strobe_after(m, sets)),
-        write.addr.eq(delayed(m, address)),
+        write.addr.eq(taken(m, tests, address)),
         write.data.eq(word | C(1) << bit),
     ]
-    return register(m, delayed(m, word).bit_select(delayed(m, bit), 1), name="was_occupied")
+    tested = strobe_after(m, tests)
+    word, bit = taken(m, tested, word), taken(m, tested, bit)
+    return register(m, word.bit_select(bit, 1), name="was_occupied")

@@ -10,15 +10,22 @@ from amaranth.lib.wiring import In, Out
 
 from streamgrid.dataflow.operators.tiles import REACH_DELAY
 from streamgrid.dataflow.types import VALID, XYZ
-from streamgrid.rtl_templates.parts.basics import delayed, register, strobe_after, wire
+from streamgrid.rtl_templates.parts.basics import (
+    carried,
+    register,
+    strobe_after,
+    strobes_from,
+    taken,
+    wire,
+)
 from streamgrid.rtl_templates.parts.nearest_list import NearestList
 
 FLAGS = (VALID, "first", "last")
 
 
-def sum_of_squares(m: Module, values: Sequence[Value], bits: int) -> Value:
-    """Sums the squares of three values whose magnitudes fit in `bits`, a cycle later."""
-    x, y, z = (register(m, value * value, 2 * bits, "square") for value in values)
+def sum_of_squares(m: Module, when: Value, values: Sequence[Value], bits: int) -> Value:
+    """Sums the squares of three values whose magnitudes fit in `bits`, a cycle after `when`."""
+    x, y, z = (taken(m, when, value * value, 2 * bits, "square") for value in values)
     return wire(m, x + y + z, 2 * bits + 2, "distance2")
 
 
@@ -58,7 +65,8 @@ class DistanceUnit(wiring.Component):
         m = Module()
         point = self.passed
         query = Signal.like(self.query, reset_less=True)
-        m.d.comb += [point[name].eq(delayed(m, self.candidate[name])) for name in (*XYZ, "index")]
+        for name in (*XYZ, "index"):
+            m.d.comb += point[name].eq(taken(m, self.candidate[VALID], self.candidate[name]))
         m.d.comb += [point[name].eq(strobe_after(m, self.candidate[name])) for name in FLAGS]
         with m.If(self.candidate.first):
             m.d.sync += query.eq(self.query)
@@ -67,9 +75,7 @@ class DistanceUnit(wiring.Component):
 
         differences = [wire(m, query[axis] - point[axis], name="difference") for axis in XYZ]
         # Until a query's first candidates have reached the list, that is still another's.
-        firsts = [self.candidate.first, point.first]
-        while len(firsts) < REACH_DELAY:
-            firsts.append(strobe_after(m, firsts[-1]))
+        firsts = [self.candidate.first, *strobes_from(m, point.first, REACH_DELAY - 2)]
         stale = Cat(*firsts, nearest.draining).any()
         too_far = _bits_beyond(m, self.key[len(point.index) :], self._bits, stale)
         in_reach = ~(_magnitude_bits(differences, self._bits) & too_far).any()
@@ -82,14 +88,15 @@ class DistanceUnit(wiring.Component):
         with m.If(self.squaring):
             m.d.sync += [held.eq(new) for held, new in zip(operands, differences, strict=True)]
             m.d.sync += index.eq(point.index)
-        distance2 = sum_of_squares(m, operands, min(reach_bits + 1, self._bits))
+        _, squares, offers = strobes_from(m, self.squaring, 2)
+        distance2 = sum_of_squares(m, squares, operands, min(reach_bits + 1, self._bits))
         fits = distance2[self._distance_bits :] == 0
         tag = Cat(query[name] for name in self.answered.shape().members)
         m.d.comb += [
-            nearest.key.eq(Cat(delayed(m, index), distance2)),
-            nearest.offer.eq(strobe_after(m, self.squaring, 2) & fits),
+            nearest.key.eq(Cat(taken(m, squares, index), distance2)),
+            nearest.offer.eq(offers & fits),
             nearest.last.eq(strobe_after(m, point.last, 2)),
-            self.answered.eq(delayed(m, tag, 4)),
+            self.answered.eq(carried(m, tag, firsts[1:5])),
         ]
         if self._sums:
             total = Signal.like(self.total, reset_less=True)

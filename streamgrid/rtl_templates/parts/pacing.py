@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from amaranth import C, Module, Mux, Shape, ShapeLike, Signal, Value
 
 from streamgrid.dataflow.tracing.expressions import balanced
-from streamgrid.rtl_templates.parts.basics import register, strobe_after, wire
+from streamgrid.rtl_templates.parts.basics import register, strobe_after, taken, wire
 
 
 class Pace:
@@ -29,10 +29,7 @@ class Pace:
         self, value: Value, cycle: int, shape: ShapeLike | None = None, name: str = "delayed"
     ) -> Value:
         """Takes `value` in a token's `cycle`, and shows it for the `interval` cycles after."""
-        if self.interval == 1:
-            return register(self.m, value, shape, name)
-        with self.m.If(self.in_cycle(cycle)):
-            return register(self.m, value, shape, name)
+        return taken(self.m, self.in_cycle(cycle), value, shape, name)
 
 
 class Held:
@@ -130,7 +127,7 @@ class Steps:
 
     def _running(self, first: int, steps: int) -> Value:
         if steps == 1:
-            return C(1) if self.pace.interval == 1 else self.pace.in_cycle(first)
+            return self.pace.in_cycle(first)
         going_on = Signal(name="going_on")
         running = wire(self.m, self.pace.in_cycle(first) | going_on, name="running")
         self.m.d.sync += going_on.eq(running & ~self.pace.in_cycle(first + steps - 1))

@@ -13,7 +13,14 @@ from amaranth.lib.wiring import In, Out
 from streamgrid.dataflow.operators.kdtree import STEP_CYCLES
 from streamgrid.dataflow.operators.median_cuts import AXIS
 from streamgrid.dataflow.types import SLOT, VALID, XYZ
-from streamgrid.rtl_templates.parts.basics import Signals, delayed, register, sram, wire
+from streamgrid.rtl_templates.parts.basics import (
+    Signals,
+    delayed,
+    register,
+    sram,
+    taken,
+    wire,
+)
 from streamgrid.rtl_templates.parts.choice import first_of, maybe
 
 # What each cycle of a step does. Cycles 0 and 1 arbitrate and read, outside the unit.
@@ -99,9 +106,10 @@ class _Step:
         lowest = (unit.place & -unit.place)[: shape.height]
         self.level = staged(Cat(lowest, unit.place == 0), _ASK, "level")
 
-        query, node = self._query(), delayed(m, unit.node)
-        gaps = [register(m, query[axis] - node[axis], name="gap") for axis in XYZ]
-        squares = [register(m, gap * gap, 2 * shape.bits, "square") for gap in gaps]
+        query, node = self._query(), taken(m, unit.served, unit.node, name="node")
+        subtracts, multiplies = self.served[_SUBTRACT], self.served[_SQUARE]
+        gaps = [taken(m, subtracts, query[axis] - node[axis], name="gap") for axis in XYZ]
+        squares = [taken(m, multiplies, gap * gap, 2 * shape.bits, "square") for gap in gaps]
         axis = staged(node[AXIS], _SUBTRACT, "axis")
         near, far = self._children(_along(axis[_SQUARE], [gap < 0 for gap in gaps]))
         limit = self._offer(squares, node)
