@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from streamgrid.checks import whole
 from streamgrid.dataflow.holding import Holding
+from streamgrid.dataflow.logic import Logic
 from streamgrid.dataflow.operator import PARAMS, Memory, Read, Schedule, blaming
 from streamgrid.dataflow.operators import blend_formats as formats
 from streamgrid.dataflow.operators.blend_formats import SEGMENT
@@ -131,7 +132,7 @@ class Blend(Holding):
         return {
             "multiply_bit_pairs": columns * 2 * 18 * 17 + fragments * (8 * 15 + 3 * 17 * 11),
             "add_bits": queued * 90 + columns * 170 + fragments * 160,
-            "register_bits": queued * 2 * bits + columns * 1100 + fragments * 900,
+            "gated_bits": queued * 2 * bits + columns * 1100 + fragments * 900,
             **dict.fromkeys(("queue_reads", "queue_writes"), queued),
             **{f"{n}_{way}": accesses for n in ("depth", "color") for way in ("reads", "writes")},
             "finished_reads": columns + fragments,
@@ -142,10 +143,15 @@ class Blend(Holding):
         }
 
     def activity(self, live: Set[str]) -> Mapping[str, int]:
-        """The logic's work if every lane began a column in every cycle, which sets its area."""
+        """The logic's work if every lane began a column in every cycle."""
         busy = self.lanes * self.busy_cycles()
         events = self.events(busy, busy, busy, 0)
-        return {name: events[name] for name in ("multiply_bit_pairs", "add_bits", "register_bits")}
+        return {name: events[name] for name in ("multiply_bit_pairs", "add_bits", "gated_bits")}
+
+    def built_from(self, live: Set[str]) -> Logic:
+        """A lane's stages load only what is valid. Its flags and its segment's rows run free."""
+        lane = Logic.of(self.events(1, 1, 1, 0)) + Logic(140, control_bits=60, clock_gates=35)
+        return lane * self.lanes + Logic(24 * self.type.lanes, control_bits=40, timers=7)
 
     def resources(self, live: Set[str]) -> Mapping[str, int]:
         return {"blending_lanes": self.lanes}

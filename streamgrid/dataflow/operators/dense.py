@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 
 from numpy.typing import ArrayLike
 
 from streamgrid.checks import whole
-from streamgrid.dataflow.logic import IN_TURNS, Logic, counters
+from streamgrid.dataflow.logic import Logic, counters, gated
 from streamgrid.dataflow.operator import Memory, Operator, Read, Schedule, blaming
 from streamgrid.dataflow.operators.gather import spread
 from streamgrid.dataflow.operators.layer import Layer
@@ -18,7 +19,7 @@ from streamgrid.dataflow.stream import Broadcast, Computed, Stream, Token
 from streamgrid.dataflow.table import Table
 from streamgrid.dataflow.timing import Timing, greatest_delay
 from streamgrid.dataflow.tracing.expressions import Record
-from streamgrid.dataflow.types import MAX_WIDTH, SLOT, Field, check_field_name
+from streamgrid.dataflow.types import MAX_WIDTH, SLOT, Field, check_field_name, token_bits
 from streamgrid.errors import GraphError
 
 DEFAULT_MULTIPLIERS = 16
@@ -209,41 +210,55 @@ class Dense(Operator):
         layer, operand, sums = self.layer, self.operand.width, self.sums.width
         product, scaled = operand + layer.weight.width, sums + layer.multiplier_bits
         multiplier = Logic(
-            product * (1 + 1 / (TREE_RADIX - 1)), product, operand * layer.weight.width
+            gated_bits=product * (1 + (1 - 1 / self.tiling.columns) / (TREE_RADIX - 1)),
+            add_bits=product,
+            multiply_bit_pairs=operand * layer.weight.width,
         )
-        accumulator = Logic(sums, add_bits=sums, select_bits=sums)
+        accumulator = Logic(gated_bits=sums, add_bits=sums, select_bits=sums)
         if not layer.requantises:
             return multiplier, accumulator, Logic()
         registers = layer.multiplier_bits + scaled + sums + layer.bits
         shifter = scaled * scaled.bit_length()
-        return (
-            multiplier,
-            accumulator,
-            Logic(registers, sums, sums * layer.multiplier_bits, shifter),
-        )
+        # The factor stays, but its product follows the accumulator through every step.
+        accumulator += Logic(multiply_bit_pairs=sums * layer.multiplier_bits)
+        requantiser = Logic(gated_bits=registers, add_bits=sums, select_bits=shifter)
+        return multiplier, accumulator, requantiser
 
     def built_from(self, live: Set[str]) -> Logic:
         multiplier, accumulator, requantiser = self._parts()
         tiling, waiting = self.tiling, self.sums.width * (self.reuse - 1) * (self.tiling.steps > 1)
         row = multiplier * tiling.columns + accumulator + requantiser
-        row += Logic(waiting, select_bits=waiting)
+        row += gated(waiting, (self.reuse - 1) * (waiting > 0)) + Logic(select_bits=waiting)
+        row += Logic(clock_gates=2 + tiling.levels + 4 * self.layer.requantises)
         operands, results = tiling.columns * self.operand.width, self.type.fields[self.field].bits
         choices = (self.reuse * self.layer.inputs - tiling.columns) * self.operand.width
-        held = Logic(
-            operands + results * self.reuse, select_bits=choices + results * (self.reuse - 1)
-        )
+        held = gated(operands) + gated(results, -(-tiling.passes // SEGMENT_PASSES)) * self.reuse
+        held += Logic(self.depth * token_bits(self.type.only(live & {SLOT}).fields))
+        held += Logic(select_bits=choices + results * (self.reuse - 1))
         control = counters(tiling.steps, tiling.cycles, tiling.passes, *[self.reuse] * 3)
-        return row * tiling.rows + held + control + Logic(control_bits=3 * self.depth, timers=2)
+        return (
+            row * tiling.rows
+            + held
+            + control
+            + Logic(control_bits=self.depth + 3 * tiling.levels + 5, timers=2)
+        )
 
-    def activity(self, live: Set[str]) -> Mapping[str, int]:
-        """A requantiser follows its accumulator through every step."""
+    def arithmetic(self) -> dict[str, int]:
+        """The events of its rows in a period, which any array of multipliers would have."""
         multiplier, accumulator, requantiser = self._parts()
         outputs, steps = self.type.tokens * self.layer.outputs, self.tiling.steps
         products = outputs * self.layer.inputs
         # A sum that waits for its next turn is written once more.
-        waiting = Logic(outputs * (steps - 1) * self.sums.width * (self.reuse > 1))
-        work = multiplier * products + (accumulator + requantiser) * outputs * steps + waiting
-        return {"multiply_accumulates": products, **work.events(IN_TURNS)}
+        waiting = Logic(gated_bits=outputs * (steps - 1) * self.sums.width * (self.reuse > 1))
+        work = multiplier * products + (accumulator * steps + requantiser) * outputs + waiting
+        return {"multiply_accumulates": products, **work.in_turns().events()}
+
+    def activity(self, live: Set[str]) -> Mapping[str, int]:
+        """Each turn also loads its operands, and each result shifts through a segment."""
+        operands = self.tiling.cycles * self.tiling.columns * self.operand.width
+        results = self.type.fields[self.field].bits * min(self.tiling.passes, SEGMENT_PASSES)
+        moves = Logic(gated_bits=operands + results).events(self.type.tokens)
+        return Counter(self.arithmetic()) + Counter(moves)
 
     def resources(self, live: Set[str]) -> Mapping[str, int]:
         return {"multipliers": self.tiling.multipliers}

@@ -22,8 +22,8 @@ def distance_work(
     It may then square only `reach_bits` of each difference.
     """
     reach = reach_bits or bits
-    subtracting = Logic(3 * bits, add_bits=3 * bits) * max(tested, squared)
-    squaring = square(reach + 1) * 3 + Logic(9 * reach + key_bits, add_bits=4 * reach)
+    subtracting = Logic(gated_bits=3 * bits, add_bits=3 * bits) * max(tested, squared)
+    squaring = square(reach + 1) * 3 + Logic(gated_bits=9 * reach + key_bits, add_bits=4 * reach)
     testing = Logic(select_bits=6 * bits) * tested
     return subtracting + testing + squaring * squared + chooser(key_bits) * compared
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Set
 from dataclasses import replace
 
-from streamgrid.dataflow.logic import Logic, counters
+from streamgrid.dataflow.logic import Logic, counters, gated
 from streamgrid.dataflow.operator import Operator, Read, Schedule, blaming, groups_of, paced
 from streamgrid.dataflow.operators.reorder import single_lane, unshuffled
 from streamgrid.dataflow.stream import Stream
@@ -81,7 +81,7 @@ class Unroll(Operator):
 
     def built_from(self, live: Set[str]) -> Logic:
         bits = token_bits(self.type.only(live).fields)
-        return Logic(bits, select_bits=bits * (self.k - 1), timers=1) + counters(self.k)
+        return gated(bits) + Logic(select_bits=bits * (self.k - 1), timers=1) + counters(self.k)
 
 
 class Gather(Operator):

@@ -12,7 +12,7 @@ from streamgrid.checks import whole
 from streamgrid.cloud.lidar.offsets import nearest_offsets, unsearched_bounds
 from streamgrid.cloud.lidar.sensor import Lidar
 from streamgrid.cloud.windows import Window
-from streamgrid.dataflow.logic import Logic, chooser, counters
+from streamgrid.dataflow.logic import Logic, chooser, counters, gated
 from streamgrid.dataflow.operator import Memory, Read, Schedule
 from streamgrid.dataflow.operators.distance_logic import distance_work
 from streamgrid.dataflow.operators.map import Map
@@ -194,26 +194,30 @@ class ImageScan(OnPixels):
         compared = sum(len(level.pairs) for level in self.network) + row
         moved = sum(len(level.kept) for level in self.network) + row
         unit = distance_work(bits, 2 * self.bits, squared=1, compared=0, reach_bits=self.bits)
-        unit += Logic(3 * bits + 8 * self.bits, select_bits=2 * self.bits)
+        unit += Logic(3 * bits + 2 * self.bits, select_bits=2 * self.bits, gated_bits=6 * self.bits)
         return unit, Logic(moved * key, select_bits=moved * key) + chooser(key) * compared
 
-    def built_from(self, live: Set[str]) -> Logic:
+    def _held(self, live: Set[str]) -> Logic:
         """The query and its list wait for each other, in a register for every `steps` cycles."""
-        unit, selection = self._parts(live)
         point, key = token_bits(self.inputs["tokens"].type.only(XYZ).fields), self.key_bits(live)
-        asked = token_bits(self.type.only(live & set(XYZ)).fields) * (
-            self.list_latency // self.steps
-        )
-        lists = self.others * key * (1 + self.others / self.steps / 2)
+        waits = self.list_latency // self.steps
+        asked = token_bits(self.type.only(live & set(XYZ)).fields) * waits
+        entries = self.others * (1 + self.others / self.steps / 2)
         answer = INDEX_LATENCY * token_bits(self.type.only(live - set(XYZ)).fields)
+        held = gated(2 * point + asked, 2 + waits) + gated(key) * entries
+        return held + Logic(point + answer)
+
+    def built_from(self, live: Set[str]) -> Logic:
+        unit, selection = self._parts(live)
         control = counters(*self.depths) * 3 + counters(self.lidar.rows, self.lidar.columns)
-        control += Logic(control_bits=self.list_latency + 6 * self.units, timers=2)
-        return unit * self.units + selection + Logic(3 * point + asked + lists + answer) + control
+        control += Logic(control_bits=self.list_latency + 10 * self.units, timers=2)
+        return (unit + Logic(clock_gates=5)) * self.units + selection + self._held(live) + control
 
     def activity(self, live: Set[str]) -> Mapping[str, int]:
         unit, selection = self._parts(live)
         distances = self.lidar.pixels * len(self.offsets)
         work = unit * distances + selection * self.busy_cycles()
+        work += self._held(live) * self.lidar.pixels
         return {"distance_evaluations": distances, "point_reads": distances, **work.events()}
 
     def resources(self, live: Set[str]) -> Mapping[str, int]:

@@ -8,7 +8,7 @@ from functools import reduce
 from operator import xor
 from typing import Any, Self
 
-from streamgrid.dataflow.logic import Logic, counters
+from streamgrid.dataflow.logic import Logic, counters, gated
 from streamgrid.dataflow.multiplier import Multiplier
 from streamgrid.dataflow.operator import Memory, Operator, Read, Schedule, divisors
 from streamgrid.dataflow.operators.distance_logic import distance_logic
@@ -199,7 +199,8 @@ class WalkTrees(Operator):
         events = distance_logic(bits, key, squared=visits, compared=offers * self.search.k)
         # A walk also bounds its far children, checks its stack on a return, and carries its node.
         events["add_bits"] += (visits + returns * self.height) * 2 * bits
-        events["register_bits"] += visits * (9 * bits + key + 2 * STEP_CYCLES * self.height)
+        events["gated_bits"] -= visits * key
+        events["register_bits"] += visits * (9 * bits + 2 * key + 2 * STEP_CYCLES * self.height)
         return {"distance_evaluations": visits, **events}
 
     def activity(self, live: Set[str]) -> Mapping[str, int]:
@@ -215,6 +216,9 @@ class WalkTrees(Operator):
         walker = Logic.of(self.logic(live, 1, 1, 1)) + Logic(STEP_CYCLES * 2 * bits)
         node, answer = token_bits(self._port_fields("trees", live)), self.search.k * key
         walker += Logic(select_bits=node * self.banks + answer, control_bits=STEP_CYCLES * 6)
-        replica = walker * self.group + Logic(answer, timers=2)
+        walker += Logic(clock_gates=3)
+        replica = walker * self.group + gated(answer) + Logic(timers=2)
         trees = counters(2**self.height, self.rows) * (2 * self.search.window.span + 1)
-        return replica * self.replicas + trees + Logic(node + answer, control_bits=16, timers=2)
+        return (
+            replica * self.replicas + trees + gated(answer) + Logic(node, control_bits=16, timers=2)
+        )

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 
 from streamgrid.dataflow.joins import check_join
-from streamgrid.dataflow.logic import Logic, counters
+from streamgrid.dataflow.logic import Logic, counters, gated
 from streamgrid.dataflow.operator import (
     Memory,
     Operator,
@@ -169,8 +169,8 @@ class ReduceBy(Reduce):
         """A token's key is compared with the three before it, and its entry may be theirs."""
         width, key = self._entry_bits(live), self.type.fields[KEY].width
         terms = self.inputs["tokens"].type.only(self.needs(live)["tokens"]).fields
-        registers = 4 * width + 3 * token_bits(terms) + 4 * key
-        return Logic(registers, add_bits=width, select_bits=5 * width + 4 * key)
+        registers = gated(4 * width + 3 * token_bits(terms), 6)
+        return registers + Logic(4 * key, add_bits=width, select_bits=5 * width + 4 * key)
 
     def built_from(self, live: Set[str]) -> Logic:
         """Each entry has two flags, which say whether this run and the last have used it."""

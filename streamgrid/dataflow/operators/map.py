@@ -9,7 +9,7 @@ from typing import Self
 from weakref import WeakKeyDictionary
 
 from streamgrid.checks import whole
-from streamgrid.dataflow.logic import Logic
+from streamgrid.dataflow.logic import LEAST_GATED, Logic
 from streamgrid.dataflow.multiplier import Multiplier
 from streamgrid.dataflow.operator import (
     PARAMS,
@@ -286,11 +286,17 @@ class Map(Operator):
         results += [self.keep] if self.keep else []
         built, working = expression_logic(timetable, results, self.latency)
         bits = sum(self.type.fields[name].bits for name in copied)
-        waiting = Logic(bits * (self.latency // timetable.interval))
-        return built + waiting, working + waiting
+        waiting = Logic(gated_bits=bits * (self.latency // timetable.interval))
+        built, working = built + waiting, working + waiting
+        if built.gated_bits * self.type.lanes >= LEAST_GATED * self.latency:
+            return built, working
+        return built.ungated(), working.ungated()
 
     def built_from(self, live: Set[str]) -> Logic:
-        return self._lane_logic(live)[0] * self.type.lanes
+        """A strobe follows a token through each cycle, and enables that cycle's registers."""
+        lanes = self._lane_logic(live)[0] * self.type.lanes
+        gates = self.latency if lanes.gated_bits else 0
+        return lanes + Logic(control_bits=self.latency, clock_gates=gates)
 
     def activity(self, live: Set[str]) -> Mapping[str, int]:
         return self._lane_logic(live)[1].events(self.type.tokens)

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Set
 from dataclasses import replace
 
-from streamgrid.dataflow.logic import Logic, comparator, counters
+from streamgrid.dataflow.logic import Logic, comparator, counters, gated
 from streamgrid.dataflow.operator import Operator, Read, Schedule, groups_of, paced
 from streamgrid.dataflow.operators.sort import SortRuns
 from streamgrid.dataflow.stream import Stream
@@ -80,6 +80,7 @@ class ChooseCuts(Operator):
     def built_from(self, live: Set[str]) -> Logic:
         """Each axis has its least, its greatest and its extent."""
         bits = self.type.fields[KEY].width
-        axis = Logic(3 * bits, add_bits=bits, select_bits=2 * bits) + comparator(bits) * 3
+        axis = Logic(bits, add_bits=bits, select_bits=2 * bits) + comparator(bits) * 3
+        axis += gated(bits) * 2
         marked = Logic(token_bits(self.type.only(live).fields), select_bits=2 * bits, timers=1)
         return axis * 3 + marked + counters(self.taken, self.run) + Logic(control_bits=4)

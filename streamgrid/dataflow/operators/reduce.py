@@ -109,10 +109,14 @@ class Reduce(Operator):
         nodes = Logic()
         for name in live:
             bits, how = self.type.fields[name].bits, self.terms[name][0]
-            nodes += Logic(bits, select_bits=bits)
+            nodes += Logic(gated_bits=bits, select_bits=bits)
             nodes += chooser(bits) if how in ("min", "max") else Logic(add_bits=bits)
         control = counters(self.size // self.read_lanes, (self.most_periods or 0) + 1)
-        return nodes * self.read_lanes + control + Logic(control_bits=3 * self.levels + 1)
+        return (
+            nodes * self.read_lanes
+            + control
+            + Logic(control_bits=3 * self.levels + 1, clock_gates=self.levels + 1)
+        )
 
 
 def reduce(stream: Stream, how: str, over: int | str, longest: int | None, name: str) -> Stream:

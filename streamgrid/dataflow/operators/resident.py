@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 
 from streamgrid.checks import whole
-from streamgrid.dataflow.logic import Logic
+from streamgrid.dataflow.logic import Logic, gated
 from streamgrid.dataflow.operator import PARAMS, Memory, Operator, Read, Schedule, blaming
 from streamgrid.dataflow.operators.cells import SIDE, CellTable, occupancy
 from streamgrid.dataflow.operators.compact import LOST
@@ -175,7 +175,7 @@ class Resident(Operator):
             self.type.fields["dx"].width, self.key_bits, squared=measured, compared=lists
         )
         counts["add_bits"] += tested * (3 * key + word) + occupied * self.entry_bits
-        counts["register_bits"] += tested * (8 * key + 2 * word) + occupied * self.entry_bits
+        counts["gated_bits"] += tested * (8 * key + 2 * word) + occupied * self.entry_bits
         counts["register_bits"] += lists * self.key_bits
         return {"distance_evaluations": measured, **counts}
 
@@ -195,5 +195,5 @@ class Resident(Operator):
         """A bank for each unit, and the row in which the least keys are kept and passed on."""
         banks = Logic.of(self.logic(self.units, self.units, self.units))
         request = Logic(3 * self.table.bits + 21 * self.table.cell_bits, control_bits=32, timers=4)
-        least = Logic(2 * self.k * self.key_bits)
-        return banks + Logic(control_bits=24 * self.units) + request + least
+        least = Logic(self.k * self.key_bits) + gated(self.key_bits) * self.k
+        return banks + Logic(control_bits=30, clock_gates=14) * self.units + request + least

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 
 from streamgrid.checks import whole
-from streamgrid.dataflow.logic import Logic, counters
+from streamgrid.dataflow.logic import Logic, counters, gated
 from streamgrid.dataflow.operator import Memory, Operator, Read, Schedule, blaming, divisors
 from streamgrid.dataflow.operators.distance_logic import distance_logic, distance_work
 from streamgrid.dataflow.operators.reorder import single_lane, unshuffled
@@ -152,6 +152,10 @@ class Sample(Operator):
 
     def built_from(self, live: Set[str]) -> Logic:
         bits, score = self.coordinate_bits, self.score_bits
-        unit = distance_work(bits, score, squared=1, compared=2) + Logic(2 * score - 3 * bits)
-        held = Logic(3 * bits, select_bits=3 * bits * (self.units - 1), control_bits=12, timers=2)
-        return unit * self.units + held + counters(self.words) * (self.decided - self.words + 3)
+        unit = distance_work(bits, score, squared=1, compared=2) + Logic(
+            2 * score, gated_bits=-3 * bits
+        )
+        held = gated(3 * bits + score, 5) + Logic(select_bits=3 * bits * (self.units - 1))
+        places = (self.words - 1).bit_length() * (self.decided - self.words + 2)
+        control = counters(self.words) + Logic(control_bits=12 + places, timers=2)
+        return unit * self.units + held + control

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from streamgrid.cloud.approximation import window_of
 from streamgrid.cloud.windows import Window
-from streamgrid.dataflow.logic import Logic, comparator, counters
+from streamgrid.dataflow.logic import Logic, comparator, counters, gated
 from streamgrid.dataflow.operator import Memory, Operator, Read, Schedule, blaming
 from streamgrid.dataflow.operators.reorder import single_lane, unshuffled
 from streamgrid.dataflow.stream import Computed, Stream, Token, Traced, ranking_of
@@ -105,8 +105,10 @@ class KeySorter(Operator):
         logic = Logic(rank, select_bits=rank, timers=1)
         for level in range(self.levels):
             entry, run = rank + level, 2**level
-            logic += Logic(2 * entry + 3, select_bits=3 * entry, control_bits=2) + comparator(rank)
-            logic += counters(2 * run) * 4 + counters(run + 1) * 6
+            logic += gated(entry) + gated(entry + 1) + comparator(rank)
+            logic += Logic(2, select_bits=3 * entry, control_bits=2)
+            # A head and the address ahead of it step together.
+            logic += counters(2 * run) * 4 + counters(run + 1, 4 ** run.bit_length()) * 2
         return logic
 
     def _window_merge(self) -> Logic:
@@ -115,7 +117,7 @@ class KeySorter(Operator):
             return Logic()
         rank, pairs = self.key.width + 1, self.ways * (self.ways - 1) // 2
         entry, control = rank + self.levels, counters(self.run, self.run, self.ways, self.ways)
-        way = Logic(2 * entry, select_bits=2 * entry, control_bits=2) + control
+        way = gated(entry) * 2 + Logic(select_bits=2 * entry, control_bits=2) + control
         return way * self.ways + comparator(rank) * pairs + Logic(entry, timers=3) + control
 
     def built_from(self, live: Set[str]) -> Logic:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from streamgrid.checks import whole
-from streamgrid.dataflow.logic import Logic, counters
+from streamgrid.dataflow.logic import Logic, counters, gated
 from streamgrid.dataflow.operator import Operator, Read, Schedule, blaming, divisors
 from streamgrid.dataflow.operators.map import Map
 from streamgrid.dataflow.operators.reorder import unshuffled
@@ -103,7 +103,7 @@ class Taps(Operator):
     def built_from(self, live: Set[str]) -> Logic:
         bits = token_bits(self.inputs["tokens"].type.only(self.needs(live)["tokens"]).fields)
         lanes, words = self.type.lanes, len(self.words)
-        row = Logic(words * (lanes * bits + 2)) + counters(self.type.tokens // lanes)
+        row = gated(words * (lanes * bits + 2)) + counters(self.type.tokens // lanes)
         columns = counters(self.width // lanes + 1) * words if self.width else Logic()
         return row * len(self.downs) + columns + Logic(timers=1)
 

@@ -50,5 +50,6 @@ class Thin(Operator):
         word, key = self.memories(live)[0].width, len(self.table.key)
         return {
             "add_bits": self.type.tokens * (2 * key + word),
-            "register_bits": self.type.tokens * (waiting + 2 * key + 2 * word),
+            "register_bits": self.type.tokens * key,
+            "gated_bits": self.type.tokens * (waiting + key + 2 * word),
         }

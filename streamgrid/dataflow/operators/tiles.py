@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 from typing import Self
 
-from streamgrid.dataflow.logic import Logic, counters, total
+from streamgrid.dataflow.logic import Logic, counters, gated, total
 from streamgrid.dataflow.operator import Memory, Operator, Read, Schedule, divisors
 from streamgrid.dataflow.operators.distance_logic import distance_work
 from streamgrid.dataflow.operators.map import Map
@@ -30,6 +30,8 @@ BOX = {f"{axis}_{how}": (how, axis) for how in ("min", "max") for axis in XYZ}
 LIST_LATENCY = 6
 # A unit tests a candidate against its list as that was this many candidates before.
 REACH_DELAY = 5
+# The share of a list's entries that move for a key that is offered to it.
+_MOVED = 0.25
 # The field of a scan that sums its distances.
 TOTAL = "distance2_total"
 
@@ -157,17 +159,20 @@ class RankLeaves(_Replicated):
         """What works for each box, and what holds the job's own box and its list."""
         bits, place = self.search.coordinate_bits, self.nowhere.bit_length()
         key = 3 * bits + 5 + place
-        gaps = Logic(9 * bits + 4 * place, add_bits=11 * bits, select_bits=9 * bits)
+        gaps = Logic(place, add_bits=11 * bits, select_bits=9 * bits)
+        gaps += gated(9 * bits + 3 * place, 4)
         ranking = distance_work(bits, key, squared=1, compared=self.visits)
-        return gaps + ranking, Logic(6 * bits + self.visits * key, control_bits=self.visits + 16)
+        held = gated(6 * bits) + gated(key) * self.visits + Logic(control_bits=self.visits + 16)
+        return gaps + ranking, held
 
     def built_from(self, live: Set[str]) -> Logic:
         ranker = total(self._ranker()) + counters(self.job_cycles) + Logic(timers=1)
-        return ranker * self.replicas + Logic(token_bits(self.type.fields), timers=1)
+        return ranker * self.replicas + gated(token_bits(self.type.fields)) + Logic(timers=1)
 
     def activity(self, live: Set[str]) -> Mapping[str, int]:
         boxes = self.type.tokens * self.job_cycles
-        return {"box_evaluations": boxes, **self._ranker()[0].events(boxes)}
+        ranking, held = self._ranker()
+        return {"box_evaluations": boxes, **(ranking + held * _MOVED).events(boxes)}
 
 
 class ScanLeaves(_Replicated):
@@ -290,7 +295,12 @@ class ScanLeaves(_Replicated):
 
     def unit_logic(self, live: Set[str], candidates: int, squared: int) -> dict[str, int]:
         """The units' work on `candidates`, of which `squared` are in reach of their lists."""
-        return self._unit_work(live, candidates, squared).events()
+        key, k = key_bits(self.type, live), self.search.k
+        # Each list is pushed out by the next, in which entry i moves i + 1 times.
+        moves = squared * k * _MOVED + candidates / self.job_cycles * k * (k + 1) / 2
+        indices = (candidates + 2 * squared) * (key - self.distance_bits)
+        written = Logic(gated_bits=moves * key + indices)
+        return (self._unit_work(live, candidates, squared) + written).events()
 
     def _unit_work(self, live: Set[str], candidates: int, squared: int) -> Logic:
         return distance_work(
@@ -310,12 +320,13 @@ class ScanLeaves(_Replicated):
         bits, key, k = self.search.coordinate_bits, key_bits(self.type, live), self.search.k
         index, slot = key - self.distance_bits, token_bits(self.type.only(live & {SLOT}).fields)
         unit = self._unit_work(live, 1, 1)
-        unit += Logic(4 * bits + k * key + 3 * index + 5 * slot, control_bits=k + 12)
+        unit += gated(3 * bits + k * key + 3 * index + 5 * slot, k + 9)
+        unit += Logic(self.reach_bits, control_bits=k + 12)
         units, lists = self.row * self.replicas, 1 if TOTAL in live else k
         row = counters(self.job_cycles, self.search.approximation.leaf) + Logic(timers=1)
         if "visits" in self.inputs:
             leaves = token_bits(self.inputs["visits"].type.fields)
-            row += Logic(leaves, select_bits=leaves)
+            row += gated(leaves) + Logic(select_bits=leaves)
         gathering = Logic(select_bits=(units - 1) * key * min(lists, units.bit_length()), timers=3)
         gathering += counters(*self.waiting_entries[-lists:]) * 2
         return unit * units + row * self.replicas + gathering

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Set
 from dataclasses import replace
 
 from streamgrid.checks import whole
-from streamgrid.dataflow.logic import Logic, comparator, counters
+from streamgrid.dataflow.logic import Logic, comparator, counters, gated
 from streamgrid.dataflow.operator import Operator, Read, Schedule, blaming, groups_of, paced
 from streamgrid.dataflow.operators.reduce import check_runs, run_length
 from streamgrid.dataflow.operators.reorder import in_one_order, unshuffled
@@ -66,14 +66,16 @@ class TopK(Operator):
 
     def built_from(self, live: Set[str]) -> Logic:
         key, payload = self._bits(live)
-        entry = Logic(key + 2 * payload, select_bits=key + 2 * payload) + comparator(key)
+        entry = (
+            gated(key + payload) + Logic(payload, select_bits=key + 2 * payload) + comparator(key)
+        )
         return entry * self.k + counters(self.size) + Logic(control_bits=2, timers=1)
 
     def activity(self, live: Set[str]) -> Mapping[str, int]:
         """Every entry is offered each token; one entry and one result a token are written."""
         key, payload = self._bits(live)
         offered = (comparator(key) + Logic(select_bits=key + payload)) * self.k
-        taken = (offered + Logic(key + payload)) * self.inputs["keys"].type.tokens
+        taken = (offered + gated(key + payload)) * self.inputs["keys"].type.tokens
         return (taken + Logic(payload) * self.type.tokens).events()
 
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 
 from streamgrid.cloud.approximation import Approximation, window_of
-from streamgrid.dataflow.logic import Logic, chooser, counters, square
+from streamgrid.dataflow.logic import Logic, chooser, counters, gated, square
 from streamgrid.dataflow.operator import Operator, Read, Schedule, divisors
 from streamgrid.dataflow.operators.reorder import single_lane, unshuffled
 from streamgrid.dataflow.operators.search import MAX_K
@@ -129,15 +129,17 @@ class WindowSearch(Operator):
 
     def _for_a_distance(self) -> Logic:
         bits, key = self.difference_bits, self.score_bits + self.type.fields["index"].width
-        term = Logic(3.5 * bits, add_bits=3 * bits) + square(bits)
-        return term * self.channels + Logic(key) + chooser(key) * self.k
+        term = Logic(gated_bits=3.5 * bits, add_bits=3 * bits) + square(bits)
+        return term * self.channels + Logic(gated_bits=key) + chooser(key) * self.k
 
     def built_from(self, live: Set[str]) -> Logic:
         """A unit also holds its query, its list, and the last list until that has left."""
         index, query = self.type.fields["index"], token_bits(self.inputs["queries"].type.fields)
-        held = query + self.k * (self.score_bits + index.width) + index.bits
-        unit = self._for_a_distance() + Logic(held, select_bits=index.bits, control_bits=self.k + 8)
-        return unit * self.units + counters(self.candidates) * (self.levels + 5) + Logic(timers=1)
+        held = gated(query + self.k * (self.score_bits + index.width), 4 + self.levels + self.k)
+        unit = self._for_a_distance() + held
+        unit += Logic(index.bits, select_bits=index.bits, control_bits=self.k + 8 + self.levels)
+        places = Logic(index.width * (self.levels + 3), timers=1) + counters(self.candidates) * 2
+        return unit * self.units + places
 
     def activity(self, live: Set[str]) -> Mapping[str, int]:
         distances = self.type.tokens * self.candidates

@@ -5,9 +5,8 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import replace
 
-from streamgrid.dataflow.logic import IN_TURNS, Logic, total
+from streamgrid.dataflow.logic import Logic, total
 from streamgrid.dataflow.tracing import nodes
 from streamgrid.dataflow.tracing.nodes import Call, Constant, Node
 from streamgrid.dataflow.tracing.timetable import SHARED_LATENCY, Timetable
@@ -18,12 +17,12 @@ def expression_logic(
 ) -> tuple[Logic, Logic]:
     """What is built to give `results` in cycle `depth`, and what works for each token."""
     interval, shared = timetable.interval, {node for unit in timetable.shared for node in unit}
-    registers = Logic(register_bits=_register_bits(timetable, results, depth, shared))
+    registers = Logic(gated_bits=_register_bits(timetable, results, depth, shared))
     built, working = [registers], [registers]
     for node in (node for node in timetable.starts if node not in shared):
         logic, steps = node.logic(), node.latency - 1
         if isinstance(node, Call) and steps > 1 and interval > 1:
-            logic += Logic(select_bits=logic.register_bits)
+            logic += Logic(select_bits=logic.gated_bits)
             built.append(logic * (math.ceil(steps / interval) / steps))
         else:
             built.append(logic)
@@ -34,9 +33,10 @@ def expression_logic(
         unit = Logic(2 * (a + b), multiply_bit_pairs=a * b)
         choices = Logic(select_bits=len(products) * (a + b))
         built.append(unit + choices)
-        working.append((unit * len(products) + choices) * IN_TURNS)
-    # The valid bit and the strobe go along.
-    return replace(total(built), control_bits=depth + depth // interval), total(working)
+        working.append((unit * len(products) + choices).in_turns())
+    # The valid bit goes along.
+    valid = Logic(gated_bits=depth // interval)
+    return total([*built, valid]), total([*working, valid])
 
 
 def _register_bits(

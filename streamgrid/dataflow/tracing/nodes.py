@@ -108,13 +108,13 @@ def _multiplier(node: Node) -> Logic:
 def _divider(node: Node) -> Logic:
     """A step subtracts and restores, and passes on the dividend, the remainder and the divisor."""
     steps, bits = node.latency - 1, node.args[1].width
-    return Logic(steps + 2 * bits, add_bits=bits + 1, select_bits=bits) * steps
+    return Logic(gated_bits=steps + 2 * bits, add_bits=bits + 1, select_bits=bits) * steps
 
 
 def _rooter(node: Node) -> Logic:
     """The root and its remainder grow by a bit a step, as the square shrinks by two."""
     mean = node.width / 2 + 1
-    return Logic(2 * node.width, add_bits=mean, select_bits=mean) * (node.latency - 1)
+    return Logic(gated_bits=2 * node.width, add_bits=mean, select_bits=mean) * (node.latency - 1)
 
 
 @dataclass(frozen=True, eq=False)

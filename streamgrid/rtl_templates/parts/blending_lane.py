@@ -50,7 +50,7 @@ _POWER_BITS = FAINTEST.bit_length()
 
 @dataclass
 class _Stages:
-    """Registers that load valid data while `go` is set. A lane's `reset` clears their valid bits."""
+    """Registers that load valid data while `go` is set. The lane's `reset` makes them invalid."""
 
     m: Module
     go: Value

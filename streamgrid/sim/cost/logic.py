@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from streamgrid.dataflow.graph import Stage, has_pixels
-from streamgrid.dataflow.logic import Logic, counters, total
+from streamgrid.dataflow.logic import Logic, counters, gated, total
 from streamgrid.dataflow.operators.output import PIXEL, Output
 from streamgrid.dataflow.operators.source import Source
 from streamgrid.dataflow.schedule.buffers import Buffer
@@ -29,7 +29,9 @@ class Cost(NamedTuple):
 # The ratios are those of mapped netlists; see docs/energy.md. Every register includes its clock.
 ENERGY = {
     "register_bits": Cost(register_bits=1),
+    "gated_bits": Cost(register_bits=1),
     "idle_register_bits": Cost(register_bits=0.8),
+    "clock_gates": Cost(register_bits=1.3),
     "control_bits": Cost(register_bits=0.9),
     "add_bits": Cost(add_bits=0.55),
     "select_bits": Cost(add_bits=0.45),
@@ -37,7 +39,10 @@ ENERGY = {
 }
 AREA = {
     "register_bits": Cost(register_bits=0.8),
+    "gated_bits": Cost(register_bits=0.8),
+    "clock_gates": Cost(register_bits=1.2),
     "control_bits": Cost(register_bits=1.2),
+    "counter_bits": Cost(register_bits=1.2),
     "add_bits": Cost(add_bits=0.8),
     "select_bits": Cost(add_bits=0.3),
     "multiply_bit_pairs": Cost(multiply_bit_pairs=1),
@@ -69,13 +74,17 @@ def stage_events(tally: Tally, stage: Stage) -> Counter[str]:
     events.update((port_work(plan, stage) + _buffers(plan, stage)).events(words))
     # A plan with no run is priced by the period.
     cycles = (tally.scheduled or tally.periods * plan.period) + tally.held[stage.name]
-    events.update(clocking(stage_logic(plan, stage), cycles, events["register_bits"]))
+    built = stage_logic(plan, stage)
+    events.update(clocking(built, cycles, events["register_bits"]))
+    steps = max(words, tally.periods * stage.operator.busy_cycles())
+    events["control_bits"] += round(built.counter_bits * steps)
     return events
 
 
 def clocking(built: Logic, cycles: float, written: float) -> dict[str, int]:
-    """The events of clocking `built`, less the register bits that were counted as `written`."""
+    """The events of what `built` clocks in every cycle, less the register bits `written`."""
     return {
+        "clock_gates": round(built.clock_gates * cycles),
         "control_bits": round(built.control_bits * cycles),
         "idle_register_bits": max(round(built.register_bits * cycles - written), 0),
     }
@@ -84,7 +93,7 @@ def clocking(built: Logic, cycles: float, written: float) -> dict[str, int]:
 def port_work(plan: Plan, stage: Stage) -> Logic:
     """What a beat passes: it is offered to each register of the queue, and taken by one."""
     slots, bits = _queue(plan, stage)
-    return Logic(1 + isinstance(stage.operator, Source), select_bits=1.5 * slots) * bits
+    return Logic(gated_bits=1 + isinstance(stage.operator, Source), select_bits=slots) * bits
 
 
 def _queue(plan: Plan, stage: Stage) -> tuple[int, int]:
@@ -109,18 +118,19 @@ def _port(plan: Plan, stage: Stage) -> Logic:
     if not slots:
         return Logic()
     pixel = port_of(stage).fields[PIXEL].width if has_pixels(stage) else 0
-    flags = _PORT_FLAGS + 2 * pixel + 3 * plan.port_buffer(stage.name).depth.bit_length()
-    port = Logic(slots * bits, select_bits=slots * bits, control_bits=flags)
-    port += counters(timing.words.tokens)
-    return port + Logic(bits) + _timer(timing) if isinstance(stage.operator, Source) else port
+    depth = plan.port_buffer(stage.name).depth
+    flags = _PORT_FLAGS + depth.bit_length()
+    port = gated(bits) * slots + Logic(select_bits=slots * bits, control_bits=flags)
+    port += counters(timing.words.tokens, *(n for n in (2**pixel, depth) * 2 if n > 1))
+    return port + gated(bits) + _timer(timing) if isinstance(stage.operator, Source) else port
 
 
 def _timer(timing: Timing) -> Logic:
     """It counts down to each word, and then steps its loops. A strobe follows the read."""
     loops = () if timing.is_steady else timing.word_loops
     longest = timing.period // timing.words.tokens if timing.is_steady else timing.period
-    flags = Logic(control_bits=2)
-    return counters(max(timing.at(0), longest) + 1, *(count for count, _ in loops)) + flags
+    waiting = Logic(control_bits=max(timing.at(0), longest).bit_length() + 2)
+    return waiting + counters(*(count for count, _ in loops))
 
 
 def _buffers(plan: Plan, stage: Stage) -> Logic:
@@ -132,7 +142,7 @@ def _buffer(plan: Plan, buffer: Buffer) -> Logic:
     edge, readers = buffer.edges[0], len(buffer.edges)
     depth, bits = plan.depths[buffer.name] // buffer.word, buffer.width * buffer.word
     lanes = edge.write.lanes // buffer.word, edge.read.accesses.lanes // buffer.word
-    holding, cursors = Logic(bits, select_bits=bits), counters(depth) * (1 + readers)
+    holding, cursors = gated(bits) + Logic(select_bits=bits), counters(depth) * (1 + readers)
     if edge.read.random or buffer.banks:
         cursors += Logic(add_bits=2 * depth.bit_length()) * readers * max(lanes)
     if max(lanes) > 1:

@@ -57,7 +57,7 @@ class _Array(WholeFrames):
         blocks = [min(BLOCK, tokens - start) for start in range(0, tokens, BLOCK)]
         passing = sum(max(block, height) for block in blocks)
         ledger.busy("array", down * across * passing + height + width)
-        self.logic(step, tokens)
+        ledger.count({event: n * tokens / op.type.tokens for event, n in op.arithmetic().items()})
         weights = self.layout.inner[step.name].bits
         ledger.hold(step.name, weights, "weights")
         ledger.sram(weights, len(blocks) * inputs * outputs * op.layer.weight.width)

@@ -27,6 +27,8 @@ from streamgrid.sim.cost.energy import Energy, leakage_energy
 from streamgrid.sim.cost.logic import clocking, stage_events
 
 AXIS_BITS = 2
+# Of a distance unit: for its query, its candidate, the differences, their squares and its key.
+_PIPELINE_GATES = 5
 # For reads out of order, the first bit of each and its length.
 At = tuple[np.ndarray, np.ndarray | int] | None
 
@@ -183,18 +185,18 @@ class WholeFrames(Baseline):
     def candidates(self, step: Step, walks: Walks) -> None:
         """Counts our distance units' work, but compares only what beats a list's worst.
 
-        A unit, with its query and its list, is clocked only while it has a candidate.
+        Its registers are gated as ours, and even its gates are clocked only for a candidate.
         """
         bits, key, k = step.search.coordinate_bits, self.key_bits(step), step.search.k
         reach = min(-(-step.operator.type.fields["distance2"].width // 2), bits)
         work = partial(distance_work, bits, key, reach_bits=reach)
         compared = walks.in_reach + walks.insertions * k
         done = work(tested=walks.distances, squared=walks.in_reach, compared=compared)
-        unit = work(tested=1, squared=1, compared=k) + Logic(3 * bits + k * key)
+        # A key that enters a list moves half of its entries.
+        done += Logic(gated_bits=walks.insertions * key * k / 2)
+        gates = Logic(clock_gates=k + _PIPELINE_GATES)
         counts = {"distance_evaluations": walks.distances, "distances_squared": walks.in_reach}
-        self.ledger.count(
-            counts | done.events() | clocking(unit, walks.distances, done.register_bits)
-        )
+        self.ledger.count(counts | done.events() | clocking(gates, walks.distances, 0))
 
     def sample(self, step: Step) -> None:
         """Sampling takes one pass over the frame for each pick but the first."""
