@@ -28,18 +28,18 @@ import streamgrid as sg
 from streamgrid.commands.job import prepare
 from streamgrid.commands.synth.devices import standard_cells
 from streamgrid.commands.synth.yosys import Owners, map_to
-from streamgrid.dataflow.logic import total
 from streamgrid.dataflow.types import Counted, Tokens
 from streamgrid.driver.beats import port_of, sent
 from streamgrid.driver.encoding import Encoded
 from streamgrid.rtl_templates.verilog import Rtl, emit
 from streamgrid.sim.backend import Tally
 from streamgrid.sim.cost.energy import logic_energy, stage_area, total_energy
-from streamgrid.sim.cost.logic import stage_logic
+from streamgrid.sim.cost.logic import stage_events
 from streamgrid.sim.cost.technology import load_technology
 from streamgrid.sim.cycle.backend import CycleBackend
 
 MOST_ERROR = {"energy": 0.3, "area": 0.2}
+CLOCKED = ("register_bits", "gated_bits", "idle_register_bits", "control_bits")
 POINTS = 2048
 # The patch of a scan is around the point with this share of the others nearer the sensor.
 PATCH_RANK = 0.7
@@ -89,9 +89,9 @@ class Checked:
         if figure == "area":
             area = sum(stage_area(plan, stage, technology) for stage in stages)
             return area - plan.memory_bits()["total"] * technology.sram_bit_um2
-        built = total(stage_logic(plan, stage) for stage in stages)
-        clocked = (built.register_bits + built.control_bits) * self.tally.cycles
-        clock = logic_energy({"idle_register_bits": clocked}, technology).compute
+        events = sum((stage_events(self.tally, stage) for stage in stages), Counter[str]())
+        pulses = {"idle_register_bits": sum(events[name] for name in CLOCKED)}
+        clock = logic_energy(pulses | {"clock_gates": events["clock_gates"]}, technology).compute
         return total_energy([self.tally], technology).compute - clock * (figure == "data")
 
 

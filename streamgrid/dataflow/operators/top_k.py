@@ -66,10 +66,9 @@ class TopK(Operator):
 
     def built_from(self, live: Set[str]) -> Logic:
         key, payload = self._bits(live)
-        entry = (
-            gated(key + payload) + Logic(payload, select_bits=key + 2 * payload) + comparator(key)
-        )
-        return entry * self.k + counters(self.size) + Logic(control_bits=2, timers=1)
+        entry = gated(key + payload) + Logic(select_bits=key + 2 * payload) + comparator(key)
+        leaving = gated(payload) + Logic(payload * (self.k - 1))
+        return entry * self.k + leaving + counters(self.size) + Logic(control_bits=2, timers=1)
 
     def activity(self, live: Set[str]) -> Mapping[str, int]:
         """Every entry is offered each token; one entry and one result a token are written."""

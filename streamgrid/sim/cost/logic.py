@@ -28,22 +28,22 @@ class Cost(NamedTuple):
 
 # The ratios are those of mapped netlists; see docs/energy.md. Every register includes its clock.
 ENERGY = {
-    "register_bits": Cost(register_bits=1),
-    "gated_bits": Cost(register_bits=1),
-    "idle_register_bits": Cost(register_bits=0.8),
-    "clock_gates": Cost(register_bits=1.3),
-    "control_bits": Cost(register_bits=0.9),
-    "add_bits": Cost(add_bits=0.55),
-    "select_bits": Cost(add_bits=0.45),
+    "register_bits": Cost(register_bits=0.9),
+    "gated_bits": Cost(register_bits=0.9),
+    "idle_register_bits": Cost(register_bits=0.85),
+    "control_bits": Cost(register_bits=0.95),
+    "clock_gates": Cost(register_bits=1.35),
+    "add_bits": Cost(add_bits=0.65),
+    "select_bits": Cost(add_bits=0.35),
     "multiply_bit_pairs": Cost(multiply_bit_pairs=1),
 }
 AREA = {
-    "register_bits": Cost(register_bits=0.8),
-    "gated_bits": Cost(register_bits=0.8),
-    "clock_gates": Cost(register_bits=1.2),
-    "control_bits": Cost(register_bits=1.2),
-    "counter_bits": Cost(register_bits=1.2),
-    "add_bits": Cost(add_bits=0.8),
+    "register_bits": Cost(register_bits=0.55),
+    "gated_bits": Cost(register_bits=0.55),
+    "control_bits": Cost(register_bits=1.05),
+    "counter_bits": Cost(register_bits=1.3),
+    "clock_gates": Cost(register_bits=0.85),
+    "add_bits": Cost(add_bits=0.85),
     "select_bits": Cost(add_bits=0.3),
     "multiply_bit_pairs": Cost(multiply_bit_pairs=1),
 }
@@ -61,13 +61,15 @@ def stage_logic(plan: Plan, stage: Stage) -> Logic:
     timers = [_timer(read.accesses.delayed(start)) for read in reads]
     timers += [_timer(read.random.done.delayed(start)) for read in reads if read.random]
     timers.append(_timer(plan.writes(stage.name)) * own.timers)
-    return total([own, _port(plan, stage), _buffers(plan, stage), *timers])
+    # What has no enable of its own shares a gate on the design's.
+    return total([own, _port(plan, stage), _buffers(plan, stage), *timers, Logic(clock_gates=1)])
 
 
 def stage_events(tally: Tally, stage: Stage) -> Counter[str]:
     """A stage's activity, with that of its port and its buffers' logic, and its clock.
 
-    The one enable is taken to gate the clock, so the cycles of a stall cost nothing.
+    The design's enable is taken to stop every clock, so the cycles of a stall cost nothing.
+    A gated counter is taken to step whenever the stage works.
     """
     plan, events = tally.plan, Counter(tally.activity(stage))
     words = tally.periods * plan.writes(stage.name).words.tokens

@@ -85,6 +85,19 @@ def test_liberty_maps_the_logic_and_leaves_memories_as_modules(tmp_path):
     assert "_sram_" in gates and "always" not in gates
 
 
+def test_a_library_with_a_clock_gate_has_its_clocks_gated(tmp_path):
+    gate = """cell(GATE) { area: 4; clock_gating_integrated_cell: "latch_posedge";
+      pin(C) { direction: input; clock_gate_clock_pin: true; }
+      pin(E) { direction: input; clock_gate_enable_pin: true; }
+      pin(G) { direction: output; clock_gate_out_pin: true; } }"""
+    (library := tmp_path / "cells.lib").write_text(f"{LIBRARY.rstrip()[:-1]}{gate}}}")
+    flip_flops = run(tmp_path / "out", liberty=library)["synthesis"]["flip_flops"]
+    netlist = (tmp_path / "out/synthesis/netlist.v").read_text()
+    gates = netlist.count("  GATE ")
+    assert 0 < gates < flip_flops / 4
+    assert netlist.count(".C(clk)") - gates < flip_flops / 4
+
+
 def test_a_design_too_large_names_what_is_short_and_keeps_its_report(tmp_path, monkeypatch):
     small = devices.DEVICES["ecp5-25"]
     small = replace(small, capacity={**small.capacity, "luts": 10})

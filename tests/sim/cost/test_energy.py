@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import streamgrid as sg
+from streamgrid.dataflow.logic import total
 from streamgrid.sim.cost.logic import stage_logic
 from streamgrid.sim.cost.technology import load_technology
 
@@ -30,12 +31,14 @@ def test_a_case_counted_on_paper(tmp_path):
     result = sg.run(product, FRAME, backend="cycle", tech=tech, settings={"split": "serial"})
     report, (plan,) = result.report, result.plans
     energy, cycles = report["energy_pj"], report["cycles"]["simulated"]
-    # An 8 x 8 multiplier and its 16-bit register. A beat of 18 bits is written to three of the
-    # ports' six registers, and passes 7.5 multiplexers.
-    written, built, selected = 1000 * (16 + 3 * 18), 16 + 6 * 18, 1000 * 7.5 * 18
-    control = sum(stage_logic(plan, stage).control_bits for stage in plan.graph.stages.values())
-    registers = written + 0.8 * (built * cycles - written) + 0.9 * control * cycles
-    assert energy["compute"] == pytest.approx(1000 * 64 + 0.5 * registers + 3 * 0.45 * selected)
+    # An 8 x 8 multiplier, and a register for its 16 bits and the valid bit. A beat of 18 bits is
+    # written to three of the ports' six registers, and passes five multiplexers.
+    written, selected = 1000 * (17 + 3 * 18), 1000 * 5 * 18
+    built = total(stage_logic(plan, stage) for stage in plan.graph.stages.values())
+    assert (built.gated_bits, built.register_bits) == (17 + 6 * 18, 0)
+    control = built.control_bits * cycles + built.counter_bits * 1000
+    registers = 0.9 * written + 0.95 * control + 1.35 * built.clock_gates * cycles
+    assert energy["compute"] == pytest.approx(1000 * 64 + 0.5 * registers + 3 * 0.35 * selected)
     # Beats of 4 bytes in and 4 out.
     assert energy["dram"] == 2 * report["activity"]["dram_bits"] == 2 * 1000 * 64
     assert energy["total"] == pytest.approx(sum(v for k, v in energy.items() if k != "total"))

@@ -13,6 +13,10 @@ cell (NAND) { area : 2;
 cell (DFF) { area : 5; ff (S, SN) { next_state : "D"; clocked_on : "CLK"; }
   pin(CLK) { direction : input; capacitance : 3; } pin(D) { direction : input; capacitance : 1; }
   pin(Q) { direction : output; function : "S"; } }
+cell (GATE) { area : 7; clock_gating_integrated_cell : "latch_posedge";
+  pin(CLK) { direction : input; capacitance : 4; clock_gate_clock_pin : true; }
+  pin(E) { direction : input; capacitance : 2; clock_gate_enable_pin : true; }
+  pin(GCLK) { direction : output; clock_gate_out_pin : true; } }
 """
 # The output is the input's complement, a cycle later.
 BLIF = """
@@ -21,7 +25,9 @@ BLIF = """
 .names $true s_tready
 .subckt NAND A=s_tdata B=$true Y=inverted
 .cname gate
-.subckt DFF CLK=clk D=inverted Q=m_tdata
+.subckt GATE CLK=clk E=s_tvalid GCLK=gated
+.cname clock
+.subckt DFF CLK=gated D=inverted Q=m_tdata
 .cname data
 .subckt DFF CLK=clk D=s_tlast Q=m_tlast
 .cname last
@@ -49,8 +55,14 @@ def streamed(monkeypatch, tmp_path):
 
 
 def test_toggles_are_weighted_by_their_pins(streamed):
-    # Five cycles, each with two edges at a clock pin of 3.
-    expected = {"gate": (3, 0), "data": (3, 30), "last": (1, 30), "valid": (2, 30)}
+    # Five cycles, each with two edges at a clock pin. The clock gate is open in four of them.
+    expected = {
+        "gate": (3, 0),
+        "clock": (4, 40),
+        "data": (3, 24),
+        "last": (1, 30),
+        "valid": (2, 30),
+    }
     assert streamed(BEATS ^ [1, 0]) == expected
 
 
