@@ -37,7 +37,9 @@ class Clocks(Count):
         for signal in self._netlist.nets.signals:
             if signal.name in ("rst", "enable", "advance", "running") and len(signal) == 1:
                 bit = self._bit(self._netlist.value_of(signal)[0])
-                values.setdefault(bit, -(signal.name != "rst"))
+                # A hold's enable is a flip-flop, unlike the others of its name.
+                if signal.name != "running" or bit > 0:
+                    values.setdefault(bit, -(signal.name != "rst"))
 
         def value(bit):
             if bit not in values and bit < 0:
