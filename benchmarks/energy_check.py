@@ -22,24 +22,24 @@ from statistics import geometric_mean
 
 import numpy as np
 from energy_designs import CORRECTED, HELD_OUT
-from toggles import Simulator, read_blif, read_liberty
+from toggles import Simulator, read_blif, read_liberty, with_clock_gate
 
 import streamgrid as sg
 from streamgrid.commands.job import prepare
 from streamgrid.commands.synth.devices import standard_cells
 from streamgrid.commands.synth.yosys import Owners, map_to
-from streamgrid.dataflow.logic import total
 from streamgrid.dataflow.types import Counted, Tokens
 from streamgrid.driver.beats import port_of, sent
 from streamgrid.driver.encoding import Encoded
 from streamgrid.rtl_templates.verilog import Rtl, emit
 from streamgrid.sim.backend import Tally
 from streamgrid.sim.cost.energy import logic_energy, stage_area, total_energy
-from streamgrid.sim.cost.logic import stage_logic
+from streamgrid.sim.cost.logic import stage_events
 from streamgrid.sim.cost.technology import load_technology
 from streamgrid.sim.cycle.backend import CycleBackend
 
 MOST_ERROR = {"energy": 0.3, "area": 0.2}
+CLOCKED = ("register_bits", "gated_bits", "idle_register_bits", "control_bits")
 POINTS = 2048
 # The patch of a scan is around the point with this share of the others nearer the sensor.
 PATCH_RANK = 0.7
@@ -89,9 +89,9 @@ class Checked:
         if figure == "area":
             area = sum(stage_area(plan, stage, technology) for stage in stages)
             return area - plan.memory_bits()["total"] * technology.sram_bit_um2
-        built = total(stage_logic(plan, stage) for stage in stages)
-        clocked = (built.register_bits + built.control_bits) * self.tally.cycles
-        clock = logic_energy({"idle_register_bits": clocked}, technology).compute
+        events = sum((stage_events(self.tally, stage) for stage in stages), Counter[str]())
+        pulses = {"idle_register_bits": sum(events[name] for name in CLOCKED)}
+        clock = logic_energy(pulses | {"clock_gates": events["clock_gates"]}, technology).compute
         return total_energy([self.tally], technology).compute - clock * (figure == "data")
 
 
@@ -124,9 +124,12 @@ def measure(rtl: Rtl, blif: str, liberty: Path, beats: Beats, cycles: int) -> di
     for cell in netlist.cells:
         if kind := types.get(cell.kind):
             data, clock = simulator.switched(cell, kind)
-            stages[owners.stage(cell.name)].update(
-                cells=1, flip_flops=int(bool(kind.clock)), area=kind.area, data=data, clock=clock
-            )
+            stage = stages[owners.stage(cell.name)]
+            stage.update(cells=1, area=kind.area, data=data, clock=clock)
+            if kind.clock:
+                is_free = cell.pins[kind.clock] == netlist.nets["clk"]
+                stage["clock_gates" if kind.enable else "flip_flops"] += 1
+                stage["ungated"] += is_free and not kind.enable
     return stages
 
 
@@ -201,9 +204,12 @@ def plot(sets: Mapping[str, Iterable[Checked]], scales: Mapping[str, float], pat
 
 
 def main(args: argparse.Namespace, cache: Path) -> None:
+    liberty = cache / "gated.lib"
+    liberty.write_text(with_clock_gate(args.liberty.read_text("utf-8")), "utf-8")
+
     def checked(names: Iterable[str], scan: Path) -> dict[str, Checked]:
         cloud = patch_of(scan)
-        return {name: check(name, cloud, args.liberty, cache) for name in names}
+        return {name: check(name, cloud, liberty, cache) for name in names}
 
     corrected = checked(CORRECTED, args.scan)
     scales = {figure: scale_of(corrected.values(), figure) for figure in MOST_ERROR}
