@@ -68,10 +68,12 @@ class Top(Elaboratable):
         watched = [self.enable, *(link.strobe for link in self.links.values())]
         watched += [port.asking for ports in self.read_ports.values() for port in ports.values()]
         watched += [s for b in self.buffers.values() for s in (*b.frees, *b.reads, *b.writes)]
-        ports = {name: inlet.takes & ~inlet.offered for name, inlet in self.inlets.items()}
-        ports |= {name: ~outlet.has_room for name, outlet in self.outlets.items()}
-        # Set in the cycles for which a port in memory holds the design up.
-        self.stalling = {n: s for n, s in ports.items() if in_memory(plan.graph.stages[n])}
+        # Set in the cycles for which a port holds the design up. A wait for a sensor is none.
+        self.stalling = {
+            name: inlet.takes & ~inlet.offered
+            for name, inlet in self.inlets.items()
+            if in_memory(plan.graph.stages[name])
+        } | {name: ~outlet.has_room for name, outlet in self.outlets.items()}
         self.watched: list[Value] = [*watched, *self.stalling.values()]
         ends: list[Inlet | Outlet] = [*self.inlets.values(), *self.outlets.values()]
         self.axi_ports = [end.axi for end in (*ends, self.weights) if end.axi]
