@@ -47,17 +47,17 @@ def store_and_search(
     fields[RANK] = np.arange(count) % op.k
     np.add.at(fields[LOST], (chunks[is_lost] + 1) * op.type.chunk - 1, 1)
     asking, added = np.flatnonzero(queries.valid), int(np.count_nonzero(since >= 0))
-    counts = np.array([len(rows), len(rows) - added, 0])
+    counts = np.array([len(rows), len(rows) - added, 0, 0])
     for start in range(0, len(asking), _QUERIES_AT_ONCE):
         counts += _search(op, state, since, queries, asking[start:][:_QUERIES_AT_ONCE], fields)
-    tested, occupied, measured = counts.tolist()
+    tested, occupied, measured, batches = counts.tolist()
     accesses = {
         "occupancy_reads": tested,
         "occupancy_writes": len(rows),
         "points_reads": occupied,
         "points_writes": added,
     }
-    counted = Counted(op.logic(tested, occupied, measured) | accesses)
+    counted = Counted(op.logic(tested, occupied, measured, batches) | accesses)
     return Tokens(np.ones(count, bool), fields, counted), state
 
 
@@ -85,8 +85,8 @@ def _search(
     queries: Tokens,
     rows: np.ndarray,
     fields: Mapping[str, np.ndarray],
-) -> tuple[int, int, int]:
-    """Fills in the lists of `rows`. Gives the slots tested, those occupied, and the distances."""
+) -> tuple[int, int, int, int]:
+    """Fills in the lists of `rows`. Gives the counts that `op.logic` takes."""
     table, places = op.table, _coordinates(queries, rows)
     x, y, z = (places - op.reach >> table.cell_bits).T[:, :, None] + np.arange(SIDE)
     x, y, z = x[:, :, None, None], y[:, None, :, None], z[:, None, None, :]
@@ -99,6 +99,9 @@ def _search(
     offsets = state.slots[slots[query, cell]] - places[query]
     distance2 = (offsets**2).sum(axis=1)
     near = np.flatnonzero(distance2 <= op.reach**2)
+    # A cycle takes one layer of a query's window, and of its classes as many as there are units.
+    groups = (slots[query[near], cell[near]] >> table.row_bits) // op.units
+    batches = len(np.unique((query[near] * SIDE + cell[near] % SIDE) * SIDE**2 + groups))
     # Ties go by the offsets' bits in two's complement, with dz the most significant.
     bits = offsets[near].T % 2 ** op.type.fields["dx"].width
     near = near[np.lexsort((*bits, distance2[near], query[near]))]
@@ -108,4 +111,4 @@ def _search(
     found = {**dict(zip(OFFSETS, offsets[near].T, strict=True)), DISTANCE2: distance2[near]}
     for name, values in (found | {FOUND: np.ones(len(near), np.int64)}).items():
         fields[name][tokens] = values
-    return int(inside.sum()), int(occupied.sum()), len(query)
+    return int(inside.sum()), int(occupied.sum()), len(query), batches

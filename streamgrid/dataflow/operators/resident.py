@@ -167,8 +167,11 @@ class Resident(Operator):
             Memory(slots, self.entry_bits, tests, stored, name="points"),
         ]
 
-    def logic(self, tested: int, occupied: int, measured: int) -> dict[str, int]:
-        """The events of testing so many slots, reading those occupied, and measuring some."""
+    def logic(self, tested: int, occupied: int, measured: int, batches: int) -> dict[str, int]:
+        """The events of testing so many slots, reading those occupied, and measuring some.
+
+        `batches` are the cycles in which any unit has a key within reach.
+        """
         key, word = len(self.table.key), self.memories(set())[0].width
         lists = measured * (len(self.network) + self.k)
         counts = distance_logic(
@@ -176,14 +179,20 @@ class Resident(Operator):
         )
         counts["add_bits"] += tested * (3 * key + word) + occupied * self.entry_bits
         counts["gated_bits"] += tested * (8 * key + 2 * word) + occupied * self.entry_bits
-        counts["register_bits"] += lists * self.key_bits
+        counts["gated_bits"] += batches * self._selection_bits
         return {"distance_evaluations": measured, **counts}
+
+    @property
+    def _selection_bits(self) -> int:
+        """The registers of the network, and of the row in which the least keys are kept."""
+        passed = sum(min(self.units, self.k - stage - 1) for stage in range(self.k))
+        return (sum(len(level.kept) for level in self.network) + passed + self.k) * self.key_bits
 
     def activity(self, live: Set[str]) -> Mapping[str, int]:
         """At most: with every slot occupied. The kernel counts what happens."""
         candidates = self._tokens("queries") * CANDIDATES
         tested = candidates + self._tokens("references")
-        return self.logic(tested, tested, candidates)
+        return self.logic(tested, tested, candidates, candidates // self.units)
 
     def resources(self, live: Set[str]) -> Mapping[str, int]:
         return {"distance_units": self.units}
@@ -193,7 +202,9 @@ class Resident(Operator):
 
     def built_from(self, live: Set[str]) -> Logic:
         """A bank for each unit, and the row in which the least keys are kept and passed on."""
-        banks = Logic.of(self.logic(self.units, self.units, self.units))
+        banks = Logic.of(self.logic(self.units, self.units, self.units, 1))
         request = Logic(3 * self.table.bits + 21 * self.table.cell_bits, control_bits=32, timers=4)
-        least = Logic(self.k * self.key_bits) + gated(self.key_bits) * self.k
+        stages = len(self.network) + self.k
+        least = Logic(self.units * self.key_bits, control_bits=stages, clock_gates=stages + self.k)
+        least += gated(self.key_bits) * self.k
         return banks + Logic(control_bits=30, clock_gates=14) * self.units + request + least

@@ -56,13 +56,14 @@ class _Request:
 def store_and_search(op: Resident, site: Site) -> Module:
     m = Module()
     request = _request(m, op, site)
-    keys, losses = zip(*(_bank(m, op, request, bank) for bank in range(op.units)), strict=True)
-    # After a reset the network's registers hold anything, so lists end until that has passed.
-    is_flushed = strobe_after(m, C(1), 1 + len(op.network))
-    lasts = [strobe_after(m, site.ports["queries"].strobe, op.batch_cycles) | ~is_flushed]
-    while len(lasts) < op.k:
-        lasts.append(strobe_after(m, lasts[-1]))
-    nearest = least_of_batches(m, selected(m, keys, op.network, op.k), lasts)
+    banks = (_bank(m, op, request, bank) for bank in range(op.units))
+    keys, are_near, losses = zip(*banks, strict=True)
+    levels = len(op.network)
+    # Most cells are empty or out of reach, and a batch of none but those is not clocked through.
+    present = strobes_from(m, strobe_after(m, Cat(are_near).any()), levels + op.k - 1)
+    ends = strobe_after(m, site.ports["queries"].strobe, op.batch_cycles)
+    batch = selected(m, keys, op.network, op.k, present)
+    nearest = least_of_batches(m, batch, strobes_from(m, ends, op.k - 1), present[levels:])
 
     result, sending = site.output.token, site.strobe(m, site.schedule.write.delayed(-1))
     rank = counter(m, sending, op.k, "rank")
@@ -114,8 +115,8 @@ def _request(m: Module, op: Resident, site: Site) -> _Request:
     )
 
 
-def _bank(m: Module, op: Resident, request: _Request, bank: int) -> tuple[Value, Value]:
-    """Gives its candidate's key, which is all ones for none, and whether it lost a point."""
+def _bank(m: Module, op: Resident, request: _Request, bank: int) -> tuple[Value, Value, Value]:
+    """Gives what `_key` does for its candidate, and whether it lost a point."""
     table, (x, y, z) = op.table, request.corner
     wanted = Cat(C(bank, op.units.bit_length() - 1), request.group)
     beyond = [
@@ -153,19 +154,22 @@ def _bank(m: Module, op: Resident, request: _Request, bank: int) -> tuple[Value,
         for i, offset in enumerate(offsets):
             place = Cat(entry.word_select(i, table.cell_bits), cells[i])
             m.d.sync += offset.eq(place - request.centre[i])
-    key = _key(m, op, offsets, strobe_after(m, searches & is_same))
-    return key, strobe_after(m, stores & ~is_same)
+    key, is_near = _key(m, op, offsets, strobe_after(m, searches & is_same))
+    return key, is_near, strobe_after(m, stores & ~is_same)
 
 
-def _key(m: Module, op: Resident, offsets: list[Signal], is_there: Value) -> Value:
-    """Three cycles later, the squared length above the offsets, if that is within reach."""
+def _key(m: Module, op: Resident, offsets: list[Signal], is_there: Value) -> tuple[Value, Value]:
+    """Three cycles later, the squared length above the offsets, or all ones if out of reach.
+
+    A cycle before that comes whether it is within reach.
+    """
     there = strobes_from(m, is_there, 2)
     squares = [taken(m, is_there, each * each, 2 * len(each) - 1, "square") for each in offsets]
     distance2 = taken(m, there[1], squares[0] + squares[1] + squares[2], name="distance2")
     width = op.type.fields["dx"].width
     key = Cat(carried(m, Cat(offset[:width] for offset in offsets), there[:2]), distance2)
-    is_near = there[2] & (distance2 <= op.reach**2)
-    return register(m, Mux(is_near, key, -1), op.key_bits, "key")
+    is_near = wire(m, there[2] & (distance2 <= op.reach**2), name="is_near")
+    return register(m, Mux(is_near, key, -1), op.key_bits, "key"), is_near
 
 
 def _lost(m: Module, op: Resident, site: Site, loses: Value, sending: Value) -> Value:

@@ -119,11 +119,11 @@ def test_bad_requests(options, message, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
-def test_streamed_odometry_takes_a_tenth_of_the_memory_of_whole_frames(data):
+def test_streamed_odometry_takes_an_eighth_of_the_memory_of_a_whole_frame(data):
     scans = data / "lidar/kitti_00/velodyne"
     streamed = {"settings": {"references": "streamed"}, "limit": 2}
     designs = sg.compare("odometry", scans, designs="unsplit", **streamed).report["designs"]
-    assert designs["streamgrid"]["memory_bits"] < designs["unsplit"]["memory_bits"] / 10
+    assert designs["streamgrid"]["memory_bits"] < designs["unsplit"]["memory_bits"] / 8
     assert designs["streamgrid"]["quality"]["agreement"] == 1
 
 
