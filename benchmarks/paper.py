@@ -54,8 +54,9 @@ ENERGY = "energy_with_host_pj"
 # The most that a blend takes. GSCore has 64.
 BLENDING_LANES = 16
 ENERGY_PARTS = ("compute", "sram", "dram", "host")
-# The paper's network. With delayed aggregation, which every baseline then has too.
-LARGE = {name: {"preset": "standard", "delayed": True} for name in ("classify", "segment")}
+# The paper's network. With delayed aggregation, which every baseline then has too. Its searches
+# have time to spare, and with no deadline they sort nothing.
+LARGE = {n: {"preset": "standard", "delayed": True, "deadline": None} for n in APPLICATIONS[:2]}
 # A window of rings in the file's own order, which needs no host sort. Chosen on KITTI's drive 02.
 UNSORTED = {"split": "serial", "chunk": 4096, "leaf": 32, "deadline": 512}
 PARTS = ("headline", "paper", "sensitivity")
@@ -169,7 +170,7 @@ def headline(title: str, runs: dict[str, Designs], frames: dict[str, int]) -> It
         [
             "",
             "KiB",
-            "k cycles",
+            "kilocycles",
             "µJ",
             f"`unsplit`: {three}",
             "best prior",

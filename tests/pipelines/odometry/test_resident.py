@@ -115,8 +115,8 @@ def test_it_is_faster_than_the_bucket_accelerators_for_about_as_much_energy_or_l
     for theirs in designs.values():
         assert theirs["activity"]["distance_units"] == ours["activity"]["distance_units"]
         assert ours["cycles"] < theirs["cycles"]
-        # The selection behind its banks is always clocked, and it takes 3% more than Tigris in all.
-        assert ours["energy_with_host_pj"] < 1.05 * theirs["energy_with_host_pj"]
+        # Input is most of both designs' energy, and on this drive Tigris takes the same in all.
+        assert ours["energy_with_host_pj"] < 1.01 * theirs["energy_with_host_pj"]
 
 
 def test_a_setting_of_the_streamed_design_chooses_it():
