@@ -6,6 +6,7 @@ The default lint has no waiver, and -Wall has those of lint.vlt. Any warning giv
 """
 
 import argparse
+import os
 import re
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from pathlib import Path
 from small_settings import SMALL
 
 import streamgrid as sg
+from streamgrid.tools import search_path
 
 CHECKS = {
     "default": "verilator --lint-only -f files.f",
@@ -33,7 +35,11 @@ def passes(name: str, pipeline: str, settings: dict[str, object]) -> bool:
     with tempfile.TemporaryDirectory() as scratch:
         sg.build(pipeline, None, scratch, settings=settings)
         folders = [path.parent for path in Path(scratch).rglob("files.f")]
-        counts = [sum(warnings_of(c, folder) for folder in folders) for c in CHECKS.values()]
+        counts = [
+            # A chip of several graphs is driven through theirs.
+            sum(warnings_of(command, f) for f in folders if (check, f.name) != ("C99", "chip"))
+            for check, command in CHECKS.items()
+        ]
     print(f"| `{name}` | {' | '.join(map(str, counts))} |", flush=True)
     return bool(folders) and not any(counts)
 
@@ -43,6 +49,7 @@ def main() -> int:
     parser.add_argument("names", nargs="*", metavar="NAME", help="by default all")
     parser.add_argument("--small", action="store_true", help="at a small setting, not the defaults")
     args = parser.parse_args()
+    os.environ["PATH"] = search_path()
     designs = SMALL if args.small else {name: (name, {}) for name in sg.bundled_pipelines()}
     print(f"| warnings | {' | '.join(CHECKS)} |")
     results = [passes(name, *designs[name]) for name in args.names or designs]

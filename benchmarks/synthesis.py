@@ -6,6 +6,7 @@ A latch, a combinational loop, other memory bits than planned or a failed bench 
 """
 
 import argparse
+import os
 import subprocess
 import sys
 import tempfile
@@ -14,6 +15,7 @@ from pathlib import Path
 from small_settings import SMALL
 
 import streamgrid as sg
+from streamgrid.tools import search_path
 
 RESOURCES = ("luts", "flip_flops", "block_rams", "dsps", "memory_bits")
 # Icarus takes minutes over a longer period.
@@ -51,6 +53,7 @@ def main() -> int:
     parser.add_argument("names", nargs="*", metavar="NAME", help="by default all")
     parser.add_argument("--bench", action="store_true", help="run the bench, at a small setting")
     args = parser.parse_args()
+    os.environ["PATH"] = search_path()
     if args.bench:
         results = [bench_passes(name) for name in args.names or SMALL]
     else:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from streamgrid.dataflow.operators.hand_over import HandingOutput
 from streamgrid.driver.beats import port_of
+from streamgrid.rtl_templates.export.hand_over import lint_waivers
 from streamgrid.rtl_templates.verilog import Rtl, emit
 
 _SHARED_PINS = ("clk", "rst", "bus_clk", "bus_rst")
@@ -56,7 +57,8 @@ def chip_files(designs: Sequence[Rtl]) -> dict[str, str]:
         instances="".join(instances),
     )
     sources = {f"{name}.v": top} | {n: text for part in parts for n, text in part.sources.items()}
-    return sources | {"files.f": "".join(f"{source}\n" for source in sources)}
+    listed = "".join(f"{source}\n" for source in sources)
+    return sources | {"files.f": listed, "lint.vlt": lint_waivers(name, parts)}
 
 
 def _wired_ports(designs: Sequence[Rtl]) -> dict[tuple[int, str], str]:

@@ -28,19 +28,23 @@ class _Clock:
     outputs: list[str]
 
 
+def lint_waivers(top: str, designs: Sequence[Rtl]) -> str:
+    """The text of `lint.vlt`, for `designs` whose names start with `top`."""
+    blocks = dict.fromkeys(name for rtl in designs for name in rtl.top.library.verilog)
+    unread = [(rtl.name, pin) for rtl in designs for pin in rtl.unread_pins]
+    return rendered("lint.vlt", top=top, unread=unread, blocks=blocks)
+
+
 def hand_over_files(
     rtl: Rtl, clock: float, script: str | None, bench: Sequence[str], why_no_bench: str | None
 ) -> dict[str, str]:
     """All of `rtl/` but the files of the `bench`. `clock` is in Hz, and `script` as for `cited`."""
     top = rtl.name
     core = {"version": __version__, "standard": verilog_standard(rtl), "rom_in_ram": ROM_IN_RAM}
-    unread = dict.fromkeys(
-        rtl.unread_pins, "The bus has this pin, and the design needs none of it."
-    )
     files = {
         "files.f": "".join(f"{name}\n" for name in rtl.sources),
         "DATASHEET.md": datasheet(rtl, clock, script, why_no_bench),
-        "lint.vlt": rendered("lint.vlt", top=top, unread=unread, blocks=rtl.top.library.verilog),
+        "lint.vlt": lint_waivers(top, [rtl]),
         f"{top}.sdc": rendered("design.sdc", clocks=_clocks(rtl, clock), share=_OUTSIDE_SHARE),
         f"{top}.core": rendered("design.core", top=top, sources=rtl.sources, bench=bench, **core),
     }

@@ -20,6 +20,7 @@ from streamgrid.sim.rtl.backend import RtlBackend
 from streamgrid.sim.stalls import Stalls
 from streamgrid.tools import search_path
 from tests.conformance.cases.resident import case_replay, cloud, handing, source
+from tests.rtl_templates.designs import assert_passes_lint
 
 
 def kept_by_hand(points, capacity, held):
@@ -158,6 +159,7 @@ def test_the_joined_chip_passes_frames_from_one_graph_to_the_other(tmp_path):
     files["bench.v"] = _CHIP_BENCH.format(bits=8 * size, count=len(lines))
     for name, text in files.items():
         (tmp_path / name).write_text(text)
+    assert_passes_lint(tmp_path)
     script = "iverilog -g2005 -s bench -o bench.vvp bench.v -f files.f && vvp -n bench.vvp"
     options = {"cwd": tmp_path, "env": {"PATH": search_path()}, "capture_output": True}
     printed = subprocess.run(script, shell=True, check=True, text=True, **options).stdout.split()
