@@ -17,19 +17,27 @@ _PARTS = 64
 
 
 class _Demand:
-    """A port's beats in two periods, which hold its worst backlog at any rate above its mean."""
+    """Those of a port's beats at which its worst backlog may begin or end.
+
+    A backlog is linear in each loop's index, so only the first, the second and the last count.
+    Above the mean rate, it spans no more than two periods.
+    """
 
     def __init__(self, plan: Plan, stage: Stage) -> None:
         timing = plan.writes(stage.name)
         self.beats = timing.tokens // timing.lanes
-        self._cycles = timing.at(np.arange(2 * self.beats) * timing.lanes)
+        self._numbers = self._cycles = np.zeros(1)
+        for count, stride in ((2, plan.period), *timing.word_loops):
+            indices = np.unique([0, 1, count - 1])
+            self._numbers = np.add.outer(self._numbers * count, indices).ravel()
+            self._cycles = np.add.outer(self._cycles, indices * stride).ravel()
         self.beat_bytes, self.width = port_of(stage).beat_bytes, queue_width(stage)
         self.mean = self.beat_bytes * self.beats / plan.period
 
     def backlog(self, share: float) -> float:
         """The most beats that wait at once, beyond one, at `share` bytes a cycle."""
         rate = min(share / self.beat_bytes, 1)
-        ahead = np.arange(len(self._cycles)) - rate * self._cycles
+        ahead = self._numbers - rate * self._cycles
         return max(float((ahead - np.minimum.accumulate(ahead)).max()) + rate - 1, 0)
 
 

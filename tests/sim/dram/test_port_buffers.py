@@ -1,14 +1,18 @@
 import json
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import streamgrid as sg
 from streamgrid.dataflow.schedule.plan import schedule
+from streamgrid.dataflow.timing import Timing
 from streamgrid.driver.beats import port_of
 from streamgrid.sim.cycle.backend import CycleBackend
-from streamgrid.sim.dram.port_buffers import with_port_buffers
+from streamgrid.sim.dram.port_buffers import _Demand, with_port_buffers
 from streamgrid.sim.rtl.backend import RtlBackend
 from streamgrid.sim.stalls import Stalls
 from tests import yosys
@@ -81,3 +85,25 @@ def test_a_folder_keeps_its_bandwidth_and_its_trace_shows_the_traffic(tmp_path):
     rates = [event["args"]["value"] for event in events if event["name"] == "DRAM bytes a cycle"]
     mean = report["activity"]["dram_bits"] / 8 / report["cycles"]["simulated"]
     assert mean < max(rates) <= 6
+
+
+@given(
+    st.lists(st.tuples(st.integers(1, 5), st.integers(0, 9)), max_size=3),
+    st.integers(0, 20),
+    st.floats(1, 4),
+)
+def test_a_backlog_is_that_of_a_queue_followed_beat_by_beat(counts_and_gaps, rest, spare):
+    loops, span = [], 0
+    for count, gap in counts_and_gaps:
+        loops.insert(0, (count, span + 1 + gap))
+        span += (count - 1) * loops[0][1]
+    timing = Timing(span + 1 + rest, tuple(loops))
+    plan = SimpleNamespace(period=timing.period, writes=lambda name: timing)
+    points = sg.source(chunk=8, split="serial", resolution=1)
+    demand = _Demand(plan, sg.Graph(x=points.x).outputs[0])
+    rate = min(spare * timing.tokens / timing.period, 1)
+    waiting = most = 0
+    for gap in np.diff(timing.at(np.arange(4 * timing.tokens))):
+        waiting = max(waiting + 1 - rate * gap, 0)
+        most = max(most, waiting)
+    assert demand.backlog(spare * demand.mean) == pytest.approx(max(most + rate - 1, 0), abs=1e-9)
