@@ -29,11 +29,16 @@ _TABLES = ("sram_kib", "sram_read_pj", "sram_write_pj")
 
 @dataclass(frozen=True)
 class Technology:
-    """A `dram_bit_pj` replaces the prices of `dram`. `waits` says that the user named the DRAM."""
+    """`waits` says that the user named the DRAM.
+
+    `dram_bit_pj` is the mean of bits read and written in whole rows. If the user gave it, it
+    `is_flat`, and replaces the prices of `dram`.
+    """
 
     name: str
     sha256: str
     waits: bool
+    is_flat: bool
     clock_mhz: float
     add_bit_pj: float
     multiply_bit_pair_pj: float
@@ -43,7 +48,7 @@ class Technology:
     sram_write_pj: tuple[float, ...]
     sram_leakage_mw_per_mib: float
     dram: Dram
-    dram_bit_pj: float | None
+    dram_bit_pj: float
     sram_bit_um2: float
     add_bit_um2: float
     multiply_bit_pair_um2: float
@@ -55,14 +60,10 @@ class Technology:
         return self.dram.bytes_a_second / (self.clock_mhz * 1e6)
 
     def dram_pj(self, accesses: Accesses) -> float:
-        flat = self.dram_bit_pj
-        return self.dram.pj(accesses) if flat is None else accesses.bits * flat
+        return accesses.bits * self.dram_bit_pj if self.is_flat else self.dram.pj(accesses)
 
     def host_pj(self, bytes_moved: float) -> float:
-        """The host is taken to read half of its bytes and write half, in whole rows."""
-        page = self.dram.page_bytes
-        read, written = (self.dram.stream(8 * page, written=each) for each in (False, True))
-        return self.dram_pj(read + written) * bytes_moved / (2 * page)
+        return 8 * bytes_moved * self.dram_bit_pj
 
     def sram_pj(self, size_bits: int, bits_read: float, bits_written: float) -> float:
         """Beyond the table's sizes, the cost of an access goes with the square root of the size."""
@@ -79,7 +80,9 @@ class Technology:
 
 
 FIGURES = tuple(
-    field.name for field in fields(Technology) if field.name not in ("name", "sha256", "waits")
+    field.name
+    for field in fields(Technology)
+    if field.name not in ("name", "sha256", "waits", "is_flat")
 )
 
 
@@ -118,7 +121,9 @@ def load_technology(tech: Layers = None) -> Technology:
         raise InputError(
             f"technology table {last}: {', '.join(_TABLES)} must have the same length."
         )
-    if figures["dram_bit_pj"] is None:
+    figures["is_flat"] = figures["dram_bit_pj"] is not None
+    if not figures["is_flat"]:
+        figures["dram_bit_pj"] = figures["dram"].streamed_bit_pj
         hashed.append(figures["dram"].sha256.encode())
     sha256 = hashlib.sha256(b"".join(hashed)).hexdigest()
     figures |= {"name": ", ".join(names), "sha256": sha256, "waits": waits}

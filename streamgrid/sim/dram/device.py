@@ -85,6 +85,13 @@ class Dram:
         """The addresses that one row of every channel covers."""
         return self.channels * self.row_bytes
 
+    @property
+    def streamed_bit_pj(self) -> float:
+        """The mean for a bit of whole rows, half of them read and half written."""
+        bits = 8 * self.page_bytes
+        both = self.stream(bits, written=False) + self.stream(bits, written=True)
+        return self.pj(both) / both.bits
+
     def pj(self, accesses: Accesses) -> float:
         bursts = accesses.reads * self.read_pj + accesses.writes * self.write_pj
         return bursts + accesses.activations * self.activation_pj

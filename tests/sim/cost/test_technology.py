@@ -55,3 +55,9 @@ def test_a_table_finds_its_dram_beside_itself(tmp_path):
 def test_wrong_figures_are_refused(tech, message):
     with pytest.raises(sg.InputError, match=message):
         load_technology(tech)
+
+
+def test_a_users_baseline_can_still_price_a_bit_of_dram():
+    dram = BUNDLED.dram
+    burst = (dram.read_pj + dram.write_pj) / 2 + dram.activation_pj / 64
+    assert BUNDLED.dram_bit_pj == pytest.approx(burst / 256)
