@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from streamgrid import __version__
-from streamgrid.checks import positive, whole
+from streamgrid.checks import whole
 from streamgrid.cloud.approximation import AUTO
 from streamgrid.cloud.arrays import to_numpy
 from streamgrid.cloud.files import read_frames
@@ -22,16 +22,13 @@ from streamgrid.cloud.files.options import ReadOptions
 from streamgrid.cloud.files.sensors import metadata_file
 from streamgrid.cloud.lidar.turns import Turn
 from streamgrid.cloud.pointcloud import PointCloud
+from streamgrid.commands.design_options import DesignOptions, design_options
 from streamgrid.commands.fitting import check_fit, fastest_that_fits
 from streamgrid.commands.synth.devices import device_named
 from streamgrid.commands.synth.estimate import Estimate, estimate
 from streamgrid.commands.targeting import FrameLoad, frame_load, longest_periods, planned_rates
-from streamgrid.dataflow.graph import Graph
-from streamgrid.dataflow.multiplier import COMMON_MULTIPLIER, Multiplier
-from streamgrid.dataflow.schedule.plan import Plan, schedule
-from streamgrid.dataflow.schedule.target import Target
+from streamgrid.dataflow.schedule.plan import Plan
 from streamgrid.driver.encoding import Frame, FrameAsCloud, Placed
-from streamgrid.driver.interface import Interface
 from streamgrid.errors import InputError
 from streamgrid.host.graphs import PipelineGraph, graphs_of
 from streamgrid.host.loading import (
@@ -49,68 +46,15 @@ from streamgrid.host.sensors import SAMPLED_TURNS, sensors_file, set_up
 from streamgrid.report.staging import file_hash
 from streamgrid.report.stored import FORMAT
 from streamgrid.report.types import Provenance, Report, StoredDesign
-from streamgrid.rtl_templates.names import TOP, check_top
 from streamgrid.rtl_templates.verilog import emit
 from streamgrid.sim.backend import Backend, Tally
 from streamgrid.sim.cost.technology import Layer, Layers, Technology, layers_of, load_technology
 from streamgrid.sim.cycle.backend import CycleBackend
 from streamgrid.sim.dram.addresses import Placement
-from streamgrid.sim.dram.port_buffers import with_port_buffers
 
 Inputs = str | PathLike[str] | Frame | Sequence[str | PathLike[str] | Frame] | None
 # Up to this many frames are read once and held; more are read again for each pass.
 _FRAMES_HELD = 4
-
-
-@dataclass(frozen=True)
-class DesignOptions:
-    """What shapes the hardware besides the pipeline's settings. A folder of results keeps them.
-
-    `periods` are those that were chosen for `device`, so that another estimate cannot change them.
-    """
-
-    depths: Mapping[str, int] = field(default_factory=dict)
-    top: str = TOP
-    target: Target = Target()
-    normalize: str | None = None
-    as_written: bool = False
-    device: str | None = None
-    periods: Mapping[str, int] = field(default_factory=dict)
-    multiplier: Multiplier = COMMON_MULTIPLIER
-    control: str | None = None
-    bus_bits: int | None = None
-    bus_clock: float | None = None
-    bandwidth: float | None = None
-
-    def __post_init__(self) -> None:
-        if self.bandwidth is not None:
-            object.__setattr__(self, "bandwidth", positive("--bandwidth", self.bandwidth))
-        check_top(self.top)
-        self.interface()
-        # A folder has it as a list.
-        object.__setattr__(self, "multiplier", Multiplier(*self.multiplier))
-
-    def interface(self) -> Interface:
-        return Interface(self.control, self.bus_bits, self.bus_clock)
-
-    def plan(self, graph: Graph, longest_period: int | None = None, prefix: str = "") -> Plan:
-        """A forced depth may name its buffer with the graph's `prefix`, as reports do."""
-        plan = schedule(
-            graph,
-            longest_period=longest_period,
-            latency=self.target.latency,
-            clock=self.target.clock,
-            block_words=self.target.block_words,
-            seconds=self.target.seconds,
-            as_written=self.as_written,
-            multiplier=self.multiplier,
-        )
-        if self.bandwidth:
-            plan = with_port_buffers(plan, self.bandwidth)
-        given = {
-            name: self.depths.get(prefix + name, self.depths.get(name)) for name in plan.depths
-        }
-        return plan.with_depths({name: depth for name, depth in given.items() if depth is not None})
 
 
 @dataclass(frozen=True)
@@ -292,7 +236,7 @@ def prepare(
     if unknown := set(options) - {option.name for option in fields(DesignOptions)}:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     loaded = load(pipeline)
-    design = _design_options(loaded.options, options)
+    design = design_options(loaded.options, options)
     with blaming_script(loaded.files.get(STORED_SCRIPT)):
         described = sensors_file(loaded.pipeline, settings or {})
         reading = {**loaded.pipeline.reading(), **(reading or {})}
@@ -316,27 +260,6 @@ def prepare(
     if split_is_free and any(s.is_image for g in job.graphs.values() for s in g.written.sources):
         return replace(job, pipeline=_unsorted(chosen))
     return job
-
-
-def _design_options(stored: Mapping[str, Any], given: Mapping[str, Any]) -> DesignOptions:
-    """What is given replaces what a folder stored; a target does so part by part."""
-    # A folder that does not say so is from a version that built every graph as it was written.
-    stored = {"as_written": True, **stored} if stored else {}
-    chosen = {**stored, **{name: value for name, value in given.items() if value is not None}}
-    new = given.get("target") or Target()
-    if not isinstance(new, Target):
-        raise InputError(f"target={new!r} is impossible. Give a streamgrid.Target.")
-    if (name := given.get("device")) is not None:
-        device = device_named(name)
-        chosen |= {"device": device.name, "multiplier": device.fabric.multiplier}
-    if new.given() or any(chosen[key] != stored.get(key) for key in chosen.keys() - {"target"}):
-        chosen.pop("periods", None)
-    no_rate = {"fps": None, "cycles_per_point": None} if new.has_rate else {}
-    try:
-        target = Target(**{**stored.get("target", {}), **no_rate, **new.given()})
-        return DesignOptions(**{**chosen, "target": target})
-    except TypeError as error:
-        raise InputError(f"the folder's design options are damaged: {error}.") from error
 
 
 def _frames(

@@ -212,7 +212,8 @@ def encode(
     tokens |= _parameter_tokens(graph, parameters or {}, quantiser, periods)
     turn = next((cloud for cloud in clouds.values() if isinstance(cloud, Turn)), None)
     if turn and graph.packet_source:
-        turn = turn_for(graph.packet_source.lidar, turn)
+        taken = turn.recording.at_speed(graph.packet_source.lidar.turn_seconds)
+        turn = turn if taken is turn.recording else taken[turn.number]
     return Encoded(graph, quantiser, periods, tokens, placements, turn)
 
 

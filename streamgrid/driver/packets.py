@@ -16,10 +16,7 @@ COUNTER_BITS = 32
 
 
 def turn_for(lidar: Lidar, frame: PointCloud) -> Turn:
-    """`frame`, if it is a turn of the sensor whose calibration the design is loaded with.
-
-    Its angles are those that the design works out, for the speed that it was built for.
-    """
+    """`frame`, if it is a turn of the sensor whose calibration the design is loaded with."""
     if not isinstance(frame, Turn):
         raise InputError(
             f"this design takes the turns of {lidar.model}, and the input holds points, not "
@@ -32,13 +29,14 @@ def turn_for(lidar: Lidar, frame: PointCloud) -> Turn:
             f"of {own.model}. Run one capture at a time. In Python, give source() the "
             "pipeline's approximation, or lidar=frame.lidar."
         )
-    recording = frame.recording.at_speed(lidar.turn_seconds)
-    return frame if recording is frame.recording else Turn(recording, frame.number)
+    return frame
 
 
 def pixel_tokens(source: PacketSource, recording: Recording, number: int) -> Tokens:
     """What the receiver gives for turn `number`."""
-    raw, lidar = recording.raw(number, recording.on_chip), source.lidar
+    lidar = source.lidar
+    recording = recording.at_speed(lidar.turn_seconds)
+    raw = recording.raw(number, recording.on_chip)
     fields = {
         RANGE: raw.ranges.ravel(),
         INTENSITY: raw.intensities.ravel(),

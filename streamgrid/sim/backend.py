@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 from typing import ClassVar, TypeVar
 
 import numpy as np
@@ -31,8 +32,9 @@ from streamgrid.kernels.evaluate import evaluate
 from streamgrid.rtl_templates.verilog import Rtl
 from streamgrid.sim.coarse_steps import coarse_step_warning
 from streamgrid.sim.cost.host_steps import HostSteps
+from streamgrid.sim.cost.technology import load_technology
 from streamgrid.sim.dram.addresses import Placement
-from streamgrid.sim.dram.device import load_dram
+from streamgrid.sim.dram.device import Dram
 
 Arrays = dict[str, np.ndarray]
 ParameterValues = Mapping[str, ArrayLike]
@@ -40,6 +42,11 @@ Progress = Callable[[str, float, float | None], None]
 AnyFrame = TypeVar("AnyFrame", bound=Frame)
 
 MOST_LATENCY = 10**10
+
+
+@cache
+def _usual_dram() -> Dram:
+    return load_technology().dram
 
 
 @dataclass
@@ -137,7 +144,7 @@ class Backend:
     resolution: float | str = AUTO
     clock: float | None = None
     progress: Progress | None = None
-    memory: Placement = field(default_factory=lambda: Placement(load_dram("lpddr4")))
+    memory: Placement = field(default_factory=lambda: Placement(_usual_dram()))
 
     def __post_init__(self) -> None:
         self.tallies: dict[Graph, Tally] = {}

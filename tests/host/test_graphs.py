@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import streamgrid as sg
-from streamgrid.commands import job
+from streamgrid.commands import design_options, job
 
 POINTS = np.random.default_rng(0).random((64, 3))
 
@@ -51,8 +51,10 @@ def test_graphs_are_numbered_in_reports_and_forced_depths(kind):
 
 
 def test_a_job_plans_each_graph_once_for_all_its_backends(monkeypatch):
-    planned, schedule = [], job.schedule
-    monkeypatch.setattr(job, "schedule", lambda g, **how: planned.append(g) or schedule(g, **how))
+    planned, schedule = [], design_options.schedule
+    monkeypatch.setattr(
+        design_options, "schedule", lambda g, **how: planned.append(g) or schedule(g, **how)
+    )
     prepared = job.prepare(Named, POINTS, target=sg.Target(cycles_per_point=64))
     prepared.backend(), prepared.backend()
     assert list(prepared.plans) == ["heights", "search"]

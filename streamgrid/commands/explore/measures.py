@@ -7,9 +7,10 @@ from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
 from streamgrid.commands.design import simulated
+from streamgrid.commands.design_options import DesignOptions
 from streamgrid.commands.explore.floor import least_energy
 from streamgrid.commands.explore.system import in_system, parted
-from streamgrid.commands.job import DesignOptions, Job
+from streamgrid.commands.job import Job
 from streamgrid.dataflow.schedule.target import Target
 from streamgrid.errors import CheckError, InputError
 from streamgrid.host.loading import as_setting

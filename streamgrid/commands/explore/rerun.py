@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from os import PathLike
 from pathlib import Path
 
-from streamgrid.commands.job import DesignOptions, Inputs, Job
+from streamgrid.commands.design_options import DesignOptions
+from streamgrid.commands.job import Inputs, Job
 from streamgrid.commands.options import JobOptions
 from streamgrid.host.loading import PipelineLike
 from streamgrid.settings import setting_text

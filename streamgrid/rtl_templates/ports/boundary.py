@@ -14,7 +14,7 @@ from streamgrid.dataflow.operators.hand_over import ReplaySource
 from streamgrid.dataflow.operators.output import PIXEL
 from streamgrid.dataflow.operators.packets import PacketSource
 from streamgrid.dataflow.timing import Timing
-from streamgrid.dataflow.types import SLOT, VALID
+from streamgrid.dataflow.types import SLOT, VALID, token_bits
 from streamgrid.driver.beats import comes_once_a_frame, port_of
 from streamgrid.rtl_templates.parts.basics import counter, wire
 from streamgrid.rtl_templates.parts.marks import FrameMarks, Mark
@@ -34,7 +34,7 @@ OUTPUT_QUEUE = 3
 def queue_width(stage: Stage) -> int:
     """The bits of a beat in a port's queue, with its `tlast`."""
     port = port_of(stage)
-    return port.lanes * (1 + sum(field.bits for field in port.fields.values())) + 1
+    return port.lanes * token_bits(port.fields) + 1
 
 
 class Inlet:

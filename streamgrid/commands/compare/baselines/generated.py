@@ -13,7 +13,8 @@ from streamgrid.commands.compare.baselines.design import CHECKED, Design, NotApp
 from streamgrid.commands.compare.baselines.study import Baseline, Study, quality_of
 from streamgrid.commands.compare.baselines.traffic import RecordingBackend
 from streamgrid.commands.design import simulated
-from streamgrid.commands.job import DesignOptions, Job
+from streamgrid.commands.design_options import DesignOptions
+from streamgrid.commands.job import Job
 from streamgrid.dataflow.graph import Graph, Stage, is_compact
 from streamgrid.dataflow.operator import divisors
 from streamgrid.dataflow.operators.declared import DeclaredGlobal

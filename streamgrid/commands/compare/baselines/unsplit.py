@@ -152,16 +152,17 @@ class WholeFrames(Baseline):
 
     def logic(self, step: Step, tokens: float) -> None:
         """Counts the logic that our design spends on so many tokens."""
-        tally = self.layout.workload.tally
-        share = tokens / (tally.periods * step.operator.type.tokens)
-        self.ledger.count({event: n * share for event, n in tally.activity(step.stage).items()})
+        self._count_share(step, tokens, self.layout.workload.tally.activity(step.stage))
 
     def upkeep(self, step: Step, tokens: float) -> None:
         """Counts the clock, the control and the queue that our stage has for so many tokens."""
         tally = self.layout.workload.tally
         events = stage_events(tally, step.stage) - Counter(tally.activity(step.stage))
-        share = tokens / (tally.periods * step.operator.type.tokens)
-        self.ledger.count({event: n * share for event, n in events.items()})
+        self._count_share(step, tokens, events)
+
+    def _count_share(self, step: Step, tokens: float, of_run: Mapping[str, int]) -> None:
+        share = tokens / (self.layout.workload.tally.periods * step.operator.type.tokens)
+        self.ledger.count({event: n * share for event, n in of_run.items()})
 
     def local(self, step: Step, part: str = "operators") -> None:
         tokens, inner = self.tokens(step.name), self.layout.inner[step.name]
